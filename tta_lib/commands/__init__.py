@@ -1,0 +1,3 @@
+"""What each `tta` command does with its arguments. One is imported only when it runs."""
+
+__all__: list[str] = []

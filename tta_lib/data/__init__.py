@@ -1,0 +1,18 @@
+"""Images, dataset layouts, views and prompts."""
+
+from tta_lib.data.dataset import Dataset
+from tta_lib.data.layouts import load_dataset
+from tta_lib.data.photos import example_photo
+from tta_lib.data.prompts import fill_template, load_templates
+from tta_lib.data.views import ViewRecipe, make_views, small_object
+
+__all__ = [
+    "Dataset",
+    "ViewRecipe",
+    "example_photo",
+    "fill_template",
+    "load_dataset",
+    "load_templates",
+    "make_views",
+    "small_object",
+]

@@ -1,0 +1,54 @@
+"""Reading and checking the names of a task's classes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from tta_lib.data.imagenet import is_wordnet_id
+from tta_lib.data.text_files import read_lines
+from tta_lib.errors import TTAError, some, warn
+
+__all__: list[str] = []
+
+MAX_CLASSES = 25_000
+
+
+def read_class_file(path: Path) -> tuple[list[str], list[str] | None]:
+    """The names in a class file, and their WordNet ids if its lines are "<wnid> <name>"."""
+    lines = read_lines(path)
+    parts = [line.partition(" ") for line in lines]
+    if all(is_wordnet_id(first) and rest for first, _, rest in parts):
+        return [rest for _, _, rest in parts], [first for first, _, _ in parts]
+    return lines, None
+
+
+def names_from_file(path: Path, keys: Sequence[str]) -> list[str]:
+    """One name for each of `keys`, which are a dataset's folders or own names in label order."""
+    names, ids = read_class_file(path)
+    if ids is not None and all(map(is_wordnet_id, keys)):
+        by_id = dict(zip(ids, names, strict=True))
+        if missing := [key for key in keys if key not in by_id]:
+            raise TTAError(f"{path} has no name for {some(missing)}. Add a line for each.")
+        return [by_id[key] for key in keys]
+    if len(names) != len(keys):
+        raise TTAError(
+            f"{path} has {len(names)} names, but the dataset has {len(keys)} classes. "
+            f"Give one name on each line, in this order: {some(keys)}."
+        )
+    if names != list(keys) and sorted(names) == sorted(keys):
+        # The same names in another order: taken by position, they would mislabel every image.
+        return list(keys)
+    return names
+
+
+def check_class_names(names: Sequence[str], source: object, known_repeats: bool = False) -> None:
+    if len(names) < 2:
+        raise TTAError(f"{source} has {len(names)} class; classifying needs at least 2.")
+    if len(names) > MAX_CLASSES:
+        raise TTAError(f"{source} has {len(names):,} classes; the limit is {MAX_CLASSES:,}.")
+    repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
+    if repeated and not known_repeats:
+        warn(
+            f"{source} names {some(repeated)} more than once. They stay separate classes, "
+            "but their scores tie, and the first always wins."
+        )

@@ -1,0 +1,96 @@
+"""Recognising a dataset's layout: class folders, WordNet-id folders or a CoOp split."""
+
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+from tta_lib.data.class_names import check_class_names, names_from_file, read_class_file
+from tta_lib.data.coop import find_split, load_coop
+from tta_lib.data.dataset import Dataset
+from tta_lib.data.imagenet import imagenet_names, is_wordnet_id, wordnet_ids
+from tta_lib.data.images import find_images, is_image, visible_entries
+from tta_lib.errors import TTAError, some, warn
+
+__all__ = ["load_dataset"]
+
+
+def load_dataset(path: str | Path, classes: str | Path | None = None) -> Dataset:
+    """List a labelled dataset. `classes` is a file of names that replace the layout's own."""
+    root = Path(path).expanduser()
+    class_file = None if classes is None else Path(classes).expanduser()
+    if root.suffix == ".npz":
+        raise TTAError(f"{root} already holds features. Pass it to `tta evaluate` as it is.")
+    if not root.is_dir():
+        raise TTAError(f"There is no folder at {root}. Give the folder that holds the dataset.")
+    if split := find_split(root):
+        dataset = load_coop(root, split)
+        if class_file:
+            dataset = replace(dataset, class_names=names_from_file(class_file, dataset.class_names))
+    else:
+        dataset = _load_folders(root, class_file)
+    curated = class_file is None and dataset.layout != "class folders"
+    check_class_names(dataset.class_names, class_file or root, known_repeats=curated)
+    return dataset
+
+
+def _load_folders(root: Path, class_file: Path | None) -> Dataset:
+    entries = visible_entries(root)
+    images = {entry.name: list(find_images(entry)) for entry in entries if entry.is_dir()}
+    if not any(images.values()):
+        raise TTAError(
+            f"{root} has no folders of images. Expected one folder for each class, "
+            "or a CoOp split_zhou_*.json beside the images."
+        )
+    if loose := [entry.name for entry in entries if is_image(entry)]:
+        warn(f"{root}: left out {some(loose)}, as an image needs a class folder.")
+
+    folders = list(images)
+    if any(map(is_wordnet_id, folders)):
+        layout, keys, names = _wordnet_classes(root, folders, class_file)
+    elif all(folder.isdecimal() for folder in folders):
+        layout, keys, names = _numbered_classes(root, folders, class_file)
+    else:
+        layout, keys = "class folders", folders
+        # macOS stores accents decomposed; a tokenizer and a class file have them composed.
+        names = [unicodedata.normalize("NFC", folder) for folder in folders]
+        names = names_from_file(class_file, names) if class_file else names
+    rows = [
+        (path.relative_to(root).as_posix(), label)
+        for label, key in enumerate(keys)
+        for path in images.get(key, [])
+    ]
+    paths, labels = [path for path, _ in rows], [label for _, label in rows]
+    return Dataset(root.resolve().name, layout, root, paths, labels, names, layout != "ImageNet")
+
+
+def _wordnet_classes(
+    root: Path, folders: list[str], class_file: Path | None
+) -> tuple[str, list[str], list[str]]:
+    known = dict(zip(wordnet_ids(), imagenet_names(), strict=True))
+    if strangers := [folder for folder in folders if folder not in known]:
+        if class_file:
+            return "class folders", folders, names_from_file(class_file, folders)
+        raise TTAError(
+            f"{root} has WordNet-id folders, but {some(strangers)} are not among ImageNet's 1000. "
+            "Move them away, or name every folder with --classes FILE."
+        )
+    is_200_way = tuple(folders) in (wordnet_ids("imagenet_a"), wordnet_ids("imagenet_r"))
+    keys = folders if is_200_way else list(known)
+    names = names_from_file(class_file, keys) if class_file else [known[key] for key in keys]
+    return "ImageNet", keys, names
+
+
+def _numbered_classes(
+    root: Path, folders: list[str], class_file: Path | None
+) -> tuple[str, list[str], list[str]]:
+    folders = sorted(folders, key=int)
+    if class_file:
+        names, _ = read_class_file(class_file)
+        if len(names) > max(len(folders), int(folders[-1])):  # some classes have no folder
+            by_number = {int(folder): folder for folder in folders}
+            return "class folders", [by_number.get(n, "") for n in range(len(names))], names
+        return "class folders", folders, names_from_file(class_file, folders)
+    if [int(folder) for folder in folders] == list(range(1000)):
+        return "ImageNet", folders, imagenet_names()
+    warn(f"{root}: the folders are numbers, and so are the prompts. Name them with --classes FILE.")
+    return "class folders", folders, folders

@@ -1,0 +1,46 @@
+"""Prompt templates: the basic one, OpenAI's two ensembles, or a user's file."""
+
+from pathlib import Path
+
+from tta_lib.data.text_files import read_lines
+from tta_lib.errors import TTAError
+
+__all__ = ["fill_template", "load_templates"]
+
+BASIC_TEMPLATE = "a photo of a {}."
+PROMPT_SETS = ("basic", "ensemble-7", "ensemble-80")
+_SHORT_NAMES = {"7": "ensemble-7", "80": "ensemble-80"}
+
+
+def prompts_name(prompts: str | Path) -> str:
+    """What manifests and tables call these prompts."""
+    return _SHORT_NAMES.get(str(prompts), Path(prompts).name)
+
+
+def load_templates(prompts: str | Path) -> list[str]:
+    """The templates of a named set, or of a file that has one on each line."""
+    name = _SHORT_NAMES.get(str(prompts), str(prompts))
+    if name == "basic":
+        return [BASIC_TEMPLATE]
+    if name in PROMPT_SETS:
+        from open_clip import OPENAI_IMAGENET_TEMPLATES, SIMPLE_IMAGENET_TEMPLATES
+
+        chosen = SIMPLE_IMAGENET_TEMPLATES if name == "ensemble-7" else OPENAI_IMAGENET_TEMPLATES
+        return [template("{}") for template in chosen]
+    if not Path(name).is_file():
+        raise TTAError(
+            f"Unknown prompts {name!r}. Choose from: {', '.join(PROMPT_SETS)}, "
+            "or give a file with one template on each line."
+        )
+    templates = read_lines(Path(name))
+    for template in templates:
+        if "{}" not in template:
+            raise TTAError(
+                f"{name}: the template {template!r} has no {{}} for the class name. "
+                f"Write it like {BASIC_TEMPLATE!r}"
+            )
+    return templates
+
+
+def fill_template(template: str, class_name: str) -> str:
+    return template.replace("{}", class_name.replace("_", " "))

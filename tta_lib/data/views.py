@@ -1,0 +1,107 @@
+"""The augmented views of an image, and the synthetic small-object shift."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from tta_lib.errors import TTAError, unknown
+
+__all__ = ["ViewRecipe", "make_views", "small_object"]
+
+MAX_VIEWS = 1024
+SHIFTS = ("small-object",)
+Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
+
+
+@dataclass(frozen=True)
+class ViewRecipe:
+    """View 0 is the centre crop; the others are random crops, half of them mirrored."""
+
+    views: int = 64
+    seed: int = 0
+    shift: str | None = None
+    min_area: float = 0.08
+    flip: bool = True
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.views <= MAX_VIEWS:
+            raise TTAError(f"views must be from 1 to {MAX_VIEWS}, not {self.views}.")
+        if self.seed < 0:
+            raise TTAError(f"seed must be 0 or more, not {self.seed}.")
+        if not 0 < self.min_area <= 1:
+            raise TTAError(f"min_area must be above 0 and at most 1, not {self.min_area}.")
+        if self.shift is not None and self.shift not in SHIFTS:
+            raise unknown("shift", self.shift, SHIFTS)
+
+
+def small_object(image: Image.Image, key: str = "") -> Image.Image:
+    """The photo at 35% of its side, placed by `key` on a blurred enlargement of itself."""
+    width, height = image.size
+    middle = (width / 4, height / 4, 3 * width / 4, 3 * height / 4)
+    scene = image.resize(image.size, Image.Resampling.BILINEAR, box=middle)
+    scene = scene.filter(ImageFilter.GaussianBlur(min(width, height) / 12))
+    size = (max(1, round(0.35 * width)), max(1, round(0.35 * height)))
+    draw = random.Random(f"{key}:shift").random
+    corner = (int(draw() * (width - size[0] + 1)), int(draw() * (height - size[1] + 1)))
+    scene.paste(image.resize(size, Image.Resampling.BICUBIC), corner)
+    return scene
+
+
+def centre_view(image: Image.Image, size: int) -> tuple[Image.Image, Box]:
+    """CLIP's preprocessing: a bicubic resize of the short side, then the central square."""
+    width, height = image.size
+    side = min(width, height)
+    box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
+    if max(width, height) > 32 * side:
+        # Enlarging the whole of a very thin image first could take gigabytes.
+        return image.resize((size, size), Image.Resampling.BICUBIC, box=box), box
+    scaled = image.resize((size * width // side, size * height // side), Image.Resampling.BICUBIC)
+    left, top = round((scaled.width - size) / 2), round((scaled.height - size) / 2)
+    return scaled.crop((left, top, left + size, top + size)), box
+
+
+def random_box(width: int, height: int, min_area: float, generator: random.Random) -> Box:
+    """A box distributed as torchvision's RandomResizedCrop draws them.
+
+    torchvision draws from one global generator, which would tie a view to the order of work.
+    Only `random()` is used here, as Python keeps its sequence the same in every version.
+    """
+    draw = generator.random
+    for _ in range(10):
+        area = width * height * (min_area + (1 - min_area) * draw())
+        aspect = (4 / 3) ** (2 * draw() - 1)
+        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < across <= width and 0 < down <= height:
+            left, top = int(draw() * (width - across + 1)), int(draw() * (height - down + 1))
+            return left, top, left + across, top + down
+    across, down = min(width, round(height * 4 / 3)), min(height, round(width * 4 / 3))
+    left, top = (width - across) // 2, (height - down) // 2
+    return left, top, left + across, top + down
+
+
+def make_views(
+    image: Image.Image, content_hash: str, recipe: ViewRecipe, size: int = 224
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pixels (views, size, size, 3) as uint8, and boxes (views, 4).
+
+    A box is (left, top, right, bottom) in fractions of the image; left > right means mirrored.
+    View i depends on the image's hash, the seed and i alone.
+    """
+    key = f"{recipe.seed}:{content_hash}"
+    if recipe.shift:
+        image = small_object(image, key)
+    pixels = np.empty((recipe.views, size, size, 3), dtype=np.uint8)
+    boxes = np.empty((recipe.views, 4), dtype=np.float64)
+    pixels[0], boxes[0] = centre_view(image, size)
+    for index in range(1, recipe.views):
+        generator = random.Random(f"{key}:{index}")
+        box = random_box(image.width, image.height, recipe.min_area, generator)
+        view = image.crop(box).resize((size, size), Image.Resampling.BILINEAR)
+        if recipe.flip and generator.random() < 0.5:
+            view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            box = (box[2], box[1], box[0], box[3])
+        pixels[index], boxes[index] = view, box
+    return pixels, (boxes / np.tile(image.size, 2)).astype(np.float32)

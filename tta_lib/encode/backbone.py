@@ -1,0 +1,87 @@
+"""What the rest of the library needs from a vision-language model."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from tta_lib.data.imagenet import imagenet_names
+from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
+from tta_lib.runtime import progress_bar
+
+__all__ = ["Backbone"]
+
+_PROMPTS_PER_BATCH = 128
+
+
+class ImageTower(nn.Module):
+    """uint8 pixels (batch, size, size, 3) -> unit embeddings (batch, dim).
+
+    The model's own normalisation is inside, so every engine takes the same bytes.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.model = model
+        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
+        self.eval().requires_grad_(False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = (pixels.permute(0, 3, 1, 2).float() / 255 - self.mean) / self.std
+        return normalize(self.model(images).float(), dim=-1)
+
+
+@dataclass
+class Backbone:
+    """An image tower and a text tower that share one space. Get one from `load_backbone`."""
+
+    name: str
+    source: str  # what `load_backbone` takes to load it again
+    image_tower: ImageTower
+    text_tower: Callable[[list[str]], Tensor]
+    logit_scale: float
+    image_size: int
+    device: torch.device
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the image tower's numbers. Their names change between library versions."""
+        tensors = [t for t in self.image_tower.state_dict().values() if t.is_floating_point()]
+        digests = sorted(hashlib.sha256(t.cpu().numpy().tobytes()).digest() for t in tensors)
+        return hashlib.sha256(b"".join(digests)).hexdigest()
+
+    @property
+    def is_resnet(self) -> bool:
+        return any("ResNet" in type(module).__name__ for module in self.image_tower.modules())
+
+    @torch.no_grad()
+    def encode_classes(
+        self,
+        class_names: Sequence[str],
+        templates: Sequence[str] = (BASIC_TEMPLATE,),
+        progress: bool = False,
+    ) -> Tensor:
+        """Unit text features (classes, dim): the normalised mean over each class's prompts."""
+        features = []
+        step = max(1, _PROMPTS_PER_BATCH // len(templates))
+        with progress_bar("prompts", len(class_names), progress, unit="class") as bar:
+            for start in range(0, len(class_names), step):
+                names = class_names[start : start + step]
+                prompts = [fill_template(t, name) for name in names for t in templates]
+                unit = normalize(self.text_tower(prompts).float(), dim=-1)
+                features.append(unit.view(len(names), len(templates), -1).mean(dim=1).cpu())
+                bar.update(len(names))
+        return normalize(torch.cat(features), dim=-1)
+
+    @cached_property
+    def base_text_features(self) -> Tensor:
+        """RTA's base classes (1000, dim): ImageNet's names in the basic prompt."""
+        return self.encode_classes(imagenet_names())

@@ -1,0 +1,117 @@
+"""A bank: the embeddings of every view of every image, and what is needed to classify them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tta_lib.data.dataset import seeded_subset
+from tta_lib.encode.manifest import Manifest
+from tta_lib.errors import TTAError
+
+__all__ = ["Bank"]
+
+
+class LazyRows:
+    """Indexes like a float32 tensor (images, views, width), but reads only the images asked for."""
+
+    dtype = torch.float32
+    ndim = 3
+
+    def __init__(self, read: Callable[[int], Tensor], shape: Sequence[int]) -> None:
+        self._read = read
+        self.shape = torch.Size(shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self._read, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        first, *rest = key if isinstance(key, tuple) else (key,)
+        if isinstance(first, int) and not rest:
+            return self._read(range(len(self))[first])
+        if first is Ellipsis or first is None:
+            return self[:][key]
+        rows = np.arange(len(self))[first.cpu().numpy() if isinstance(first, Tensor) else first]
+        if rows.ndim == 0:
+            return self._read(int(rows))[tuple(rest)]
+        if rows.size and rows.ndim == 1 and all(isinstance(part, int | slice) for part in rest):
+            # Cloned, or each slice would keep all of its image's views in memory.
+            return torch.stack([self._read(row)[tuple(rest)].clone() for row in rows.tolist()])
+        block = self[rows.ravel()] if rows.size else torch.empty(0, *self.shape[1:])
+        places = torch.arange(rows.size).view(rows.shape)
+        return block[(slice(None) if isinstance(first, slice) else places, *rest)]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:].numpy(), dtype=dtype)
+
+    def __repr__(self) -> str:
+        return f"LazyRows{tuple(self.shape)}"
+
+    def narrowed(self, rows: Sequence[int], views: int) -> "LazyRows":
+        shape = (len(rows), views, self.shape[2])
+        return LazyRows(lambda row: self._read(rows[row])[:views], shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bank:
+    """Get one from `load_bank`. Banks read from a feature file lack the optional fields."""
+
+    name: str
+    backbone: str
+    features: LazyRows  # (images, views, dim), unit length; view 0 is the centre crop
+    labels: Tensor  # (images,)
+    text_features: Tensor  # (classes, dim), unit length
+    class_names: list[str]
+    logit_scale: float
+    prompts: str
+    paths: list[str]
+    hashes: list[str] | None = None
+    boxes: LazyRows | None = None  # (images, views, 4), as `make_views` gives them
+    base_text_features: Tensor | None = None  # (1000, dim), for RTA
+    _manifest: Manifest | None = field(default=None, compare=False)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __repr__(self) -> str:
+        return (
+            f"Bank({self.name}: {len(self)} images, {self.views} views, "
+            f"{len(self.class_names)} classes, backbone {self.backbone}, prompts {self.prompts})"
+        )
+
+    @property
+    def views(self) -> int:
+        return self.features.shape[1]
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Identifies the weights that made the features."""
+        return self._manifest.backbone.fingerprint if self._manifest else None
+
+    def take(self, rows: Sequence[int] | None = None, views: int | None = None) -> "Bank":
+        """These images and their first `views` views. Nothing is read or copied."""
+        rows = list(range(len(self))) if rows is None else [int(row) for row in rows]
+        views = self.views if views is None else views
+        if not 1 <= views <= self.views:
+            raise TTAError(
+                f"{self.name} has {self.views} views of each image, and {views} were asked for. "
+                f"Ask for 1 to {self.views}, or encode it with more."
+            )
+        return replace(
+            self,
+            features=self.features.narrowed(rows, views),
+            boxes=None if self.boxes is None else self.boxes.narrowed(rows, views),
+            labels=self.labels[rows],
+            paths=[self.paths[row] for row in rows],
+            hashes=None if self.hashes is None else [self.hashes[row] for row in rows],
+        )
+
+    def subset(self, limit: int | None, seed: int = 0) -> "Bank":
+        """A seeded random subset of at most `limit` images."""
+        return self.take(seeded_subset(len(self), limit, seed))

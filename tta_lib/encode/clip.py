@@ -1,0 +1,67 @@
+"""CLIP and its relatives, through open_clip."""
+
+from pathlib import Path
+
+import open_clip
+import torch
+from torch import Tensor, nn
+
+from tta_lib.encode.backbone import Backbone, ImageTower
+from tta_lib.errors import TTAError, unknown
+
+__all__: list[str] = []
+
+
+class _ImageEncoder(nn.Module):
+    def __init__(self, clip: nn.Module) -> None:
+        super().__init__()
+        self.visual = clip.visual
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.visual(images)  # type: ignore[operator]
+        # Captioning models also return their patch tokens.
+        return output[0] if isinstance(output, tuple) else output
+
+
+def check_model_and_tag(model: str, tag: str) -> None:
+    """Refuse what open_clip would only warn about, or explain with its whole catalogue."""
+    config = open_clip.get_model_config(model)
+    if config is None:
+        raise TTAError(
+            f"open_clip has no model {model!r}. `open_clip.list_pretrained()` lists what it has."
+        )
+    if Path(tag).is_file():
+        return
+    weights = open_clip.get_pretrained_cfg(model, tag)
+    if not weights:
+        raise unknown(f"{model} tag or file", tag, open_clip.list_pretrained_tags_by_model(model))
+    trained_with_quick_gelu = weights.get("quick_gelu", False)
+    if trained_with_quick_gelu != config.get("quick_gelu", False):
+        plain = model.removesuffix("-quickgelu")
+        right = f"{plain}-quickgelu" if trained_with_quick_gelu else plain
+        raise TTAError(
+            f"{model} and the {tag} weights disagree about QuickGELU, which silently costs "
+            f"accuracy. Use --backbone {right}:{tag}."
+        )
+
+
+def load_clip(
+    name: str, source: str, model: str, tag: str | None, device: torch.device
+) -> Backbone:
+    # Without `require_pretrained`, open_clip falls back on random weights.
+    clip = open_clip.create_model(model, pretrained=tag, require_pretrained=True)
+    clip = clip.eval().requires_grad_(False).to(device)
+    tokenizer = open_clip.get_tokenizer(model)
+    preprocess = open_clip.get_model_preprocess_cfg(clip)
+    size = preprocess["size"]
+    return Backbone(
+        name=name,
+        source=source,
+        image_tower=ImageTower(_ImageEncoder(clip), preprocess["mean"], preprocess["std"]).to(
+            device
+        ),
+        text_tower=lambda prompts: clip.encode_text(tokenizer(prompts).to(device)),
+        logit_scale=round(clip.logit_scale.exp().item(), 3),
+        image_size=size if isinstance(size, int) else size[0],
+        device=device,
+    )

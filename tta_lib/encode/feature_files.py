@@ -1,0 +1,84 @@
+"""Banks from features that were computed elsewhere."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from tta_lib.encode.bank import Bank, LazyRows
+from tta_lib.errors import TTAError, first_line
+
+__all__: list[str] = []
+
+_REQUIRED = ("image_features", "labels", "text_features")
+_OPTIONAL = ("class_names", "logit_scale", "backbone", "base_text_features")
+_LAYOUT = (
+    "Expected image_features (images, dim) or (images, views, dim), labels (images,) and "
+    "text_features (classes, dim); optionally class_names, logit_scale, backbone and "
+    "base_text_features (1000, dim)."
+)
+
+
+def unit_tensor(array: np.ndarray) -> torch.Tensor:
+    return normalize(torch.from_numpy(array.astype(np.float32)), dim=-1)
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    if not zipfile.is_zipfile(path):
+        raise TTAError(f"{path} is neither a bank's folder nor a whole .npz file. {_LAYOUT}")
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return {name: file[name] for name in (*_REQUIRED, *_OPTIONAL) if name in file}
+    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise TTAError(
+            f"Cannot read {path} ({first_line(error)}). Pickled objects are never loaded: "
+            "save plain arrays with numpy.savez, and names as numpy.array(names, dtype=str)."
+        ) from None
+
+
+def _problem(arrays: dict[str, np.ndarray]) -> str | None:
+    if missing := [name for name in _REQUIRED if name not in arrays]:
+        return f"it has no {', '.join(missing)}"
+    images, labels, text = (arrays[name] for name in _REQUIRED)
+    if images.ndim not in (2, 3) or images.size == 0:
+        return f"image_features has shape {images.shape}"
+    for name in ("image_features", "text_features", "base_text_features"):
+        array = arrays.get(name, text)
+        if name != "image_features" and array.shape[1:] != images.shape[-1:]:
+            return f"{name} has shape {array.shape}, but image_features has {images.shape}"
+        if array.dtype.kind != "f" or not np.isfinite(array).all() or not array.any(axis=-1).all():
+            return f"{name} must be finite floating-point vectors, none of them zero"
+    if labels.shape != images.shape[:1] or labels.dtype.kind not in "iu":
+        return f"labels is {labels.dtype} {labels.shape}, not {len(images)} integers"
+    if len(text) < 2 or labels.min() < 0 or labels.max() >= len(text):
+        return f"labels run from {labels.min()} to {labels.max()}, with {len(text)} classes"
+    if "class_names" in arrays and arrays["class_names"].shape != text.shape[:1]:
+        return f"there are {arrays['class_names'].size} class_names for {len(text)} classes"
+    scale = arrays.get("logit_scale", np.array(100.0))
+    if scale.size != 1 or scale.dtype.kind not in "fiu" or not 0 < scale.item() < np.inf:
+        return "logit_scale is not one positive number"
+    return None
+
+
+def load_npz(path: Path) -> Bank:
+    arrays = _read(path)
+    if problem := _problem(arrays):
+        raise TTAError(f"Cannot use {path}: {problem}. {_LAYOUT}")
+    images, labels, text = (arrays[name] for name in _REQUIRED)
+    images = images.reshape(len(images), -1, images.shape[-1])
+    base = arrays.get("base_text_features")
+    return Bank(
+        name=path.stem,
+        backbone=" ".join(np.asarray(arrays.get("backbone", "unnamed")).astype(str).ravel()),
+        features=LazyRows(lambda row: unit_tensor(images[row]), images.shape),
+        labels=torch.from_numpy(labels.astype(np.int64)),
+        text_features=unit_tensor(text),
+        class_names=arrays.get("class_names", np.arange(len(text))).astype(str).tolist(),
+        logit_scale=float(arrays["logit_scale"].item()) if "logit_scale" in arrays else 100.0,
+        prompts="as stored",
+        paths=[f"row {row}" for row in range(len(images))],
+        base_text_features=None if base is None else unit_tensor(base),
+    )

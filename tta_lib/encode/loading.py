@@ -1,0 +1,113 @@
+"""Opening a stored bank."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tta_lib.data.prompts import load_templates, prompts_name
+from tta_lib.encode.bank import Bank, LazyRows
+from tta_lib.encode.catalogue import load_backbone
+from tta_lib.encode.feature_files import load_npz, unit_tensor
+from tta_lib.encode.manifest import TEXT_FILE, Manifest, read_manifest, shard_file
+from tta_lib.encode.shards import read_arrays, read_row
+from tta_lib.errors import TTAError, some, unknown
+
+__all__ = ["load_bank", "with_prompts"]
+
+SAMPLES = Path(__file__).parent.parent / "samples"
+_REPAIR = "Run the same `tta encode` command again; it redoes only what is missing or damaged."
+
+
+def load_bank(path: str | Path) -> Bank:
+    """Open a bank's folder, an .npz of features, or a bundled bank as "sample:NAME"."""
+    if str(path).startswith("sample:"):
+        name = str(path).removeprefix("sample:")
+        names = sorted(bank.name for bank in (SAMPLES / "banks").iterdir())
+        if name not in names:
+            raise unknown("sample bank", name, names)
+        path = SAMPLES / "banks" / name
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise TTAError(
+            f"There is no bank at {path}. Give a folder that `tta encode` wrote, "
+            "an .npz of features, or a bundled bank such as sample:flickr."
+        )
+    return _load_folder(path.absolute()) if path.is_dir() else load_npz(path)
+
+
+def _checked(path: Path, tag: str) -> dict[str, np.ndarray]:
+    arrays = read_arrays(path, tag)
+    if arrays is None:
+        raise TTAError(f"{path} is damaged, or belongs to another bank. {_REPAIR}")
+    return arrays
+
+
+def _title(manifest: Manifest) -> str:
+    shift = manifest.recipe.shift
+    return f"{manifest.dataset}, {shift} (synthetic)" if shift else manifest.dataset
+
+
+def _load_folder(folder: Path) -> Bank:
+    manifest = read_manifest(folder)
+    files = [TEXT_FILE, *map(shard_file, range(manifest.shard_count))]
+    if missing := [name for name in files if not (folder / name).exists()]:
+        raise TTAError(f"{folder} is unfinished: it lacks {some(missing)}. {_REPAIR}")
+    text = _checked(folder / TEXT_FILE, manifest.text_tag())
+
+    @cache
+    def verified_shard(index: int) -> Path:
+        _checked(folder / shard_file(index), manifest.shard_tag(index))
+        return folder / shard_file(index)
+
+    def read(name: str, image: int) -> np.ndarray:
+        index, row = divmod(image, manifest.shard_size)
+        return read_row(verified_shard(index), name, row)
+
+    size = (len(manifest.images), manifest.recipe.views)
+    dim = text["text_features"].shape[1]
+    return Bank(
+        name=_title(manifest),
+        backbone=manifest.backbone.name,
+        features=LazyRows(lambda image: unit_tensor(read("features", image)), (*size, dim)),
+        boxes=LazyRows(lambda image: torch.tensor(read("boxes", image)), (*size, 4)),
+        labels=torch.tensor([image.label for image in manifest.images]),
+        text_features=unit_tensor(text["text_features"]),
+        base_text_features=unit_tensor(text.get("base_text_features", text["text_features"])),
+        class_names=list(manifest.class_names),
+        logit_scale=manifest.backbone.logit_scale,
+        prompts=manifest.prompts,
+        paths=[image.path for image in manifest.images],
+        hashes=[image.sha256 for image in manifest.images],
+        _manifest=manifest,
+    )
+
+
+def with_prompts(
+    bank: Bank, prompts: str | Path, device: str = "auto", progress: bool = False
+) -> Bank:
+    """The same image features with other prompts. Only the text tower runs."""
+    templates, manifest = load_templates(prompts), bank._manifest
+    if manifest is None:
+        raise TTAError(
+            f"{bank.name} is a feature file, with no model to encode new prompts. "
+            "Leave out --prompts, or store other text_features in the file."
+        )
+    if templates == manifest.templates:
+        return bank
+    backbone = load_backbone(manifest.backbone.source, device)
+    if backbone.fingerprint != bank.fingerprint:
+        raise TTAError(
+            f"The weights at {manifest.backbone.source} are no longer those that made this bank. "
+            "Restore them, or encode the images again."
+        )
+    text = backbone.encode_classes(bank.class_names, templates, progress)
+    return replace(
+        bank,
+        # Rounded as a bank stores it, so both routes to a prompt set give the same answer.
+        text_features=unit_tensor(text.half().numpy()),
+        prompts=prompts_name(prompts),
+        _manifest=manifest.model_copy(update={"templates": templates}),
+    )

@@ -1,0 +1,42 @@
+"""Safetensors files that carry their own checksum."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from tta_lib.files import write_atomically
+
+__all__: list[str] = []
+
+
+def _checksum(arrays: dict[str, np.ndarray], tag: str) -> str:
+    total = hashlib.sha256(tag.encode())
+    for name, array in sorted(arrays.items()):
+        total.update(f"{name}:{array.dtype.name}:{'x'.join(map(str, array.shape))}".encode())
+        total.update(np.ascontiguousarray(array).data)
+    return total.hexdigest()
+
+
+def write_arrays(path: Path, arrays: dict[str, np.ndarray], tag: str) -> None:
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    write_atomically(path, save(arrays, metadata={"sha256": _checksum(arrays, tag)}))
+
+
+def read_arrays(path: Path, tag: str) -> dict[str, np.ndarray] | None:
+    """The file's arrays, or None if it is missing, damaged or was written under another tag."""
+    try:
+        with safe_open(path, framework="numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            expected = (file.metadata() or {}).get("sha256")
+    except (FileNotFoundError, SafetensorError):
+        return None
+    return arrays if _checksum(arrays, tag) == expected else None
+
+
+def read_row(path: Path, name: str, row: int) -> np.ndarray:
+    """One image's part of an array, without reading the rest."""
+    with safe_open(path, framework="numpy") as file:
+        return file.get_slice(name)[row : row + 1][0]

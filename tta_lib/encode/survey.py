@@ -1,0 +1,45 @@
+"""Decoding every image once before the model starts, so that a bad file costs no hours."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from tta_lib.data.dataset import Dataset
+from tta_lib.data.images import content_hash, open_image
+from tta_lib.encode.pipeline import map_ahead
+from tta_lib.errors import TTAError
+from tta_lib.runtime import progress_bar
+
+__all__: list[str] = []
+
+
+class Survey(NamedTuple):
+    readable: Dataset
+    hashes: list[str]  # of the readable images
+    problems: dict[str, str]  # an unreadable image's path -> what is wrong with it
+
+
+def survey_images(dataset: Dataset, progress: bool, known_good: Container[str] = ()) -> Survey:
+    """Hash and decode every image, except that a `known_good` hash needs no decoding."""
+
+    def inspect(name: str) -> str | TTAError:
+        path = dataset.root / name
+        try:
+            sha256 = content_hash(path)
+            if sha256 not in known_good:
+                open_image(path, dataset.exif_rotation)
+        except TTAError as error:
+            return error
+        except OSError as error:
+            return TTAError(f"{path}: {error.strerror}")
+        return sha256
+
+    rows, hashes, problems = [], [], {}
+    with progress_bar("checking", len(dataset), progress) as bar:
+        for row, outcome in enumerate(map_ahead(inspect, dataset.paths)):
+            if isinstance(outcome, str):
+                rows.append(row)
+                hashes.append(outcome)
+            else:
+                problems[dataset.paths[row]] = str(outcome)
+            bar.update()
+    return Survey(dataset.take(rows), hashes, problems)

@@ -1,0 +1,191 @@
+"""Encoding a dataset into a bank, one atomic shard at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from tta_lib.data.dataset import Dataset
+from tta_lib.data.imagenet import imagenet_names
+from tta_lib.data.images import content_hash, open_image, visible_entries
+from tta_lib.data.prompts import BASIC_TEMPLATE, load_templates, prompts_name
+from tta_lib.data.views import ViewRecipe, make_views
+from tta_lib.encode.backbone import Backbone
+from tta_lib.encode.bank import Bank
+from tta_lib.encode.catalogue import DEFAULT_BACKBONE, load_backbone
+from tta_lib.encode.engines import Engine, batch_size, check_engine, choose_engine, make_engine
+from tta_lib.encode.loading import load_bank
+from tta_lib.encode.manifest import (
+    MANIFEST_FILE,
+    TEXT_FILE,
+    BackboneRecord,
+    ImageRecord,
+    Manifest,
+    read_manifest,
+    shard_file,
+    write_manifest,
+)
+from tta_lib.encode.pipeline import embed_views, map_ahead
+from tta_lib.encode.shards import read_arrays, write_arrays
+from tta_lib.encode.survey import Survey, survey_images
+from tta_lib.errors import TTAError
+from tta_lib.files import PARTIAL_SUFFIX, require_folder_path
+from tta_lib.runtime import progress_bar
+
+__all__ = ["encode_dataset"]
+
+
+def encode_dataset(
+    dataset: Dataset,
+    out: str | Path,
+    *,
+    backbone: str | Backbone = DEFAULT_BACKBONE,
+    recipe: ViewRecipe | None = None,
+    prompts: str | Path = "basic",
+    engine: str = "auto",
+    device: str = "auto",
+    progress: bool = False,
+) -> Bank:
+    """Encode `dataset` into the folder `out`, or finish or repair the same bank there."""
+    out = Path(out).expanduser()
+    check_engine(engine)
+    templates = load_templates(prompts)
+    stored = _stored_manifest(out)
+    model = backbone if isinstance(backbone, Backbone) else load_backbone(backbone, device)
+    survey = survey_images(dataset, progress, {i.sha256 for i in stored.images} if stored else ())
+    if survey.problems:
+        raise TTAError(
+            f"{len(survey.problems)} of {len(dataset)} images cannot be read. "
+            "Mend or remove them:\n  " + "\n  ".join(survey.problems.values())
+        )
+    engine = choose_engine(engine, model)
+    manifest = _plan(
+        survey, model, engine, recipe or ViewRecipe(), prompts_name(prompts), templates
+    )
+    _refuse_to_mix(out, stored, manifest)
+    # Before the folder exists, as an export can fail.
+    run = make_engine(engine, model)
+
+    with _sole_writer(out):
+        stored = _stored_manifest(out)
+        _refuse_to_mix(out, stored, manifest)
+        if stored is None:
+            write_manifest(out, manifest)
+        manifest = stored or manifest
+        if read_arrays(out / TEXT_FILE, manifest.text_tag()) is None:
+            write_arrays(out / TEXT_FILE, _text(model, manifest, progress), manifest.text_tag())
+        _write_shards(out, dataset.root, manifest, run, batch_size(model), progress)
+    return load_bank(out)
+
+
+def _plan(
+    survey: Survey,
+    model: Backbone,
+    engine: str,
+    recipe: ViewRecipe,
+    prompts: str,
+    templates: list[str],
+) -> Manifest:
+    dataset = survey.readable
+    return Manifest(
+        dataset=dataset.name,
+        backbone=BackboneRecord(
+            name=model.name,
+            source=model.source,
+            fingerprint=model.fingerprint,
+            image_size=model.image_size,
+            logit_scale=model.logit_scale,
+        ),
+        engine=engine,
+        recipe=recipe,
+        exif_rotation=dataset.exif_rotation,
+        prompts=prompts,
+        templates=templates,
+        skipped=list(survey.problems),
+        class_names=dataset.class_names,
+        images=list(map(ImageRecord, dataset.paths, dataset.labels, survey.hashes)),
+    )
+
+
+def _stored_manifest(out: Path) -> Manifest | None:
+    require_folder_path(out)
+    if (out / MANIFEST_FILE).exists():
+        return read_manifest(out)
+    if out.exists() and visible_entries(out):
+        raise TTAError(f"{out} holds other files and is not a bank. Give a new or empty --out.")
+    return None
+
+
+def _refuse_to_mix(out: Path, stored: Manifest | None, wanted: Manifest) -> None:
+    differences = stored.differences(wanted) if stored else []
+    if differences == ["prompts"]:
+        raise TTAError(
+            f"{out} holds these images with other prompts. New prompts need no new bank: "
+            "pass --prompts to `tta evaluate`."
+        )
+    if differences:
+        raise TTAError(
+            f"{out} holds a bank with different settings: {'; '.join(differences)}. "
+            "Repeat its settings to resume it, or give another --out."
+        )
+
+
+@contextmanager
+def _sole_writer(out: Path) -> Iterator[None]:
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(out / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise TTAError(
+            f"Another `tta encode` is writing {out}. Wait for it, or give another --out."
+        ) from None
+    with lock:
+        for leftover in out.glob(f".*{PARTIAL_SUFFIX}"):  # from a writer that was killed
+            leftover.unlink()
+        yield
+
+
+def _text(model: Backbone, manifest: Manifest, progress: bool) -> dict[str, np.ndarray]:
+    text = {
+        "text_features": model.encode_classes(manifest.class_names, manifest.templates, progress)
+    }
+    if (manifest.class_names, manifest.templates) != (imagenet_names(), [BASIC_TEMPLATE]):
+        text["base_text_features"] = model.base_text_features
+    if not all(features.isfinite().all() for features in text.values()):
+        raise TTAError(f"{model.name} gave text features that are not finite. Check its weights.")
+    return {name: features.half().numpy() for name, features in text.items()}
+
+
+def _write_shards(
+    out: Path, root: Path, manifest: Manifest, engine: Engine, batch: int, progress: bool
+) -> None:
+    def cut_views(record: ImageRecord) -> tuple[np.ndarray, np.ndarray]:
+        path = root / record.path
+        if content_hash(path) != record.sha256:
+            raise TTAError(f"{path} changed during encoding. Restore it, or give another --out.")
+        image = open_image(path, manifest.exif_rotation)
+        return make_views(image, record.sha256, manifest.recipe, manifest.backbone.image_size)
+
+    def pixels_of(records: list[ImageRecord], boxes: list[np.ndarray]) -> Iterator[np.ndarray]:
+        for pixels, image_boxes in map_ahead(cut_views, records):
+            boxes.append(image_boxes)
+            yield pixels
+
+    wanted = [
+        index
+        for index in range(manifest.shard_count)
+        if read_arrays(out / shard_file(index), manifest.shard_tag(index)) is None
+    ]
+    total = len(manifest.images)
+    done = total - sum(len(manifest.shard_images(index)) for index in wanted)
+    with progress_bar(f"encoding {manifest.dataset}", total, progress, initial=done) as bar:
+        for index in wanted:
+            features: list[np.ndarray] = []
+            boxes: list[np.ndarray] = []
+            for views in embed_views(engine, pixels_of(manifest.shard_images(index), boxes), batch):
+                features.append(views.astype(np.float16))
+                bar.update()
+            arrays = {"features": np.stack(features), "boxes": np.stack(boxes)}
+            write_arrays(out / shard_file(index), arrays, manifest.shard_tag(index))

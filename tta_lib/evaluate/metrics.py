@@ -1,0 +1,82 @@
+"""Accuracy, paired differences and calibration, in percent, with 95% intervals.
+
+Each takes (images,) or (orders, images). The image is the unit of evidence: running the same
+images in more orders averages the order away, but does not make the sample larger.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+__all__ = ["Interval", "accuracy_interval", "calibration_error", "paired_difference"]
+
+Z = 1.959964
+ECE_BINS = 15
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.1f} [{self.low:.1f}, {self.high:.1f}]"
+
+
+def _per_image(values: ArrayLike) -> np.ndarray:
+    return np.atleast_2d(np.asarray(values, dtype=float)).mean(axis=0)
+
+
+def accuracy_interval(correct: ArrayLike) -> Interval:
+    """The share of correct answers, with Wilson's score interval."""
+    outcomes = _per_image(correct)
+    n, share = len(outcomes), float(outcomes.mean())
+    centre = (share + Z**2 / (2 * n)) / (1 + Z**2 / n)
+    half = Z * (share * (1 - share) / n + Z**2 / (4 * n**2)) ** 0.5 / (1 + Z**2 / n)
+    low, high = max(0.0, centre - half), min(1.0, centre + half)
+    return Interval(100 * share, 100 * min(low, share), 100 * max(high, share))
+
+
+def paired_difference(correct: ArrayLike, baseline: ArrayLike) -> Interval:
+    """The gain in accuracy on the same images, with Agresti and Min's interval.
+
+    That is Wald's interval after adding half an image to each of fixed, broken, both right and
+    both wrong. Unlike a bootstrap, it keeps a width when few images change.
+    """
+    gains = _per_image(correct) - _per_image(baseline)
+    n = len(gains) + 2
+    centre = float(gains.sum()) / n
+    half = Z * ((float((gains**2).sum() + 1) / n - centre**2) / n) ** 0.5
+    value = float(gains.mean())
+    return Interval(100 * value, 100 * max(-1.0, centre - half), 100 * min(1.0, centre + half))
+
+
+def bootstrap_interval(
+    statistic: Callable[[np.ndarray], float], images: int, bounds: tuple[float, float] = (0, 100)
+) -> Interval:
+    """`statistic` of all rows, give or take Z standard errors from 200 seeded resamples.
+
+    Centred on the estimate, as resampling biases ECE and mAP enough to move percentiles off it.
+    """
+    generator = np.random.default_rng(0)
+    value = statistic(np.arange(images))
+    half = Z * float(
+        np.std([statistic(generator.integers(images, size=images)) for _ in range(200)])
+    )
+    return Interval(value, max(bounds[0], value - half), min(bounds[1], value + half))
+
+
+def calibration_error(confidence: ArrayLike, correct: ArrayLike, bins: int = ECE_BINS) -> Interval:
+    """SURE Eq. 14 (ECE), over equal bins that are closed above; the mean over orders."""
+    confidence = np.atleast_2d(np.asarray(confidence, dtype=float))
+    gaps = np.atleast_2d(np.asarray(correct, dtype=float)) - confidence
+    cells = np.clip(np.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
+    cells += bins * np.arange(len(cells))[:, None]  # each order has bins of its own
+
+    def error(rows: np.ndarray) -> float:
+        totals = np.bincount(cells[:, rows].ravel(), weights=gaps[:, rows].ravel())
+        return 100 * float(np.abs(totals).sum()) / gaps.size
+
+    return bootstrap_interval(error, gaps.shape[1])

@@ -1,0 +1,75 @@
+"""RTA's first stage on a bank."""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from tta_lib.encode.bank import Bank
+from tta_lib.errors import TTAError
+from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.rta import ROUNDS, fit_trees, training_rows
+from tta_lib.regressor import Regressor, RegressorRecord, base_signature
+from tta_lib.runtime import pick_device, progress_bar
+
+__all__ = ["base_logits", "train_regressor", "without_images_of"]
+
+
+def without_images_of(bank: Bank, tests: Iterable[Bank]) -> Bank:
+    """`bank` without any image whose content is also in one of `tests`."""
+    taken = {sha256 for test in tests for sha256 in test.hashes or []}
+    if bank.hashes is None:
+        return bank
+    return bank.take([row for row, sha256 in enumerate(bank.hashes) if sha256 not in taken])
+
+
+def base_logits(bank: Bank, device: str = "auto") -> Tensor:
+    """Each image's centre view against the base classes: (images, 1000)."""
+    if bank.base_text_features is None:
+        raise TTAError(
+            f"{bank.name} has no base_text_features, which RTA's regressor reads. "
+            "Use a bank from `tta encode`."
+        )
+    target = pick_device(device)
+    centres, base = bank.features[:, 0].to(target), bank.base_text_features.to(target)
+    return cosine_logits(centres, base, bank.logit_scale)
+
+
+def train_regressor(
+    bank: Bank,
+    *,
+    exclude: Iterable[Bank] = (),
+    confidence: float = 0.8,
+    rows: int = 1000,
+    seed: int = 0,
+    device: str = "auto",
+    progress: bool = False,
+) -> Regressor:
+    """Filter, sample and fit, on centre views and without labels. `exclude` lists test banks."""
+    pool = without_images_of(bank, exclude)
+    logits = base_logits(pool, device)
+    try:
+        confident, chosen = training_rows(logits, confidence, rows, seed)
+    except ValueError as error:
+        raise TTAError(f"Cannot train: {error}.") from error
+    if len(chosen) < 2:
+        raise TTAError(
+            f"Only {len(chosen)} of the {len(pool)} usable images of {bank.name} are left after "
+            f"filtering at confidence {confidence}. Train on more images, or lower --confidence."
+        )
+    assert pool.base_text_features is not None
+    record = RegressorRecord(
+        backbone=bank.backbone,
+        fingerprint=bank.fingerprint,
+        logit_scale=bank.logit_scale,
+        dataset=bank.name,
+        images=len(bank),
+        excluded=len(bank) - len(pool),
+        confident=len(confident),
+        rows=len(chosen),
+        confidence=confidence,
+        seed=seed,
+        base_signature=base_signature(pool.base_text_features),
+        row_hashes=[pool.hashes[row] for row in chosen.tolist()] if pool.hashes else [],
+    )
+    with progress_bar("training", ROUNDS, progress, unit="tree") as bar:
+        return Regressor(fit_trees(logits[chosen], on_round=bar.update), record)

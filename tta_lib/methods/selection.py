@@ -1,0 +1,84 @@
+"""Confident-view selection: rank an image's views, keep the best, average their logits."""
+
+import math
+import zlib
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from tta_lib.methods.base import Method, cosine_logits, require
+
+__all__ = ["Selector", "ViewSelection", "entropy", "keep_lowest", "pseudo_label_loss"]
+
+# Views (views, dim), logits (views, classes), boxes (views, 4) or None -> costs (views,).
+Selector = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """RTA Eq. 1, in nats. (..., classes) -> (...)."""
+    log_probabilities = logits.log_softmax(dim=-1)
+    return -(log_probabilities.exp() * log_probabilities).sum(dim=-1)
+
+
+def pseudo_label_loss(logits: Tensor) -> Tensor:
+    """RTA Eq. 4, with the argmax as the pseudo-label. (..., classes) -> (...)."""
+    return -logits.log_softmax(dim=-1).amax(dim=-1)
+
+
+def keep_lowest(costs: Tensor, keep: float = 0.1) -> Tensor:
+    """RTA Eq. 10. Costs (views,) -> the indices of the max(1, floor(keep * views)) lowest.
+
+    Ties go to the earlier view.
+    """
+    count = max(1, math.floor(keep * len(costs) + 1e-9))  # 0.29 * 100 is just under 29
+    return costs.argsort(stable=True)[:count]
+
+
+def by_entropy(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
+    return entropy(logits)
+
+
+def by_max_probability(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
+    return pseudo_label_loss(logits)
+
+
+def by_base_max_probability(base_text_features: Tensor, logit_scale: float) -> Selector:
+    """The quantity that RTA's regressor is trained to imitate, computed exactly."""
+    return lambda views, logits, boxes: pseudo_label_loss(
+        cosine_logits(views, base_text_features.to(views), logit_scale)
+    )
+
+
+def at_random(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
+    """Seeded by the image, so that the order of the stream cannot change the draw."""
+    signs = (views[0] > 0).cpu().numpy().tobytes()  # the same on every device
+    generator = torch.Generator().manual_seed(zlib.crc32(signs))
+    return torch.rand(len(views), generator=generator).to(views.device)
+
+
+class ViewSelection(Method):
+    """RTA Algorithm 2. Entropy selection, RTA and their controls differ only in `selector`."""
+
+    def __init__(
+        self,
+        text_features: Tensor,
+        logit_scale: float = 100.0,
+        *,
+        selector: Selector = by_entropy,
+        keep: float = 0.1,
+    ) -> None:
+        super().__init__(text_features, logit_scale)
+        require(0 < keep <= 1, f"keep must be above 0 and at most 1, not {keep}")
+        self.selector, self.keep = selector, keep
+
+    def select(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
+        """The indices of the views to keep, best first."""
+        costs = torch.as_tensor(self.selector(views, logits, boxes), device=views.device)
+        if costs.shape != views.shape[:1]:
+            raise ValueError(f"a selector returns one cost for each view, not {tuple(costs.shape)}")
+        return keep_lowest(costs, self.keep)
+
+    def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
+        logits = self.logits(views)
+        return logits[self.select(views, logits, boxes)].mean(dim=0)

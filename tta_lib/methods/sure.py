@@ -1,0 +1,151 @@
+"""SURE: Semantic Uncertainty Regularization for Test-Time Adaptation in Vision-Language Models.
+
+Algorithm 1 and the updates are here; the graph's equations are in sure_graph.py.
+"""
+
+from collections import deque
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from tta_lib.methods import sure_graph
+from tta_lib.methods.base import cosine_logits, require
+from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
+
+__all__ = ["Graph", "Sure", "Trace", "confidence_statistics", "update_prototype"]
+
+
+def update_prototype(prototype: Tensor, count: float, feature: Tensor) -> Tensor:
+    """Eqs. 2 and 12. A prototype (dim,) that stands for `count` images takes one more (dim,)."""
+    return normalize((count * prototype + feature) / (count + 1), dim=0)
+
+
+def confidence_statistics(confidences: Tensor) -> tuple[Tensor, Tensor]:
+    """Eq. 13. A class's latest confidences (at most L,) -> their mean and population deviation."""
+    return confidences.mean(), confidences.std(correction=0)
+
+
+class Graph(NamedTuple):
+    similarity: Tensor  # S (C, C)
+    reliability: Tensor  # R (C,)
+    weights: Tensor  # W (C, C)
+    neighbours: Tensor  # T, a mask (C, C)
+    adjacency: Tensor  # A (C, C)
+
+
+class Trace(NamedTuple):
+    """What the latest step saw and did."""
+
+    raw: Tensor  # Eq. 1
+    from_graph: Tensor  # Eq. 9
+    posterior: Tensor  # Eq. 10
+    label: int  # Eq. 11
+    confidence: float
+    updated: bool
+
+
+class Sure(ViewSelection):
+    """Algorithm 1, in its plain dense form. docs/methods.md explains each option."""
+
+    streaming = True
+
+    def __init__(
+        self,
+        text_features: Tensor,
+        logit_scale: float = 100.0,
+        *,
+        threshold: float = 0.3,  # theta
+        neighbours: int | None = None,  # k; by default neighbour_multiple * ln C
+        neighbour_multiple: float = 3.0,
+        window: int = 5,  # L
+        prior_count: float = 30000,  # N at the start: a pseudo-count, not stored images
+        sigma_max: float = 0.5,
+        edges: Literal["mutual", "incoming"] = "mutual",  # the two readings of Eq. 9
+        views: Literal["centre", "pooled"] = "centre",
+        selector: Selector = by_entropy,  # these two pick the views that are pooled
+        keep: float = 0.1,
+        update: bool = True,  # these four are Table 4's ablation
+        graph: bool = True,
+        reliability: bool = True,
+        propagate: bool = True,
+    ) -> None:
+        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        require(0 <= threshold <= 1, f"threshold must be from 0 to 1, not {threshold}")
+        require(neighbours is None or neighbours >= 1, "neighbours must be at least 1")
+        require(neighbour_multiple > 0, "neighbour_multiple must be positive")
+        require(window >= 1, f"window must be at least 1, not {window}")
+        require(prior_count >= 0, f"prior_count must be 0 or more, not {prior_count}")
+        require(sigma_max > 0, f"sigma_max must be positive, not {sigma_max}")
+        require(
+            views == "pooled" or selector is by_entropy, "a selector needs views=pooled as well"
+        )
+        classes = len(self.text_features)
+        self.k = min(
+            classes - 1, neighbours or sure_graph.neighbour_count(classes, neighbour_multiple)
+        )
+        self.threshold, self.window, self.prior_count = threshold, window, prior_count
+        self.sigma_max, self.edges = sigma_max, edges
+        self.views_needed = 1 if views == "centre" else None
+        self.updates, self.uses_graph = update, graph
+        self.uses_reliability, self.propagates = reliability, propagate
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        classes = len(self.text_features)
+        self.prototypes = self.text_features.clone()
+        self.counts = [self.prior_count] * classes
+        self.confidences: list[deque[float]] = [deque(maxlen=self.window) for _ in range(classes)]
+        self.mean = self.prototypes.new_ones(classes)
+        self.deviation = self.prototypes.new_zeros(classes)
+        self.recent_graphs: deque[Tensor] = deque(maxlen=self.window)
+        self.trace: Trace | None = None
+
+    def reliabilities(self) -> Tensor:
+        scores = sure_graph.reliability(self.mean, self.deviation, self.sigma_max)
+        return scores if self.uses_reliability else torch.ones_like(scores)
+
+    def graph(self) -> Graph:
+        """Lines 4 to 7: the graph that the next image will meet."""
+        similarity, reliability = sure_graph.similarity(self.prototypes), self.reliabilities()
+        weights = sure_graph.weights(similarity, reliability)
+        neighbours = sure_graph.top_neighbours(weights, self.k)
+        adjacency = sure_graph.adjacency(weights, neighbours)
+        return Graph(similarity, reliability, weights, neighbours, adjacency)
+
+    def messages(self, raw: Tensor) -> Tensor:
+        """Lines 8 to 10. p (C,) -> p_graph (C,)."""
+        graph = self.graph()
+        self.recent_graphs.append(graph.adjacency)
+        senders = graph.neighbours if self.edges == "mutual" else None
+        return sure_graph.propagate(raw, sure_graph.smooth(self.recent_graphs), senders)
+
+    def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
+        """Predict, then update. Views (views, dim) -> the posterior (C,)."""
+        logits = cosine_logits(views, self.prototypes, self.logit_scale)
+        kept = self.select(views, logits, boxes) if len(views) > 1 else slice(1)
+        raw = logits[kept].mean(dim=0).softmax(dim=0)  # Eq. 1
+        from_graph = self.messages(raw) if self.uses_graph else torch.zeros_like(raw)
+        posterior = sure_graph.combine(raw, from_graph)  # Eq. 10
+        label = int(posterior.argmax())  # Eq. 11
+        confidence = float(posterior[label])
+        updated = self.updates and confidence > self.threshold
+        if updated:
+            self.learn(label, views[kept].mean(dim=0), confidence)
+        self.trace = Trace(raw, from_graph, posterior, label, confidence, updated)
+        return posterior if self.propagates else raw
+
+    def learn(self, label: int, feature: Tensor, confidence: float) -> None:
+        """Lines 14 to 17. The count rises once, though Eq. 12 and line 15 both raise it."""
+        self.prototypes[label] = update_prototype(
+            self.prototypes[label], self.counts[label], feature
+        )
+        self.counts[label] += 1
+        self.confidences[label].append(confidence)
+        recent = self.mean.new_tensor(self.confidences[label])
+        self.mean[label], self.deviation[label] = confidence_statistics(recent)
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        return scores

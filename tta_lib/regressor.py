@@ -1,0 +1,140 @@
+"""RTA's trained regressor on disk: LightGBM's text, and JSON that says what it was made for."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from tta_lib.data.text_files import read_json, read_text
+from tta_lib.errors import TTAError
+from tta_lib.files import staged_folder
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+__all__ = ["Regressor", "load_regressor"]
+
+FORMAT_VERSION = 1
+MODEL_FILE, RECORD_FILE = "model.txt", "regressor.json"
+BUNDLED = Path(__file__).parent / "samples" / "regressors"
+HOW_TO_TRAIN = (
+    "Train one: `tta encode IMAGES --views 1 --backbone NAME --out BANK`, on about 1,000 varied "
+    "photos that are not test images, then `tta train BANK --out DIR`, and pass --regressor DIR."
+)
+
+
+class RegressorRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    backbone: str
+    fingerprint: str | None
+    prompts: str = "basic"
+    logit_scale: float
+    dataset: str
+    images: int
+    excluded: int  # as they were also test images
+    confident: int
+    rows: int
+    confidence: float
+    seed: int
+    model_sha256: str = ""
+    base_signature: list[float]
+    row_hashes: list[str]
+
+
+def base_signature(base_text_features: Tensor) -> list[float]:
+    """A few numbers that tell text towers apart when there is no manifest to name the model."""
+    return [round(value, 4) for value in base_text_features[[0, -1], :32].flatten().tolist()]
+
+
+@dataclass(frozen=True)
+class Regressor:
+    trees: "Booster"
+    record: RegressorRecord
+
+    def __post_init__(self) -> None:
+        if not self.trees.feature_importance().any():
+            raise TTAError(
+                f"The regressor has no splits: it would give every view the same loss. It had "
+                f"{self.record.rows} rows, and LightGBM needs at least 40. Train on more images, "
+                "or lower --confidence."
+            )
+
+    def predict(self, base_logits: np.ndarray) -> np.ndarray:
+        """Base-class logits (rows, 1000) -> predicted losses (rows,)."""
+        return np.asarray(self.trees.predict(base_logits, num_threads=1))
+
+    def fits(self, base_text_features: Tensor, logit_scale: float) -> bool:
+        ours = torch.tensor(self.record.base_signature)
+        theirs = torch.tensor(base_signature(base_text_features))
+        return (
+            len(base_text_features) == self.trees.num_feature()
+            and ours.shape == theirs.shape
+            and torch.allclose(ours, theirs, atol=1e-3)
+            and abs(logit_scale - self.record.logit_scale) < 0.01
+        )
+
+    def mismatch(self, features: str) -> TTAError:
+        return TTAError(
+            f"The regressor was trained for {self.record.backbone} at logit scale "
+            f"{self.record.logit_scale:g}, and does not fit {features}. {HOW_TO_TRAIN}"
+        )
+
+    def save(self, out: str | Path) -> None:
+        out = Path(out).expanduser()
+        text = self.trees.model_to_string()
+        record = self.record.model_copy(update={"model_sha256": _checksum(text)})
+        files = {MODEL_FILE: text, RECORD_FILE: json.dumps(record.model_dump(), indent=1) + "\n"}
+        for name, content in files.items():
+            if (out / name).exists() and read_text(out / name) != content:
+                raise TTAError(f"{out} holds another regressor. Remove it, or give a new --out.")
+        with staged_folder(out) as stage:
+            for name, content in files.items():
+                (stage / name).write_bytes(content.encode())
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.strip().encode()).hexdigest()
+
+
+def load_regressor(path: str | Path) -> Regressor:
+    """Open the folder that `tta train` wrote."""
+    import lightgbm
+
+    folder = Path(path).expanduser()
+    if not (folder / RECORD_FILE).is_file():
+        raise TTAError(
+            f"There is no regressor at {folder}: it has no {RECORD_FILE}. {HOW_TO_TRAIN}"
+        )
+    content = read_json(folder / RECORD_FILE)
+    if isinstance(content, dict) and content.get("format_version") != FORMAT_VERSION:
+        raise TTAError(
+            f"{folder} has regressor format {content.get('format_version')!r}, and this tta_lib "
+            f"reads format {FORMAT_VERSION}. Upgrade tta_lib."
+        )
+    damaged = TTAError(f"The regressor at {folder} is damaged. Restore it, or train it again.")
+    try:
+        record = RegressorRecord.model_validate(content)
+    except ValidationError:
+        raise damaged from None
+    text = read_text(folder / MODEL_FILE)
+    # Checked first, since LightGBM can abort the whole process on a truncated model.
+    if _checksum(text) != record.model_sha256:
+        raise damaged
+    return Regressor(lightgbm.Booster(model_str=text), record)
+
+
+def bundled_regressor(base_text_features: Tensor, logit_scale: float) -> Regressor:
+    folders = sorted(record.parent for record in BUNDLED.glob(f"*/{RECORD_FILE}"))
+    for regressor in map(load_regressor, folders):
+        if regressor.fits(base_text_features, logit_scale):
+            return regressor
+    raise TTAError(
+        "RTA needs a regressor for this backbone and logit scale; one is bundled only for "
+        f"{', '.join(folder.name for folder in folders)}. {HOW_TO_TRAIN}"
+    )

@@ -1,0 +1,3 @@
+"""Figures and tables."""
+
+__all__: list[str] = []

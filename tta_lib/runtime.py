@@ -1,0 +1,41 @@
+"""Where the maths runs, and how long work shows its progress."""
+
+import sys
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+
+from tta_lib.errors import TTAError
+
+__all__: list[str] = []
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    """CUDA, then MPS, then the CPU for "auto"; otherwise the named device, if it is there."""
+    counts = {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    if name == "auto":
+        return torch.device(next(kind for kind, count in counts.items() if count))
+    kind, colon, index = name.partition(":")
+    if kind not in counts or (colon and not index.isdecimal()):
+        raise TTAError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    if int(index or 0) >= counts[kind]:
+        raise TTAError(f"Device {name!r} is not available on this machine. Use auto or cpu.")
+    return torch.device(name)
+
+
+def progress_bar(description: str, total: int, shown: bool, **options: Any) -> Any:
+    # A log file gets an occasional line, not ten a second.
+    interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 15.0
+    return tqdm(
+        desc=description,
+        total=total,
+        disable=not shown,
+        mininterval=interval,
+        maxinterval=60.0,
+        **{"unit": "image", **options},
+    )
