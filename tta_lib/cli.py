@@ -138,6 +138,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. TTA_DEBUG=1 shows tracebacks."""
     arguments = _parser().parse_args(argv)
+    # Before torch loads: spinning OpenMP threads make everything crawl on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     usual = warnings.showwarning
 
     def show_warning(message: Any, category: Any, *details: Any) -> None:

@@ -1,6 +1,8 @@
 """Where the maths runs, and how long work shows its progress."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -26,6 +28,18 @@ def pick_device(name: str = "auto") -> torch.device:
     if int(index or 0) >= counts[kind]:
         raise TTAError(f"Device {name!r} is not available on this machine. Use auto or cpu.")
     return torch.device(name)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For long runs of tiny operations. Threads gain nothing there, and on a busy machine each
+    operation waits for a thread that is not running, which can cost a hundredfold."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def progress_bar(description: str, total: int, shown: bool, **options: Any) -> Any:

@@ -6,7 +6,7 @@ from tta_lib.errors import TTAError, unknown
 from tta_lib.evaluate import compare
 from tta_lib.files import staged_folder
 from tta_lib.registry import method_names
-from tta_lib.report.tables import readable, write_csv
+from tta_lib.report.tables import for_reading, write_csv
 from tta_lib.values import assignments
 
 
@@ -55,6 +55,6 @@ def run(arguments: Namespace) -> None:
         )
         write_csv(results, stage / "results.csv")
         write_csv(comparison.predictions(), stage / "predictions.csv")
-    table = readable(results).drop(columns=["dataset", "backbone", "images"])
+    table = for_reading(results).drop(columns=["dataset", "backbone", "images"])
     print(f"{bank}\n{table.to_string(index=False)}")
     print(f"Brackets are 95% intervals. Wrote results.csv and predictions.csv to {arguments.out}.")

@@ -1,6 +1,7 @@
 """Images, dataset layouts, views and prompts."""
 
 from tta_lib.data.dataset import Dataset
+from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.layouts import load_dataset
 from tta_lib.data.photos import example_photo
 from tta_lib.data.prompts import fill_template, load_templates
@@ -11,6 +12,7 @@ __all__ = [
     "ViewRecipe",
     "example_photo",
     "fill_template",
+    "imagenet_names",
     "load_dataset",
     "load_templates",
     "make_views",

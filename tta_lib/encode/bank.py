@@ -94,6 +94,14 @@ class Bank:
         """Identifies the weights that made the features."""
         return self._manifest.backbone.fingerprint if self._manifest else None
 
+    @property
+    def engine(self) -> str | None:
+        return self._manifest.engine if self._manifest else None
+
+    def identity(self) -> dict[str, Any]:
+        """The columns that every row of results carries."""
+        return {"dataset": self.name, "backbone": self.backbone, "images": len(self)}
+
     def take(self, rows: Sequence[int] | None = None, views: int | None = None) -> "Bank":
         """These images and their first `views` views. Nothing is read or copied."""
         rows = list(range(len(self))) if rows is None else [int(row) for row in rows]

@@ -11,7 +11,7 @@ from tta_lib.data.prompts import load_templates, prompts_name
 from tta_lib.encode.bank import Bank, LazyRows
 from tta_lib.encode.catalogue import load_backbone
 from tta_lib.encode.feature_files import load_npz, unit_tensor
-from tta_lib.encode.manifest import TEXT_FILE, Manifest, read_manifest, shard_file
+from tta_lib.encode.manifest import MANIFEST_FILE, TEXT_FILE, read_manifest, shard_file
 from tta_lib.encode.shards import read_arrays, read_row
 from tta_lib.errors import TTAError, some, unknown
 
@@ -45,9 +45,18 @@ def _checked(path: Path, tag: str) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _title(manifest: Manifest) -> str:
-    shift = manifest.recipe.shift
-    return f"{manifest.dataset}, {shift} (synthetic)" if shift else manifest.dataset
+def is_whole(folder: Path) -> bool:
+    """Whether `folder` holds a finished bank whose checksums all hold."""
+    if not (folder / MANIFEST_FILE).exists():
+        return False
+    manifest = read_manifest(folder)
+    tags = {shard_file(index): manifest.shard_tag(index) for index in range(manifest.shard_count)}
+    tags[TEXT_FILE] = manifest.text_tag()
+    return all(read_arrays(folder / name, tag) is not None for name, tag in tags.items())
+
+
+def bank_title(dataset: str, shift: str | None) -> str:
+    return f"{dataset}, {shift} (synthetic)" if shift else dataset
 
 
 def _load_folder(folder: Path) -> Bank:
@@ -69,7 +78,7 @@ def _load_folder(folder: Path) -> Bank:
     size = (len(manifest.images), manifest.recipe.views)
     dim = text["text_features"].shape[1]
     return Bank(
-        name=_title(manifest),
+        name=bank_title(manifest.dataset, manifest.recipe.shift),
         backbone=manifest.backbone.name,
         features=LazyRows(lambda image: unit_tensor(read("features", image)), (*size, dim)),
         boxes=LazyRows(lambda image: torch.tensor(read("boxes", image)), (*size, 4)),

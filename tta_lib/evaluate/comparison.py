@@ -34,12 +34,17 @@ ZERO_SHOT = "zero-shot"
 def method_for(
     bank: Bank,
     name: str,
+    /,
     *,
     device: str = "auto",
     regressor: str | Path | Predictor | None = None,
     **options: Any,
 ) -> Method:
     """`make_method`, with the text features, scale and base classes taken from `bank`."""
+    if fixed := sorted(
+        {"name", "text_features", "logit_scale", "base_text_features"} & set(options)
+    ):
+        raise TTAError(f"{fixed[0]} is not an option of {name}: all methods take it from the bank.")
     if isinstance(regressor, str | Path):
         regressor = load_regressor(regressor)
     if isinstance(regressor, Regressor):

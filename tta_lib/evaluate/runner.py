@@ -1,6 +1,7 @@
 """One method along the streams of one bank."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from tta_lib.encode.bank import Bank
 from tta_lib.errors import TTAError
 from tta_lib.methods.base import Method
+from tta_lib.runtime import one_thread
 
 __all__ = ["Outcome", "walk"]
 
@@ -29,7 +31,9 @@ def walk(method: Method, bank: Bank, rows: Sequence[int]) -> Iterator[tuple[int,
     for row in rows:
         label = {"label": int(bank.labels[row])} if method.oracle else {}
         boxes = bank.boxes[row] if bank.boxes is not None and wants_boxes else None
-        yield row, method.step(bank.features[row], boxes=boxes, **label)
+        with nullcontext() if method.heavy else one_thread():
+            scores = method.step(bank.features[row], boxes=boxes, **label)
+        yield row, scores
 
 
 def run(

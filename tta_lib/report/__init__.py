@@ -1,3 +1,5 @@
 """Figures and tables."""
 
-__all__: list[str] = []
+from tta_lib.report import charts, graphs, pictures, tables
+
+__all__ = ["charts", "graphs", "pictures", "tables"]

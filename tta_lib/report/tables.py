@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-__all__ = ["readable", "write_csv"]
+__all__ = ["for_reading", "verdict"]
 
 
 def _as_text(value: object) -> object:
@@ -26,18 +26,41 @@ def method_labels(results: pd.DataFrame) -> pd.Series:
     return results["method"].where(~results["oracle"], results["method"] + " (oracle)")
 
 
-def readable(results: pd.DataFrame) -> pd.DataFrame:
-    """`Comparison.results`, with each value and its 95% interval in one cell."""
+# A value's column -> its interval's columns, its heading and its format.
+_INTERVALS = {
+    "accuracy": ("ci_low", "ci_high", "accuracy %", ".2f"),
+    "percent": ("ci_low", "ci_high", "%", ".1f"),
+    "correlation": ("ci_low", "ci_high", "correlation", "+.2f"),
+    "r_squared": ("ci_low", "ci_high", "R squared", "+.2f"),
+    "gain": ("gain_low", "gain_high", "gain", "+.2f"),
+    "ece": ("ece_low", "ece_high", "ECE %", ".1f"),
+}
+_DETAILS = ["baseline", "orders", "order_sd", "oracle", "prompts", "seed", "options"]
 
-    def cells(value: str, low: str, high: str, form: str) -> list[str]:
-        rows = results[[value, low, high]].itertuples(index=False)
-        return [f"{v:{form}} [{lo:{form}}, {hi:{form}}]" for v, lo, hi in rows]
 
-    known = ("dataset", "backbone", "images")
-    table = results[[name for name in known if name in results]].copy()
-    table["method"] = method_labels(results)
-    table["accuracy %"] = cells("accuracy", "ci_low", "ci_high", ".2f")
-    table[f"gain on {results['baseline'].iloc[0]}"] = cells("gain", "gain_low", "gain_high", "+.2f")
-    table["ECE %"] = cells("ece", "ece_low", "ece_high", ".1f")
-    table["views"] = results["views_used"].round(1)
-    return table
+def interval_columns(value: str) -> tuple[str, str]:
+    return _INTERVALS[value][:2]
+
+
+def for_reading(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with each value and its 95% interval in one cell, and without the small print."""
+    shown = table.copy()
+    if "method" in table:
+        shown["method"] = method_labels(table)
+    for value, (low, high, heading, form) in _INTERVALS.items():
+        if {value, low, high} <= set(shown):
+            rows = table[[value, low, high]].itertuples(index=False)
+            shown[value] = [f"{v:{form}} [{lo:{form}}, {hi:{form}}]" for v, lo, hi in rows]
+            if value == "gain" and "baseline" in table:
+                heading = f"gain on {' or '.join(table['baseline'].unique())}"
+            shown = shown.drop(columns=[low, high]).rename(columns={value: heading})
+    first = [name for name in ("dataset", "backbone", "images") if name in shown]
+    rest = [name for name in shown if name not in first + _DETAILS]
+    return shown[first + rest].round(3)
+
+
+def verdict(name: str, baseline: str, gain: tuple[float, float, float]) -> str:
+    """A paired difference and its interval, in words."""
+    value, low, high = gain
+    relation = "beats" if low > 0 else "loses to" if high < 0 else "cannot be told apart from"
+    return f"{name} {relation} {baseline} ({value:+.1f} points, interval {low:+.1f} to {high:+.1f})"

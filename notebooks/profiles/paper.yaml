@@ -1,0 +1,4 @@
+# Every image of every dataset in `data`, on both of the papers' backbones. It needs a GPU.
+profile: paper
+backbone: ViT-B/16,RN50
+prior_counts: [30, 100, 300, 1000, 3000, 10000, 30000]

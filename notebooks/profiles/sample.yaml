@@ -1,0 +1,4 @@
+# The bundled banks: any CPU, no network, under five minutes.
+profile: sample
+backbone: pocket-rn18
+prior_counts: [30, 300, 3000, 30000]

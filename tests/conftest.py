@@ -1,0 +1,118 @@
+import json
+import os
+
+# Before torch loads; see tta_lib.cli.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from tta_lib import load_bank
+from tta_lib.cli import main
+from tta_lib.encode import load_backbone
+
+TINY_CLIP = {
+    "embed_dim": 16,
+    "quick_gelu": True,
+    "vision_cfg": {"image_size": 32, "layers": 1, "width": 32, "head_width": 16, "patch_size": 8},
+    "text_cfg": {"context_length": 24, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 2},
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TTA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def save_clip(folder, seed=0, config=TINY_CLIP):
+    """An open_clip folder with seeded random weights."""
+    import open_clip
+    from safetensors.torch import save_file
+
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(seed)
+    model = open_clip.CLIP(**config, init_logit_scale=np.log(100))
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def clip_folder(tmp_path_factory):
+    return save_clip(tmp_path_factory.mktemp("models") / "tiny-clip")
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(clip_folder):
+    return load_backbone(str(clip_folder), "cpu")
+
+
+def picture(seed, size=(48, 40)):
+    """A smooth random picture, so that crops differ and JPEG keeps it."""
+    coarse = np.random.default_rng(seed).integers(256, size=(4, 4, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def class_folders(root, names=("cat", "dog", "sea_lion"), each=2, first_seed=0):
+    for label, name in enumerate(names):
+        (root / name).mkdir(parents=True)
+        for index in range(each):
+            picture(first_seed + label * each + index).save(root / name / f"{index:03}.png")
+    return root
+
+
+@pytest.fixture
+def pets(tmp_path):
+    return class_folders(tmp_path / "pets")
+
+
+@pytest.fixture(scope="session")
+def flickr():
+    return load_bank("sample:flickr").subset(12)
+
+
+@pytest.fixture
+def tta(capsys):
+    """Run the command in this process; give back its status, output and error output."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refused(tta):
+    """Run a command that must fail with one message; give back the message."""
+
+    def run(*arguments):
+        status, _, errors = tta(*arguments)
+        assert status not in (0, None)
+        assert errors.count("error: ") == 1 and "Traceback" not in errors
+        return errors[errors.index("error: ") :]
+
+    return run
+
+
+def close(actual, expected, tolerance=1e-4):
+    actual, expected = (torch.as_tensor(each).double() for each in (actual, expected))
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
+
+
+def unit(*shape, seed=0):
+    values = torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+    return torch.nn.functional.normalize(values, dim=-1)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -1,0 +1,125 @@
+import os
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from conftest import TINY_CLIP, class_folders, close, picture, save_clip, unit
+from torch.nn.functional import normalize
+
+from tta_lib import TTAError, compare, load_bank
+from tta_lib.data import ViewRecipe, example_photo, load_dataset, load_templates, make_views
+from tta_lib.encode import encode_dataset, load_backbone
+from tta_lib.encode.engines import choose_engine, make_engine
+from tta_lib.encode.pocket import POCKET_MODELS, kernel_ridge
+from tta_lib.report.pictures import photo_bank
+
+TINY_RESNET = TINY_CLIP | {
+    "vision_cfg": {"image_size": 64, "layers": [1, 1, 1, 1], "width": 8, "patch_size": None}
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture"), [("ViT-B/16", "ViT-B-16-quickgelu"), ("RN50", "RN50-quickgelu")]
+)
+def test_our_clip_path_equals_open_clips(name, architecture, monkeypatch, tmp_path):
+    """The real architectures, loaded by name, with seeded random weights as the download."""
+    torch.manual_seed(0)
+    model, _, preprocess = open_clip.create_model_and_transforms(architecture)
+    weights = tmp_path / "weights.pt"
+    torch.save(model.eval().state_dict(), weights)
+    monkeypatch.setattr(open_clip.factory, "download_pretrained", lambda *_, **__: str(weights))
+    backbone = load_backbone(name, "cpu")
+    weights.unlink()
+
+    images = [picture(0, (301, 240)), picture(1, (150, 333))]
+    pixels = np.concatenate([make_views(image, "a", ViewRecipe(1))[0] for image in images])
+    with torch.no_grad():
+        expected = model.encode_image(torch.stack([preprocess(i) for i in images]), normalize=True)
+        text = open_clip.build_zero_shot_classifier(
+            model,
+            open_clip.get_tokenizer(architecture),
+            ["cat", "sea lion"],
+            open_clip.SIMPLE_IMAGENET_TEMPLATES,
+        )
+    close(make_engine("torch", backbone)(pixels), expected, 1e-5)
+    close(backbone.encode_classes(["cat", "sea_lion"], load_templates("ensemble-7")), text.T, 1e-5)
+    assert backbone.logit_scale == pytest.approx(model.logit_scale.exp().item(), abs=1e-3)
+
+
+@pytest.mark.parametrize(("config", "automatic"), [(TINY_CLIP, "torch"), (TINY_RESNET, "onnx")])
+def test_onnx_equals_torch(config, automatic, tmp_path):
+    backbone = load_backbone(str(save_clip(tmp_path / "model", config=config)), "cpu")
+    pixels, _ = make_views(picture(0), "a", ViewRecipe(5), backbone.image_size)
+    close(make_engine("onnx", backbone)(pixels), make_engine("torch", backbone)(pixels), 1e-5)
+    assert choose_engine("auto", backbone) == automatic
+
+
+def test_a_folder_without_weights_is_not_run_on_random_ones(tmp_path):
+    (save_clip(tmp_path) / "open_clip_model.safetensors").unlink()
+    with pytest.raises(TTAError, match="Could not get the weights"):
+        load_backbone(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("ViT-B-16:openai", "Use --backbone ViT-B-16-quickgelu:openai"),
+        ("ViT-B-16:nothing", "Unknown ViT-B-16 tag"),
+        ("ViT-B-16:", "Unknown ViT-B-16 tag"),
+        ("Nothing:openai", "no model 'Nothing'"),
+        ("pocket-rn19", "Did you mean 'pocket-rn18'"),
+    ],
+)
+def test_bad_backbone_names(name, message):
+    with pytest.raises(TTAError, match=message):
+        load_backbone(name)
+
+
+def test_weights_that_cannot_be_downloaded(monkeypatch, refused, tmp_path):
+    def fail(*_, **__):
+        raise OSError("404 Not Found")
+
+    monkeypatch.setattr(open_clip.factory, "download_pretrained", fail)
+    message = refused("encode", class_folders(tmp_path / "pets"), "--out", tmp_path / "bank")
+    assert "ViT-B/16" in message and "404" in message and "pocket-rn18" in message
+    assert not (tmp_path / "bank").exists()
+
+
+def test_kernel_ridge_by_hand():
+    # Orthogonal inputs: the kernel is 1 on the diagonal and exp(-2) off it.
+    predict = kernel_ridge(torch.eye(2), torch.tensor([[1.0], [-1.0]]))
+    close(predict(torch.eye(2))[0], [0.864665 / 0.874665])
+    assert predict(unit(3, 2)).shape == (3, 1)
+
+
+@pytest.mark.parametrize("name", POCKET_MODELS)
+def test_pocket_backbones_know_a_cat_from_a_coffee(name):
+    try:
+        backbone = load_backbone(name, "cpu")
+    except TTAError as error:
+        if not isinstance(error.__cause__, OSError):
+            raise
+        pytest.skip(f"{name} cannot be downloaded here")
+    photos = ("cat", "coffee")
+    pixels = np.concatenate([make_views(example_photo(p), "a", ViewRecipe(1))[0] for p in photos])
+    features = torch.from_numpy(make_engine("torch", backbone)(pixels))
+    text = backbone.encode_classes(["a truck", "a kitten", "a hot drink"])
+    assert (features @ text.T).argmax(dim=1).tolist() == [1, 2]
+    if name == "pocket-rn18":  # and today's code still makes the bundled banks
+        bundled = load_bank("sample:photos")
+        close(features, torch.cat([photo_bank(bundled, p).features[:, 0] for p in photos]), 1e-3)
+        close(normalize(backbone.base_text_features), bundled.base_text_features, 1e-3)
+        assert backbone.fingerprint == bundled.fingerprint
+
+
+@pytest.mark.skipif(
+    "TTA_CALTECH101" not in os.environ, reason="opt-in: set TTA_CALTECH101 to its CoOp folder"
+)
+def test_openai_vit_b16_reaches_the_papers_caltech101_accuracy(tmp_path):
+    dataset = load_dataset(os.environ["TTA_CALTECH101"])
+    assert len(dataset) == 2465
+    bank = encode_dataset(
+        dataset, tmp_path, backbone="ViT-B/16", recipe=ViewRecipe(1), prompts="ensemble-80"
+    )
+    assert compare(bank, ["zero-shot"]).results().accuracy[0] == pytest.approx(93.55, abs=1)

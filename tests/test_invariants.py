@@ -1,0 +1,129 @@
+"""Seeded properties that every registered method must have."""
+
+import pytest
+import torch
+from conftest import close, unit
+
+from tta_lib import TTAError, make_method
+from tta_lib.registry import method_names
+
+DIM = 24
+DEVICES = [
+    "cpu",
+    *(["cuda"] * torch.cuda.is_available()),
+    *(["mps"] * torch.backends.mps.is_available()),
+]
+every_method = pytest.mark.parametrize("name", method_names())
+
+
+class FirstLogit:
+    def predict(self, rows):
+        return rows[:, 0]
+
+
+def build(name, classes, seed=0, device="cpu"):
+    text = unit(classes, DIM, seed=seed).to(device)
+    return make_method(name, text, 20, base_text_features=unit(9, DIM), regressor=FirstLogit())
+
+
+def run(method, images):
+    label = {"label": 1} if method.oracle else {}
+    return torch.stack([method.step(views, **label) for views in images])
+
+
+@every_method
+@pytest.mark.parametrize(("classes", "views"), [(2, 1), (2, 12), (7, 1), (30, 20)])
+@pytest.mark.parametrize("seed", range(2))
+def test_probabilities_sum_to_one(name, classes, views, seed):
+    method = build(name, classes, seed)
+    scores = run(method, unit(6, views, DIM, seed=seed + 10))
+    probabilities = torch.stack([method.probabilities(each) for each in scores])
+    assert probabilities.shape == (6, classes) and (probabilities >= 0).all()
+    close(probabilities.sum(dim=1), torch.ones(6))
+    assert torch.equal(probabilities.argmax(dim=1), scores.argmax(dim=1))
+
+
+@every_method
+def test_only_streaming_methods_depend_on_order(name):
+    images = unit(30, 12, DIM, seed=3)
+    forward, backward = run(build(name, 5), images), run(build(name, 5), images.flip(0)).flip(0)
+    assert torch.equal(forward, backward) != build(name, 5).streaming
+
+
+@every_method
+def test_reset_restores(name):
+    method, images = build(name, 5), unit(20, 12, DIM, seed=4)
+    first = run(method, images)
+    assert method.views_used == 20 * (method.views_needed or 12)
+    method.reset()
+    assert method.views_used == 0
+    assert torch.equal(run(method, images), first)
+
+
+@every_method
+def test_inputs_are_left_alone(name):
+    text, images = unit(5, DIM), unit(10, 12, DIM, seed=5)
+    run(make_method(name, text, base_text_features=text, regressor=FirstLogit()), images)
+    assert torch.equal(text, unit(5, DIM)) and torch.equal(images, unit(10, 12, DIM, seed=5))
+
+
+@every_method
+def test_identical_views_stay_finite(name):
+    assert run(build(name, 5), unit(3, 1, DIM).expand(3, 12, DIM)).isfinite().all()
+
+
+@every_method
+def test_only_an_oracle_takes_a_label(name):
+    method, views = build(name, 5), unit(4, DIM)
+    assert method.oracle == (name in ("ceiling", "wrong-label"))
+    with pytest.raises(ValueError if method.oracle else TypeError, match="label"):
+        method.step(views) if method.oracle else method.step(views, label=0)
+
+
+@pytest.mark.parametrize(
+    "name", ["entropy", "rta", "max-prob", "max-prob-base", "random", "all-views", "ceiling"]
+)
+def test_selecting_from_one_view_is_zero_shot(name):
+    images = unit(5, 1, DIM, seed=6)
+    close(run(build(name, 5), images), run(build("zero-shot", 5), images))
+
+
+@every_method
+@pytest.mark.skipif(len(DEVICES) == 1, reason="no GPU")
+def test_a_gpu_agrees_with_the_cpu(name):
+    images = unit(10, 12, DIM, seed=7)
+    scores = run(build(name, 5, device=DEVICES[1]), images.to(DEVICES[1]))
+    assert scores.device.type == DEVICES[1]
+    close(scores.cpu(), run(build(name, 5), images), 1e-2)
+
+
+@pytest.mark.parametrize(
+    "views", [unit(DIM), unit(3, DIM + 1), unit(2, 3, DIM), torch.empty(0, DIM)]
+)
+def test_wrongly_shaped_views_are_explained(views):
+    with pytest.raises(ValueError, match=r"shaped \(views, 24\)"):
+        build("entropy", 5).step(views)
+
+
+def test_options_arrive_as_text():
+    method = make_method("sure", unit(5, DIM), graph="false", prior_count="3e2", neighbours="none")
+    assert (method.uses_graph, method.prior_count, method.k) == (False, 300, 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"treshold": 0.3}, "Did you mean 'threshold'"),
+        ({"window": "2.5"}, "sure.window cannot be '2.5'"),
+        ({"window": True}, "valid integer"),
+        ({"window": 0}, "window must be at least 1"),
+        ({"threshold": "nan"}, "sure.threshold"),
+        ({"graph": "maybe"}, "valid boolean"),
+        ({"edges": "both"}, "'mutual' or 'incoming'"),
+        ({"selector": "best"}, "Unknown selector"),
+        ({"selector": "random"}, "needs views=pooled"),
+    ],
+)
+def test_bad_options_are_explained(options, message):
+    with pytest.raises(TTAError, match=message):
+        make_method("sure", unit(5, DIM), **options)

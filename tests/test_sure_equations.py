@@ -1,0 +1,197 @@
+"""SURE's equations against hand-worked values, and Algorithm 1 against plain loops."""
+
+import math
+import statistics
+
+import pytest
+import torch
+from conftest import close, unit
+
+from tta_lib import make_method
+from tta_lib.methods import sure, sure_graph
+from tta_lib.report import graphs
+
+PROTOTYPES = torch.tensor([[1, 0, 0], [0.8, 0.6, 0], [0.6, 0.8, 0], [0, 0.6, 0.8]])
+S = torch.tensor([[0, 0.8, 0.6, 0], [0.8, 0, 0.96, 0.36], [0.6, 0.96, 0, 0.48], [0, 0.36, 0.48, 0]])
+W = torch.tensor(
+    [[0, 0.48, 0.6, 0], [0.48, 0, 0.576, 0.216], [0.6, 0.576, 0, 0.48], [0, 0.216, 0.48, 0]]
+)
+T = torch.tensor([[0, 1, 1, 0], [1, 0, 1, 0], [1, 1, 0, 0], [0, 1, 1, 0]]).bool()
+A = torch.tensor(
+    [
+        [0, 4 / 9, 5 / 9, 0],
+        [5 / 11, 0, 6 / 11, 0],
+        [25 / 49, 24 / 49, 0, 0],
+        [0, 9 / 29, 20 / 29, 0],
+    ]
+)
+P = torch.tensor([0.5, 0.1, 0.3, 0.1])
+
+
+def test_eq_1_probabilities():
+    method = make_method("sure", 3 * torch.eye(2), 10, graph=False)
+    close(method.step(torch.tensor([[4.0, 3.0]])), [0.88080, 0.11920])
+
+
+def test_eqs_2_and_12_prototype_update():
+    close(
+        sure.update_prototype(torch.tensor([1.0, 0]), 3, torch.tensor([0, 1.0])), [0.94868, 0.31623]
+    )
+
+
+def test_eq_3_similarity():
+    close(sure_graph.similarity(PROTOTYPES), S)
+    close(sure_graph.similarity(torch.tensor([[1.0, 0], [-1, 0]])), torch.zeros(2, 2))
+
+
+def test_eq_4_reliability():
+    close(
+        sure_graph.reliability(torch.tensor([1, 0.75, 0.5]), torch.tensor([0, 0.1, 0.6])),
+        [1, 0.6, 0],
+    )
+
+
+def test_eqs_5_and_6_weights():
+    close(sure_graph.weights(S, torch.tensor([1, 0.6, 1, 1])), W)
+    close(sure_graph.weights(S, torch.tensor([0.5, 0.6, 1, 1]))[0, 1], 0.24)
+
+
+def test_eq_7_adjacency():
+    assert torch.equal(sure_graph.top_neighbours(W, 2), T)
+    close(sure_graph.adjacency(W, T), A)
+
+
+def test_eq_7_ties_and_empty_rows():
+    neighbours = sure_graph.top_neighbours(torch.zeros(3, 3), 1)
+    assert neighbours.int().argmax(dim=1).tolist() == [1, 0, 0]
+    close(sure_graph.adjacency(torch.zeros(3, 3), neighbours), torch.zeros(3, 3))
+
+
+@pytest.mark.parametrize(("classes", "k"), [(2, 1), (5, 4), (47, 12), (100, 14), (1000, 21)])
+def test_neighbour_count(classes, k):
+    assert sure_graph.neighbour_count(classes) == k
+
+
+def test_eq_8_averages_the_graphs_seen_so_far():
+    close(sure_graph.smooth([A, torch.zeros(4, 4)])[0], [0, 2 / 9, 5 / 18, 0])
+
+
+def test_eq_9_in_both_readings():
+    close(sure_graph.propagate(P, A, T), [0.20577, 0.39515, 0.30183, 0])
+    close(sure_graph.propagate(P, A, None), [0.20577, 0.32155, 0.22410, 0])
+
+
+def test_eq_10_posterior():
+    close(sure_graph.combine(P, torch.tensor([0.2, 0.5, 0.3, 0])), [0.35, 0.3, 0.3, 0.05])
+
+
+def test_eq_11_the_label_comes_from_the_posterior():
+    # With k = 1, only fox and dog hear each other. Each gets 0.3 + 0.25, and overtakes cat.
+    prototypes = torch.cat([PROTOTYPES, torch.zeros(4, 1)], dim=1).double()
+    prototypes[2] = torch.tensor([0.6, 0.79, 0, math.sqrt(1 - 0.36 - 0.6241)])
+    image = torch.linalg.solve(prototypes, torch.tensor([0.4, 0.3, 0.25, 0.05]).double().log())
+    method = make_method("sure", prototypes, float(image.norm()), neighbours=1)
+    close(method.step(image[None]), torch.tensor([0.4, 0.55, 0.55, 0.05]) / 1.55)
+    assert method.trace.raw.argmax() == 0 and method.trace.label in (1, 2)
+
+
+def test_eq_13_population_statistics():
+    close(torch.stack(sure.confidence_statistics(torch.tensor([0.65, 0.85]))), [0.75, 0.1])
+
+
+def test_the_threshold_must_be_exceeded():
+    image = torch.tensor([[1.0, 1.0]])
+    for threshold, counts in [(0.5, [7, 7]), (0.49, [8, 7])]:
+        method = make_method("sure", torch.eye(2), threshold=threshold, prior_count=7)
+        method.step(image)
+        assert method.counts == counts
+
+
+def test_half_precision_inputs_still_move_a_prototype():
+    method = make_method("proto-only", torch.tensor([[0.6, 0.8], [1, 0]]).half())
+    before = method.prototypes[0, 0].item()
+    method.step(torch.tensor([[0.0, 1.0]]).half())
+    assert before - method.prototypes[0, 0].item() == pytest.approx(0.48 / 30000, rel=0.05)
+
+
+def algorithm_1(text, stream, k, graph=True, reliability=True, propagate=True, edges="mutual"):
+    """The paper in lists and loops, at scale 8, threshold 0.25, window 3 and prior count 4."""
+    classes = range(len(text))
+    counts, buffers, history = [4] * len(text), [[] for _ in text], []
+
+    def dot(a, b):
+        return sum(x * y for x, y in zip(a, b, strict=True))
+
+    for f in stream:
+        exps = [math.exp(8 * dot(f, t)) for t in text]
+        p = [e / sum(exps) for e in exps]
+        r = [
+            statistics.mean(q) * (1 - statistics.pstdev(q) / 0.5) if q and reliability else 1
+            for q in buffers
+        ]
+        w = [[max(0, dot(text[j], text[i])) * r[j] * r[i] for i in classes] for j in classes]
+        top = [sorted((i for i in classes if i != j), key=lambda i: -w[j][i])[:k] for j in classes]
+        totals = [sum(w[j][i] for i in top[j]) or 1 for j in classes]
+        history = [
+            *history[-2:],
+            [[w[j][i] / totals[j] * (i in top[j]) for i in classes] for j in classes],
+        ]
+        total = list(p)
+        for i in classes if graph else []:
+            into = {
+                j: statistics.mean(a[j][i] for a in history)
+                for j in (top[i] if edges == "mutual" else classes)
+            }
+            total[i] += sum(a * p[j] for j, a in into.items()) / (sum(into.values()) or 1)
+        posterior = [value / sum(total) for value in total]
+        y = posterior.index(max(posterior))
+        if posterior[y] > 0.25:
+            moved = [counts[y] * t + x for t, x in zip(text[y], f, strict=True)]
+            text[y] = [x / math.sqrt(dot(moved, moved)) for x in moved]
+            counts[y] += 1
+            buffers[y] = [*buffers[y][-2:], posterior[y]]
+        yield posterior if propagate else p
+
+
+@pytest.mark.parametrize(
+    "switches",
+    [
+        {},
+        {"edges": "incoming"},
+        {"graph": False},
+        {"propagate": False},
+        {"propagate": False, "reliability": False},
+    ],
+    ids=str,
+)
+def test_algorithm_1(switches):
+    text, stream = (
+        torch.nn.functional.normalize(unit(n, 5, seed=n).double() + 0.2) for n in (7, 80)
+    )
+    method = make_method(
+        "sure", text, 8, threshold=0.25, window=3, prior_count=4, neighbours=3, **switches
+    )
+    expected = list(algorithm_1(text.tolist(), stream.tolist(), 3, **switches))
+    close(torch.stack([method.step(image[None]) for image in stream]), expected, 1e-6)
+    assert sum(method.counts) > 7 * 4 + 20
+
+
+def test_pooling_without_updates_is_entropy_selection():
+    text, views = unit(5, 8), unit(30, 8, seed=1)
+    pooled = make_method("sure", text, 10, views="pooled", update=False, graph=False)
+    close(pooled.step(views), make_method("entropy", text, 10).step(views).softmax(dim=0))
+
+
+def test_a_pooled_update_uses_the_mean_feature_without_renormalising():
+    method = make_method("proto-only", torch.eye(2), 10, views="pooled", keep=1.0, prior_count=1)
+    method.step(torch.tensor([[1.0, 0], [0.6, 0.8]]))
+    close(method.prototypes[0], torch.tensor([1.8, 0.4]) / math.hypot(1.8, 0.4))
+
+
+def test_the_trace_reads_in_class_names():
+    names = ["cat", "fox", "dog", "car"]
+    method = make_method("sure", PROTOTYPES, neighbours=2)
+    table = graphs.describe_graph(method.graph(), names)
+    assert table["heaviest edges"][0] == "fox 0.571, dog 0.429"
+    method.step(PROTOTYPES[3:])
+    assert graphs.describe_step(method, names)["answer"] == "car"

@@ -1,0 +1,28 @@
+"""Finding the datasets and feature files below a folder."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from tta_lib.data.coop import find_split
+from tta_lib.data.images import is_image, visible_entries
+
+__all__: list[str] = []
+
+
+def _is_dataset(folder: Path) -> bool:
+    folders = (entry for entry in visible_entries(folder) if entry.is_dir())
+    class_folders = (entry for entry in folders if any(map(is_image, visible_entries(entry))))
+    return find_split(folder) is not None or len(list(islice(class_folders, 2))) == 2
+
+
+def find_sources(folder: Path, depth: int = 3) -> Iterator[Path]:
+    """Dataset folders and .npz files, in a fixed order. `folder` may be a dataset itself."""
+    if _is_dataset(folder):
+        yield folder
+        return
+    for entry in visible_entries(folder):
+        if entry.suffix == ".npz":
+            yield entry
+        elif entry.is_dir() and depth:
+            yield from find_sources(entry, depth - 1)

@@ -1,0 +1,134 @@
+"""`tta reproduce`: every notebook on one profile, into one folder."""
+
+import json
+import platform
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from tta_lib import __version__
+from tta_lib.data.text_files import read_json
+from tta_lib.errors import TTAError, unknown
+from tta_lib.files import require_folder_path, staged_folder
+from tta_lib.lessons.execute import declared_parameters, execute
+from tta_lib.lessons.lesson import HOW_TO_ADD
+from tta_lib.lessons.plan import Source, plan_sources
+from tta_lib.lessons.settings import NOTEBOOKS, Settings, resolve_settings
+from tta_lib.lessons.store import cached_backbone, describe_plan, open_source
+from tta_lib.runtime import pick_device
+
+__all__: list[str] = []
+
+MANIFEST = "manifest.json"
+_LIBRARIES = "torch torchvision open_clip_torch timm transformers onnxruntime lightgbm numpy "
+_LIBRARIES += "scipy scikit-learn pandas pillow matplotlib papermill"
+# The roles of the banks without which a notebook has nothing to show.
+_NEEDS = {
+    "00": ["views"],
+    "01": ["views"],
+    "02": ["views", "regression"],
+    "03": ["views", "regression"],
+}
+
+
+def chosen_notebooks(only: Sequence[str]) -> list[Path]:
+    notebooks = {path.stem: path for path in sorted(NOTEBOOKS.glob("[0-9]*.ipynb"))}
+    by_number = {name.partition("_")[0]: name for name in notebooks}
+    wanted = set()
+    for text in (part.strip() for each in only for part in each.split(",")):
+        name = by_number.get(text.zfill(2), Path(text).stem)
+        if name not in notebooks:
+            raise unknown("notebook", text, notebooks)
+        wanted.add(name)
+    return [path for name, path in notebooks.items() if name in wanted or not only]
+
+
+def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | None) -> Path:
+    """Run the notebooks. `out` changes only if all of them succeed."""
+    settings = resolve_settings(parameters)
+    out = out or Path(settings.out or Path("outputs", settings.profile))
+    notebooks = chosen_notebooks(only)
+    previous = _previous_manifest(out, settings)
+    sources = plan_sources(settings)
+    print(describe_plan(sources, settings), flush=True)
+    banks = [_bank_record(source, settings) for source in sources]
+    cached_backbone.cache_clear()
+
+    runs = {}
+    with staged_folder(out) as stage:
+        for notebook in notebooks:
+            runs[notebook.stem] = _run(notebook, settings, sources, stage, out)
+        manifest = {
+            "tta_lib": __version__,
+            "profile": settings.profile,
+            "python": platform.python_version(),
+            "platform": f"{platform.system()} {platform.machine()}",
+            "device": str(pick_device(settings.device)),
+            "versions": {name: version(name) for name in _LIBRARIES.split()},
+            "banks": banks,
+            "notebooks": dict(sorted((previous | runs).items())),
+        }
+        (stage / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    _remove_outdated(out, [previous.get(name, {}) for name in runs], manifest["notebooks"])
+    return out
+
+
+def _previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
+    require_folder_path(out)
+    if not (out / MANIFEST).exists():
+        return {}
+    content = read_json(out / MANIFEST)
+    if not isinstance(content, dict) or content.get("profile") != settings.profile:
+        raise TTAError(
+            f"{out} holds a {MANIFEST} that is not from the {settings.profile} profile. "
+            "Give another --out."
+        )
+    return dict(content.get("notebooks", {}))
+
+
+def _bank_record(source: Source, settings: Settings) -> dict[str, object]:
+    """Opens the bank, so all encoding happens here, with its progress in view."""
+    bank = open_source(source, settings)
+    return {
+        "role": source.role,
+        "dataset": bank.name,
+        "backbone": bank.backbone,
+        "engine": bank.engine,
+        "prompts": bank.prompts,
+        "images": len(bank),
+        "views": bank.views,
+    }
+
+
+def _run(
+    notebook: Path, settings: Settings, sources: list[Source], stage: Path, out: Path
+) -> dict[str, Any]:
+    for role in _NEEDS.get(notebook.stem[:2], []):
+        if all(source.role != role for source in sources):
+            print(f"{notebook.stem}: not run. It needs {HOW_TO_ADD[role]}.")
+            return {"status": f"not run: needs {HOW_TO_ADD[role]}", "files": []}
+    values = {name: asdict(settings)[name] for name in declared_parameters(notebook)}
+    if values.get("data"):
+        values["data"] = str(Path(values["data"]).expanduser().resolve())
+    before, start = set(stage.rglob("*.*")), time.perf_counter()
+    executed = stage / "notebooks" / notebook.name
+    execute(notebook, executed, values | {"out": str(stage)}, settings.progress)
+    # The copy should name the folder that it ends up in.
+    scratch, final = (json.dumps(str(path.absolute()))[1:-1] for path in (stage, out))
+    executed.write_text(executed.read_text("utf-8").replace(scratch, final), "utf-8")
+    files = sorted(path.relative_to(stage).as_posix() for path in set(stage.rglob("*.*")) - before)
+    # A manifest gets shared, so it names no folder of the machine that made it.
+    values = {name: value for name, value in values.items() if name not in ("data", "out")}
+    seconds = round(time.perf_counter() - start)
+    return {"status": "ok", "seconds": seconds, "parameters": values, "files": files}
+
+
+def _remove_outdated(out: Path, replaced: list[dict[str, Any]], current: Any) -> None:
+    """Delete what the replaced runs wrote and no current one does, so that results never mix."""
+    kept = {name for run in current.values() for name in run["files"]}
+    for name in {name for run in replaced for name in run.get("files", [])} - kept:
+        if (out / name).resolve().is_relative_to(out.resolve()):
+            (out / name).unlink(missing_ok=True)

@@ -1,0 +1,61 @@
+"""Pictures of an example photo's views, cut again from the boxes in its bank."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from PIL import Image
+
+from tta_lib.data.photos import example_photo
+from tta_lib.encode.bank import Bank
+from tta_lib.evaluate.view_analysis import view_logits
+from tta_lib.report.style import BLUE, RED, panels, short, styled
+
+__all__ = ["photo_bank", "view_rows"]
+
+
+def photo_bank(photos: Bank, name: str) -> Bank:
+    """The one-image bank of a named example photo."""
+    return photos.take([[PurePosixPath(path).stem for path in photos.paths].index(name)])
+
+
+def _crop(photo: Image.Image, box: Sequence[float]) -> Image.Image:
+    left, right = sorted([box[0] * photo.width, box[2] * photo.width])
+    crop = photo.crop((left, box[1] * photo.height, right, box[3] * photo.height)).resize(
+        (224, 224)
+    )
+    return crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if box[0] > box[2] else crop
+
+
+def _bare(ax: Axes) -> None:
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(False)
+
+
+@styled()
+def view_rows(bank: Bank, rows: Mapping[str, Sequence[int]], title: str) -> Figure:
+    """For each row of view numbers: where they lie in the photo, then each with its answer."""
+    assert bank.boxes is not None
+    photo, boxes = example_photo(PurePosixPath(bank.paths[0]).stem), bank.boxes[0].tolist()
+    confidences, answers = view_logits(bank, 0, "cpu").softmax(dim=1).max(dim=1)
+    shown = {name: [int(view) for view in views][:6] for name, views in rows.items()}
+    columns = 1 + max(map(len, shown.values()))
+    figure, axes = panels(columns * len(shown), title, (1.95, 2.15), columns)
+    for ax in axes:
+        _bare(ax)
+    for start, (name, views) in zip(range(0, len(axes), columns), shown.items(), strict=True):
+        axes[start].imshow(photo)
+        axes[start].set_title(name, fontweight="bold")
+        for ax, view in zip(axes[start + 1 :], views, strict=False):
+            left, top, right, bottom = boxes[view]
+            corner = (left * photo.width, top * photo.height)
+            sides = (right - left) * photo.width, (bottom - top) * photo.height
+            axes[start].add_patch(Rectangle(corner, *sides, fill=False, ec="white", lw=1.2))
+            ax.imshow(_crop(photo, boxes[view]))
+            right_answer = bool(answers[view] == bank.labels[0])
+            answer = f"{'✓' if right_answer else '✗'} {short(bank.class_names[answers[view]], 15)}"
+            text = f"{answer}\nview {view}, {confidences[view]:.0%}"
+            ax.set_title(text, color=BLUE if right_answer else RED, fontsize=12)
+    return figure

@@ -1,0 +1,92 @@
+"""One look for every figure: large type, colour-blind-safe colours, and its provenance."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import matplotlib
+from cycler import cycler
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tta_lib.encode.bank import Bank
+
+__all__: list[str] = []
+
+# Okabe and Ito's palette. Series also differ in marker, so colour is never the only cue.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = COLOURS = (
+    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#555555",
+)  # fmt: skip
+MARKERS = "osD^vPX"
+_SETTINGS: dict[Any, Any] = {
+    "font.size": 13,
+    "axes.titlesize": 13,
+    "figure.titlesize": 16,
+    "figure.titleweight": "bold",
+    "figure.labelsize": 13,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.axisbelow": True,
+    "grid.color": "#DDDDDD",
+    "legend.frameon": False,
+    "lines.linewidth": 2.2,
+    "text.parse_math": False,  # a class name may hold dollar signs
+    "text.usetex": False,
+}
+styled = lambda: matplotlib.rc_context(_SETTINGS)  # noqa: E731
+
+
+def panels(
+    count: int, title: str, size: tuple[float, float] = (4.2, 3.6), columns: int = 4, **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """A titled figure with `count` panels of about `size` inches, in even rows."""
+    rows = math.ceil(count / columns)
+    columns = math.ceil(count / rows)
+    width = max(11.0, size[0] * columns)
+    figure = Figure(figsize=(width, size[1] * rows + 0.8), layout="constrained")
+    figure.suptitle(textwrap.fill(title, int(width * 7)))
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for index in range(count, len(axes)):
+        axes[index].remove()
+        axes[index - columns].tick_params(labelbottom=True)
+    return figure, axes[:count]
+
+
+def short(text: str, width: int = 18) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def backbone_label(name: str) -> str:
+    return f"{name} (not CLIP)" if name.startswith("pocket-") else name
+
+
+def provenance(about: Bank | Iterable[Bank]) -> str:
+    """Backbone, data and sample size, for a caption."""
+    by_backbone: dict[str, list[str]] = {}
+    for bank in [about] if isinstance(about, Bank) else about:
+        views = f" x {bank.views} views" if bank.views > 1 else ""
+        by_backbone.setdefault(bank.backbone, []).append(
+            f"{bank.name}: {len(bank):,} images{views}"
+        )
+    return " ".join(
+        f"Backbone {backbone_label(name)}. {'; '.join(data)}." for name, data in by_backbone.items()
+    )
+
+
+def add_caption(figure: Figure, caption: str) -> None:
+    with styled():
+        text = textwrap.fill(caption, int(figure.get_figwidth() * 10.5))
+        figure.text(0.5, -0.01, text, ha="center", va="top", fontsize=11.5, color="#333333")
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    undated = {"CreationDate": None} if kind == "pdf" else {}  # so a rerun gives the same bytes
+    with styled(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(buffer, format=kind, dpi=100, bbox_inches="tight", metadata=undated)
+    return buffer.getvalue()
