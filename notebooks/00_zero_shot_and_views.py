@@ -36,7 +36,7 @@ stream_images = None
 encode_minutes = None
 regression_set = None
 views = None
-photo = "cat"  # or "coffee"
+photo = "coffee"  # or "cat"
 
 # %%
 import pandas as pd

@@ -33,7 +33,7 @@ regression_set = None
 views = None
 view_counts = [8, 16, 32, 64]
 keep = 0.1  # the share of an image's views that is kept
-photo = "cat"  # or "coffee"
+photo = "coffee"  # or "cat"
 
 # %%
 import numpy as np
@@ -83,6 +83,7 @@ pd.DataFrame({"entropy": entropy(toy_logits), "label loss": label_loss(toy_logit
 
 # %% [markdown]
 # **On a real photo**, as in the paper's Figure 7. The ✓ compares with a model-labelled ImageNet class.
+# Try `photo = "cat"` too: ImageNet has several cats, and telling them apart is a matter of luck.
 
 # %%
 example = pictures.photo_bank(lesson.bank("photos"), f"{settings.photo}-small-object")
@@ -221,7 +222,7 @@ lesson.save_table(wins, "01_wrong_label")
 
 for (name, _), rows in wins.groupby(["dataset", "backbone"], sort=False):
     say(
-        f"{name}: the rival wins {rows.percent.iloc[0]:.0f}% of the images unaided, and {rows.percent.iloc[1]:.0f}% once it ranks the views."
+        f"{name}: the rival wins {rows.percent.iloc[0]:.0f}% of the images when entropy ranks the views, and {rows.percent.iloc[1]:.0f}% when it ranks them itself."
     )
 
 # %% [markdown]

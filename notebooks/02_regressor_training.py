@@ -203,7 +203,7 @@ toy_predictions.round(3)
 # %%
 say(f"The regressor was trained on {regressor.record.rows} rows of {regressor.record.dataset}.")
 clouds = {
-    f"{bank.name}\n{'oracle' if loss == 'label loss' else 'what it was trained on'}": table.sample(
+    f"{bank.name}\nagainst {'the truth' if loss == 'label loss' else 'its own target'}": table.sample(
         min(3000, len(table)), random_state=settings.seed
     )[[loss, "predicted loss"]]
     for bank, table in described.items()

@@ -33,7 +33,7 @@ regression_set = None
 views = None
 keep = 0.1  # the share of an image's views that is kept
 confidence = 0.8  # the regressor's filter
-photo = "cat"  # or "coffee"
+photo = "coffee"  # or "cat"
 
 # %%
 from dataclasses import replace
@@ -217,7 +217,11 @@ quality = pd.DataFrame(
     for bank, table in zip(studied, map(described, studied), strict=True)
     for cost, title in rankings.items()
 )
-lesson.table(quality, "03_kept_views")
+lesson.table(
+    quality,
+    "03_kept_views",
+    tables.for_reading(quality).rename(columns={"%": "kept views right, %"}),
+)
 
 # %% [markdown]
 # **What to notice.** The `random` row is what no skill looks like. A selector's distance from it is its skill,

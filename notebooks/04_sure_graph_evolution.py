@@ -264,7 +264,8 @@ say(
 #
 # ## 5. What happens on a real stream?
 #
-# We use stored features if the profile has them, and otherwise a stream that our own backbone encoded.
+# We use stored features if the profile has them, and otherwise a stream that our own backbone encoded. The
+# library runs the code above with a graph that is patched and not rebuilt; tests hold the two to the same answers.
 
 # %%
 streams = lesson.banks("features") + lesson.banks("stream")
@@ -302,7 +303,10 @@ lesson.figure(
     stream,
     "A wider arrow is a heavier edge of A. Edges to other classes are not drawn.",
 )
-graphs.describe_graph(method.graph(), stream.class_names, circle)
+lesson.table(
+    graphs.describe_graph(method.graph(), stream.class_names, circle).assign(**stream.identity()),
+    "04_real_graph",
+)
 
 # %%
 figure = charts.histograms(
@@ -322,7 +326,7 @@ say(
 )
 
 # %% [markdown]
-# **What to notice.** An untouched class has $R = 1$, and an update can only lower that. So the graph comes to
+# **What to notice.** An untouched class has $R = 1$, and any doubt in an update takes it below that. So the graph comes to
 # favour the classes about which it knows *least*.
 #
 # ## 6. Which parts help?
@@ -343,9 +347,9 @@ assert abs(calibration_error([0.9, 0.9, 0.5, 0.5], [True, False, True, True]).va
 # %%
 variants = {
     "ProtoOnly": {"graph": False},
-    "+ graph": {"reliability": False, "propagate": False},
-    "+ reliability": {"propagate": False},
-    "+ propagation (SURE)": {},
+    "with the graph": {"reliability": False, "propagate": False},
+    "and reliability": {"propagate": False},
+    "and propagation (SURE)": {},
     "SURE, incoming edges": {"edges": "incoming"},
 }
 ablation_methods = {"zero-shot": "zero-shot"} | {
@@ -364,7 +368,7 @@ lesson.figure(
 )
 for run in ablations:
     say(
-        f"{run.bank.name} ({run.bank.backbone}): {tables.verdict('SURE', 'zero-shot', run.gain('+ propagation (SURE)'))}."
+        f"{run.bank.name} ({run.bank.backbone}): {tables.verdict('SURE', 'zero-shot', run.gain('and propagation (SURE)'))}."
     )
 
 # %%

@@ -7,8 +7,9 @@ import pytest
 import torch
 from conftest import close, unit
 
-from tta_lib import make_method
+from tta_lib import load_bank, make_method
 from tta_lib.methods import sure, sure_graph
+from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.report import graphs
 
 PROTOTYPES = torch.tensor([[1, 0, 0], [0.8, 0.6, 0], [0.6, 0.8, 0], [0, 0.6, 0.8]])
@@ -164,16 +165,42 @@ def algorithm_1(text, stream, k, graph=True, reliability=True, propagate=True, e
     ],
     ids=str,
 )
-def test_algorithm_1(switches):
+@pytest.mark.parametrize("form", [sure.Sure, IncrementalSure])
+def test_algorithm_1(form, switches):
     text, stream = (
         torch.nn.functional.normalize(unit(n, 5, seed=n).double() + 0.2) for n in (7, 80)
     )
-    method = make_method(
-        "sure", text, 8, threshold=0.25, window=3, prior_count=4, neighbours=3, **switches
-    )
+    method = form(text, 8, threshold=0.25, window=3, prior_count=4, neighbours=3, **switches)
     expected = list(algorithm_1(text.tolist(), stream.tolist(), 3, **switches))
     close(torch.stack([method.step(image[None]) for image in stream]), expected, 1e-6)
     assert sum(method.counts) > 7 * 4 + 20
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"edges": "incoming"}, {"sigma_max": 0.05}, {"window": 1, "neighbours": 99}],
+    ids=str,
+)
+def test_the_fast_form_equals_the_dense_one_on_real_features(options):
+    bank = load_bank("sample:caltech101").subset(300)
+    dense, fast = (
+        form(bank.text_features, 40, threshold=0, **options)
+        for form in (sure.Sure, IncrementalSure)
+    )
+    expected, actual = (
+        torch.stack([m.step(views) for views in bank.features]) for m in (dense, fast)
+    )
+    close(actual, expected, 1e-5)
+    assert torch.equal(actual.argmax(dim=1), expected.argmax(dim=1))
+
+
+def test_the_fast_form_breaks_ties_like_the_dense_one():
+    text = torch.cat([torch.eye(4), torch.eye(4), torch.full((1, 4), 0.5)])
+    dense, fast = (
+        form(text, 5, threshold=0, neighbours=3) for form in (sure.Sure, IncrementalSure)
+    )
+    for image in unit(40, 1, 4):
+        close(fast.step(image), dense.step(image), 1e-5)
 
 
 def test_pooling_without_updates_is_entropy_selection():

@@ -17,7 +17,7 @@ from tta_lib.methods.base import Method, ZeroShot
 from tta_lib.methods.ceiling import Ceiling, WrongLabel
 from tta_lib.methods.rta import Predictor, RegressedLoss
 from tta_lib.methods.selection import Selector, ViewSelection
-from tta_lib.methods.sure import Sure
+from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.regressor import Regressor, bundled_regressor, load_regressor
 from tta_lib.values import typed_value
 
@@ -77,8 +77,8 @@ METHODS: dict[str, Callable[..., Method]] = {
     "all-views": partial(ViewSelection, keep=1.0),
     "ceiling": Ceiling,
     "wrong-label": WrongLabel,
-    "sure": Sure,
-    "proto-only": partial(Sure, graph=False),
+    "sure": IncrementalSure,
+    "proto-only": partial(IncrementalSure, graph=False),
 }
 
 

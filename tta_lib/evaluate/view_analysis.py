@@ -11,7 +11,13 @@ from tta_lib.encode.bank import Bank
 from tta_lib.evaluate.metrics import accuracy_interval, bootstrap_interval
 from tta_lib.methods.base import cosine_logits
 from tta_lib.methods.ceiling import WrongLabel, label_loss
-from tta_lib.methods.selection import Selector, entropy, keep_lowest, pseudo_label_loss
+from tta_lib.methods.selection import (
+    Selector,
+    ViewSelection,
+    entropy,
+    keep_lowest,
+    pseudo_label_loss,
+)
 from tta_lib.runtime import one_thread, pick_device
 
 __all__ = ["describe_views", "mean_by_image", "view_logits", "wrong_label_wins"]
@@ -63,17 +69,21 @@ def mean_by_image(views: pd.DataFrame, column: str) -> dict[str, float]:
 
 @one_thread()
 def wrong_label_wins(bank: Bank, keep: float = 0.1, device: str = "auto") -> pd.DataFrame:
-    """How often a wrong label wins, with the centre view alone and once it ranks the views."""
+    """How often a wrong label wins, when entropy ranks the views and when that label does."""
     text, rows = bank.text_features.to(pick_device(device)), []
+    honest = ViewSelection(text, bank.logit_scale, keep=keep)
     for decoy in ("rival", "random"):
         oracle = WrongLabel(text, bank.logit_scale, keep=keep, decoy=decoy)
         wins = np.zeros((2, len(bank)), dtype=bool)
         for image, label in enumerate(bank.labels.tolist()):
             views = bank.features[image]
             logits = oracle.logits(oracle.read(views))
-            answers = int(logits[0].argmax()), int(oracle.step(views, label=label).argmax())
+            answers = (
+                int(honest.step(views).argmax()),
+                int(oracle.step(views, label=label).argmax()),
+            )
             wins[:, image] = np.equal(answers, oracle.ranking_label(logits, label))
-        for ranking, won in zip(("centre view", "ranked by it"), wins, strict=True):
+        for ranking, won in zip(("ranked by entropy", "ranked by itself"), wins, strict=True):
             value, low, high = accuracy_interval(won)
             row = {
                 "method": f"{decoy} label, {ranking}",

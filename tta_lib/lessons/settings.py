@@ -47,7 +47,7 @@ class Settings:
     regression_set: str | None = None
     views: Annotated[int, Field(ge=2, le=MAX_VIEWS)] = 64
     orders: Count = 3
-    photo: str = "cat"
+    photo: str = "coffee"
     view_counts: Annotated[list[Count], Field(min_length=1)] = field(
         default_factory=lambda: [8, 16, 32, 64]
     )

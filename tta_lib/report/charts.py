@@ -9,7 +9,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from tta_lib.report.style import BLUE, COLOURS, GREY, MARKERS, ORANGE, panels, short, styled
+from tta_lib.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    MARKERS,
+    ORANGE,
+    legend_below,
+    panels,
+    short,
+    styled,
+)
 from tta_lib.report.tables import interval_columns, method_labels
 
 __all__ = ["bars", "correlation_checks", "curves", "histograms", "intervals", "scatters"]
@@ -68,7 +78,7 @@ def correlation_checks(table: pd.DataFrame, title: str) -> Figure:
         ax.set_yticks(y, [short(feature, 22) for feature in rows["feature"]])
         ax.set(title=name, xlabel="Spearman's correlation", ylim=(len(rows) - 0.5, -0.5))
         ax.grid()
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    legend_below(figure, *axes[0].get_legend_handles_labels())
     return figure
 
 
@@ -99,7 +109,7 @@ def curves(
         ax.grid(axis="y")
     figure.supylabel(axis)
     if len(labels) > 1:
-        figure.legend([handles[n] for n in labels], labels, loc="outside lower center", ncols=4)
+        legend_below(figure, [handles[label] for label in labels], labels)
     return figure
 
 
@@ -143,7 +153,7 @@ def histograms(
     if line is not None:
         ax.axvline(line, color="black", ls=":")
     ax.set(xlabel=axis, ylabel="% of the sample" if share else "images")
-    figure.legend(loc="outside lower center", ncols=3)
+    legend_below(figure)
     return figure
 
 

@@ -56,6 +56,12 @@ def panels(
     return figure, axes[:count]
 
 
+def legend_below(figure: Figure, *entries: Any, columns: int = 4) -> None:
+    # Anchored to the figure itself, or saving would move it down onto the caption.
+    anchor = {"bbox_to_anchor": (0, 0, 1, 1), "bbox_transform": figure.transFigure}
+    figure.legend(*entries, loc="outside lower center", ncols=columns, **anchor)
+
+
 def short(text: str, width: int = 18) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
@@ -70,7 +76,7 @@ def provenance(about: Bank | Iterable[Bank]) -> str:
     for bank in [about] if isinstance(about, Bank) else about:
         views = f" x {bank.views} views" if bank.views > 1 else ""
         by_backbone.setdefault(bank.backbone, []).append(
-            f"{bank.name}: {len(bank):,} images{views}"
+            f"{bank.name}: {len(bank):,} image{'s' * (len(bank) > 1)}{views}"
         )
     return " ".join(
         f"Backbone {backbone_label(name)}. {'; '.join(data)}." for name, data in by_backbone.items()

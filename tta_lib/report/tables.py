@@ -56,7 +56,7 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
             shown = shown.drop(columns=[low, high]).rename(columns={value: heading})
     first = [name for name in ("dataset", "backbone", "images") if name in shown]
     rest = [name for name in shown if name not in first + _DETAILS]
-    return shown[first + rest].round(3)
+    return shown[first + rest].round(3).rename(columns=lambda name: str(name).replace("_", " "))
 
 
 def verdict(name: str, baseline: str, gain: tuple[float, float, float]) -> str:
