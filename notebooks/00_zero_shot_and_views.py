@@ -143,7 +143,7 @@ for count in (100, 10_000):
     print(f"{count:6} images:", accuracy_interval([True, True, True, True, False] * (count // 5)))
 
 # %%
-zero_shot = pd.concat(lesson.compare(bank, ["zero-shot"]).results() for bank in banks)
+zero_shot = pd.concat(lesson.compare(bank, ["zero-shot"], join=False).results() for bank in banks)
 lesson.table(zero_shot.drop(columns=["gain", "gain_low", "gain_high"]), "00_zero_shot")
 say(
     f"On the same {len(clean)} images, the shift takes accuracy from "
@@ -156,7 +156,9 @@ say(
 
 # %%
 if feature_banks := lesson.banks("features"):
-    on_features = pd.concat(lesson.compare(bank, ["zero-shot"]).results() for bank in feature_banks)
+    on_features = pd.concat(
+        lesson.compare(bank, ["zero-shot"], join=False).results() for bank in feature_banks
+    )
     lesson.table(
         on_features.drop(columns=["gain", "gain_low", "gain_high"]), "00_zero_shot_features"
     )

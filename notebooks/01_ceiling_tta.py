@@ -31,6 +31,7 @@ stream_images = None
 encode_minutes = None
 regression_set = None
 views = None
+plugin = None  # a file of your own methods; they join every comparison
 view_counts = [8, 16, 32, 64]
 keep = 0.1  # the share of an image's views that is kept
 photo = "coffee"  # or "cat"
@@ -39,15 +40,20 @@ photo = "coffee"  # or "cat"
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import spearmanr
+from scipy.stats import pearsonr, spearmanr
 from sklearn.manifold import TSNE
 
 from tta_lib.evaluate import describe_views, view_logits, wrong_label_wins
-from tta_lib.evaluate.correlations import strongest_logits
+from tta_lib.evaluate.correlations import (
+    correlation_over_views,
+    principal_components,
+    strongest_logits,
+)
 from tta_lib.lessons import open_lesson, say, show_source
 from tta_lib.methods.ceiling import Ceiling, label_loss
 from tta_lib.methods.selection import entropy, keep_lowest
 from tta_lib.report import charts, pictures, tables
+from tta_lib.report.paper_tables import cell
 
 lesson = open_lesson(globals())
 settings = lesson.settings
@@ -200,6 +206,39 @@ for name, rows in correlations.groupby("dataset", sort=False):
         f"{name}: the chosen logits average |rho| = {rows.chosen_half[:-1].abs().mean():.2f} where they were chosen, "
         f"and {rows.correlation[:-1].abs().mean():.2f} on the other images. Entropy has {rows.correlation.iloc[-1]:.2f}."
     )
+
+# %% [markdown]
+# Appendix D repeats the question with a linear map, PCA (Figure 6 and Table 9). Its p-values treat every view as an
+# independent sample, which the views of one image are not. We give those, and intervals that resample whole images.
+# The sign of a component is arbitrary.
+
+# %%
+components = {bank: principal_components(bank, settings.device) for bank in studied}
+columns = ["component 1", "component 2", "label loss"]
+clouds = {
+    bank.name: table[columns].sample(min(3000, len(table)), random_state=settings.seed)
+    for bank, table in components.items()
+}
+figure = charts.scatters(clouds, "Views' logits under PCA, coloured by label loss", "label loss")
+lesson.figure(figure, "rta_figure06", studied, "At most 3,000 views are drawn.")
+
+# %%
+cells = []
+for bank, table in components.items():
+    for name in table.filter(like="component"):
+        pair = [table[column].to_numpy().reshape(len(bank), -1) for column in (name, "label loss")]
+        for kind, test in {"Pearson": pearsonr, "Spearman": spearmanr}.items():
+            found = correlation_over_views(*pair, ranks=kind == "Spearman")
+            cells.append(cell(bank, name, kind, tuple(found.values())))
+            cells.append(
+                cell(
+                    bank,
+                    name,
+                    f"{kind} p",
+                    (test(table[name], table["label loss"]).pvalue, np.nan, np.nan),
+                )
+            )
+lesson.paper_table("rta_table09", "principal components against the label loss", cells)
 
 # %% [markdown]
 # ## 4. Does the ceiling find good views, or leak the label?

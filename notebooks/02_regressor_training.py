@@ -225,6 +225,8 @@ agreement = pd.DataFrame(
     for name in ("predicted loss", "pseudo-label loss", "entropy")
 )
 lesson.table(agreement, "02_rank_agreement")
+tracking = agreement[agreement.method == "predicted loss"][["correlation", "ci_low", "ci_high"]]
+lesson.evidence("rta-tracks-loss", dict(zip(described, tracking.to_numpy().tolist(), strict=True)))
 
 # %% [markdown]
 # ## 4. What did the trees learn?

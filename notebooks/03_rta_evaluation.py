@@ -31,6 +31,7 @@ stream_images = None
 encode_minutes = None
 regression_set = None
 views = None
+plugin = None  # a file of your own methods; they join every comparison
 keep = 0.1  # the share of an image's views that is kept
 confidence = 0.8  # the regressor's filter
 photo = "coffee"  # or "cat"
@@ -46,7 +47,7 @@ from tta_lib.evaluate import describe_views, mean_by_image, method_for, paired_d
 from tta_lib.lessons import open_lesson, say, show_source
 from tta_lib.methods import ViewSelection
 from tta_lib.methods.rta import RegressedLoss
-from tta_lib.report import charts, pictures, tables
+from tta_lib.report import charts, diagrams, pictures, tables
 
 lesson = open_lesson(globals())
 settings = lesson.settings
@@ -64,6 +65,13 @@ banks = lesson.banks("views")
 # $$V_\text{conf} = \{x_i : f(s_i) \text{ is among the } k \text{ smallest}\} \tag{RTA 10}$$
 #
 # The answer is the mean of the kept views' logits. Entropy selection is the same code with another `selector`.
+
+# %%
+lesson.figure(
+    diagrams.rta_diagram(),
+    "rta_diagram",
+    "A diagram, not a result. The heavy box is what RTA stores.",
+)
 
 # %%
 show_source(ViewSelection.select, ViewSelection.score)
@@ -233,3 +241,4 @@ lesson.table(
 # - A gain over zero-shot does not show that the ranking is good. For that it must beat `random`, and to be worth
 #   training it must beat `entropy` and `max-prob-base`.
 # - To test the paper's own setting, run the `laptop` profile with `backbone = "ViT-B/16"`.
+# - Lesson 03b fills in the paper's own tables.

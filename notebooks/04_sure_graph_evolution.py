@@ -30,7 +30,9 @@ stream_images = None
 encode_minutes = None
 regression_set = None
 views = None
+plugin = None  # a file of your own methods; they join every comparison
 orders = 3  # shuffles of each stream
+stream_kind = "shuffled"  # or sorted, or imbalanced
 threshold = 0.3
 window = 5
 neighbour_multiple = 3.0  # k is this times ln C
@@ -46,7 +48,7 @@ from tta_lib.evaluate import calibration_error, method_for, stream_order
 from tta_lib.evaluate.runner import walk
 from tta_lib.lessons import open_lesson, say, show_source
 from tta_lib.methods import sure, sure_graph
-from tta_lib.report import charts, graphs, tables
+from tta_lib.report import charts, diagrams, graphs, tables
 
 lesson = open_lesson(globals())
 settings = lesson.settings
@@ -54,6 +56,13 @@ options = {
     name: getattr(settings, name)
     for name in ("threshold", "window", "neighbour_multiple", "prior_count")
 }
+
+# %%
+lesson.figure(
+    diagrams.sure_diagram(),
+    "sure_diagram",
+    "A diagram, not a result. The heavy boxes are what SURE remembers.",
+)
 
 # %% [markdown]
 # ## 1. How is the graph built?

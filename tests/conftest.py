@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from tta_lib import load_bank
+from tta_lib import load_bank, plugins, registry
 from tta_lib.cli import main
 from tta_lib.encode import load_backbone
 
@@ -26,6 +26,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TTA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins(monkeypatch):
+    monkeypatch.setattr(registry, "METHODS", dict(registry.METHODS))
+    monkeypatch.setattr(registry, "SELECTORS", dict(registry.SELECTORS))
+    monkeypatch.setattr(plugins, "_FILES", set())
 
 
 def save_clip(folder, seed=0, config=TINY_CLIP):
@@ -111,6 +118,22 @@ def close(actual, expected, tolerance=1e-4):
 def unit(*shape, seed=0):
     values = torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
     return torch.nn.functional.normalize(values, dim=-1)
+
+
+class LinearPrompts:
+    """A text tower small enough to differentiate by hand: features move linearly with context."""
+
+    def __init__(self, text, texts=None):
+        self.text, self.texts = text, texts
+        self.context = unit(2, 3, seed=1).to(text)
+        self.mixing = unit(*text.shape, 6, seed=2).to(text)
+
+    def __call__(self, context):
+        moved = self.text + self.mixing @ (context - self.context).ravel()
+        return torch.nn.functional.normalize(moved)
+
+    def class_texts(self, descriptions):
+        return self.texts
 
 
 def contents(folder):

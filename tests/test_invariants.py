@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from conftest import close, unit
+from conftest import LinearPrompts, close, unit
 
 from tta_lib import TTAError, make_method
 from tta_lib.registry import method_names
@@ -23,7 +23,14 @@ class FirstLogit:
 
 def build(name, classes, seed=0, device="cpu"):
     text = unit(classes, DIM, seed=seed).to(device)
-    return make_method(name, text, 20, base_text_features=unit(9, DIM), regressor=FirstLogit())
+    return make_method(
+        name,
+        text,
+        20,
+        base_text_features=unit(9, DIM),
+        regressor=FirstLogit(),
+        prompt_encoder=LinearPrompts(text),
+    )
 
 
 def run(method, images):
@@ -63,7 +70,16 @@ def test_reset_restores(name):
 @every_method
 def test_inputs_are_left_alone(name):
     text, images = unit(5, DIM), unit(10, 12, DIM, seed=5)
-    run(make_method(name, text, base_text_features=text, regressor=FirstLogit()), images)
+    run(
+        make_method(
+            name,
+            text,
+            base_text_features=text,
+            regressor=FirstLogit(),
+            prompt_encoder=LinearPrompts(text),
+        ),
+        images,
+    )
     assert torch.equal(text, unit(5, DIM)) and torch.equal(images, unit(10, 12, DIM, seed=5))
 
 

@@ -8,13 +8,29 @@ from tta_lib.errors import TTAError
 if TYPE_CHECKING:
     from tta_lib.encode import load_bank
     from tta_lib.evaluate import compare
-    from tta_lib.registry import make_method
+    from tta_lib.methods import Method
+    from tta_lib.registry import make_method, register_method, register_selector
 
-__all__ = ["TTAError", "compare", "load_bank", "make_method"]
+__all__ = [
+    "Method",
+    "TTAError",
+    "compare",
+    "load_bank",
+    "make_method",
+    "register_method",
+    "register_selector",
+]
 __version__ = "0.1.0"
 
 # Imported on first use, so that `import tta_lib` loads no model library.
-_HOMES = {"compare": "evaluate", "load_bank": "encode", "make_method": "registry"}
+_HOMES = {
+    "compare": "evaluate",
+    "load_bank": "encode",
+    "make_method": "registry",
+    "Method": "methods",
+    "register_method": "registry",
+    "register_selector": "registry",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,16 +1,29 @@
 """From names to methods and selectors."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from tta_lib.baselines.awt import Awt
+from tta_lib.baselines.bca import Bca
+from tta_lib.baselines.c_tpt import CalibratedTpt
+from tta_lib.baselines.dpe import Dpe
+from tta_lib.baselines.mta import Mta
+from tta_lib.baselines.parts import PromptEncoder
+from tta_lib.baselines.r_tpt import RobustTpt
+from tta_lib.baselines.sals import Sals
+from tta_lib.baselines.tda import Tda
+from tta_lib.baselines.tps import Tps
+from tta_lib.baselines.tpt import Tpt
+from tta_lib.baselines.zero import Zero
 from tta_lib.errors import TTAError, unknown
 from tta_lib.methods import selection
 from tta_lib.methods.base import Method, ZeroShot
@@ -21,7 +34,10 @@ from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.regressor import Regressor, bundled_regressor, load_regressor
 from tta_lib.values import typed_value
 
-__all__ = ["make_method", "method_names"]
+__all__ = ["make_method", "method_names", "register_method", "register_selector"]
+
+# Given to any method that has an argument of that name.
+_SUPPLIED = ("base_text_features", "regressor", "prompt_encoder")
 
 
 @dataclass
@@ -30,8 +46,9 @@ class _Supplies:
 
     text_features: Tensor
     logit_scale: float
-    given_base: Tensor | None
+    given_base: Tensor | Callable[[], Tensor] | None
     given_regressor: str | Path | Predictor | None
+    prompt_encoder: PromptEncoder | None
 
     @cached_property
     def base_text_features(self) -> Tensor:
@@ -40,7 +57,8 @@ class _Supplies:
                 "Ranking views on RTA's 1000 base classes needs base_text_features. A bank from "
                 "`tta encode` has them; a feature file has them only if you store them in it."
             )
-        base = torch.as_tensor(self.given_base).to(self.text_features.device).float()
+        given = self.given_base if not callable(self.given_base) else self.given_base()
+        base = torch.as_tensor(given).to(self.text_features.device).float()
         if base.shape[1:] != self.text_features.shape[1:]:
             raise TTAError(
                 f"base_text_features is {tuple(base.shape)} and text_features is "
@@ -71,19 +89,105 @@ SELECTORS: dict[str, Callable[[_Supplies], Selector]] = {
     "random": lambda _: selection.at_random,
 }
 
+
+def _using(method: Callable[..., Method], selector: str, **options: Any) -> Callable[..., Method]:
+    """`make_method` turns the selector's name into the selector."""
+    return partial(method, selector=selector, **options)
+
+
 METHODS: dict[str, Callable[..., Method]] = {
     "zero-shot": ZeroShot,
-    **{name: partial(ViewSelection, selector=name) for name in SELECTORS},
+    **{name: _using(ViewSelection, name) for name in SELECTORS},
     "all-views": partial(ViewSelection, keep=1.0),
     "ceiling": Ceiling,
     "wrong-label": WrongLabel,
     "sure": IncrementalSure,
     "proto-only": partial(IncrementalSure, graph=False),
+    "zero": Zero,
+    "mta": Mta,
+    "tda": Tda,
+    "bca": Bca,
+    "tps": Tps,
+    "dpe": Dpe,
+    "awt": Awt,
+    "tpt": Tpt,
+    "c-tpt": CalibratedTpt,
+    "r-tpt": RobustTpt,
+    "sals": Sals,
+    "tpt+rta": _using(Tpt, "rta"),
+    "awt+rta": _using(Awt, "rta"),
+    "dpe+rta": _using(Dpe, "rta"),
+    "sure+rta": _using(IncrementalSure, "rta", views="pooled"),
 }
+
+
+_BUILT_IN = frozenset(METHODS)
+MethodClass = TypeVar("MethodClass", bound=type[Method])
 
 
 def method_names() -> list[str]:
     return list(METHODS)
+
+
+def _check_new_name(name: object) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+        raise TTAError(f'Register under a lower-case name, such as "my-method", not {name!r}')
+    if name in _BUILT_IN:
+        raise TTAError(f"{name!r} is a built-in method. Register yours under another name")
+
+
+def register_method(name: str) -> Callable[[MethodClass], MethodClass]:
+    """Decorate a `Method` subclass. Its keyword arguments become its options."""
+    _check_new_name(name)
+
+    def register(method: MethodClass) -> MethodClass:
+        if not (isinstance(method, type) and issubclass(method, Method)):
+            raise TTAError(f"{name} must be a subclass of tta_lib.Method")
+        if method.oracle:
+            raise TTAError(f"{name} cannot be an oracle: a plug-in is never given labels")
+        METHODS[name] = method
+        return method
+
+    return register
+
+
+def register_selector(name: str) -> Callable[[Selector], Selector]:
+    """Decorate a function (views, logits, boxes) -> costs. It becomes a method of that name,
+    and a `selector` for every method that takes one."""
+    _check_new_name(name)
+
+    def register(selector: Selector) -> Selector:
+        SELECTORS[name] = lambda _: selector
+        METHODS[name] = _using(ViewSelection, name)
+        return selector
+
+    return register
+
+
+def _parameters(name: str) -> dict[str, inspect.Parameter]:
+    """A method's arguments, after the text features and the scale."""
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    return dict(list(inspect.signature(METHODS[name], eval_str=True).parameters.items())[2:])
+
+
+def needs_model(name: str) -> bool:
+    wanted = _parameters(name).get("prompt_encoder")
+    return wanted is not None and wanted.default is wanted.empty
+
+
+def check_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options in their right types, or an error that names the one at fault."""
+    parameters = {n: p for n, p in _parameters(name).items() if n not in _SUPPLIED}
+    for option in options:
+        if option not in parameters:
+            raise unknown(f"option of {name}", option, parameters)
+    return {
+        option: value
+        if option == "selector"
+        else typed_value(f"{name}.{option}", value, _type_of(parameters[option]))
+        for option, value in options.items()
+    }
 
 
 def make_method(
@@ -91,32 +195,33 @@ def make_method(
     text_features: Tensor,
     logit_scale: float = 100.0,
     *,
-    base_text_features: Tensor | None = None,
+    base_text_features: Tensor | Callable[[], Tensor] | None = None,
     regressor: str | Path | Predictor | None = None,
+    prompt_encoder: PromptEncoder | None = None,
     **options: Any,
 ) -> Method:
     """Build a method on the device of `text_features` (classes, dim).
 
     `regressor` is a folder from `tta train`, or any object with `predict`; the bundled one is
-    the default. A method ignores it, and `base_text_features`, unless it needs them.
+    the default. A method ignores whichever of these three keywords it does not need.
     """
-    if name not in METHODS:
-        raise unknown("method", name, METHODS)
-    text_features = torch.as_tensor(text_features)
-    supplies = _Supplies(text_features, logit_scale, base_text_features, regressor)
-    _, _, *rest = inspect.signature(METHODS[name], eval_str=True).parameters.values()
-    parameters = {parameter.name: parameter for parameter in rest}
-    for option, value in options.items():
-        if option not in parameters:
-            raise unknown(f"option of {name}", option, parameters)
-        if option != "selector":
-            options[option] = typed_value(f"{name}.{option}", value, _type_of(parameters[option]))
+    options, parameters = check_options(name, options), _parameters(name)
+    text_features = torch.as_tensor(text_features).clone()  # so no method can alter the bank's
+    supplies = _Supplies(text_features, logit_scale, base_text_features, regressor, prompt_encoder)
+    if prompt_encoder is None and needs_model(name):
+        raise TTAError(
+            f"{name} tunes the prompt, so it needs the model, and a feature file has none. Use a "
+            "bank from `tta encode`; in Python, pass prompt_encoder=PromptEncoder(backbone, names)."
+        )
+    options |= {supply: getattr(supplies, supply) for supply in _SUPPLIED if supply in parameters}
     if "selector" in parameters:
         options["selector"] = _selector(
             options.get("selector", parameters["selector"].default), supplies
         )
     try:
         return METHODS[name](text_features, logit_scale, **options)
+    except TTAError:
+        raise
     except ValueError as error:
         raise TTAError(f"{name}: {error}.") from error
 

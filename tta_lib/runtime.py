@@ -31,15 +31,15 @@ def pick_device(name: str = "auto") -> torch.device:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """For long runs of tiny operations. Threads gain nothing there, and on a busy machine each
-    operation waits for a thread that is not running, which can cost a hundredfold."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def threads(count: int) -> Iterator[None]:
+    """Use one for long runs of tiny operations. More gain nothing there, and on a busy machine
+    each operation waits for a thread that is not running, which can cost a hundredfold."""
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(previous)
 
 
 def progress_bar(description: str, total: int, shown: bool, **options: Any) -> Any:

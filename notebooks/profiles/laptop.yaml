@@ -6,3 +6,4 @@ other_images: 100
 stream_images: 2500
 encode_minutes: 45
 prior_counts: [30, 100, 300, 1000, 3000, 30000]
+prompt_limit: 10000

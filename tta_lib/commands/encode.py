@@ -5,8 +5,10 @@ from tta_lib.encode import encode_dataset
 
 
 def run(arguments: Namespace) -> None:
-    recipe = ViewRecipe(arguments.views, arguments.seed, arguments.shift)
-    dataset = load_dataset(arguments.dataset, arguments.classes)
+    recipe = ViewRecipe(
+        arguments.views, arguments.seed, arguments.shift, arguments.min_area, not arguments.no_flip
+    )
+    dataset = load_dataset(arguments.dataset, arguments.classes, arguments.split)
     bank = encode_dataset(
         dataset.subset(arguments.limit, arguments.seed),
         arguments.out,
@@ -15,6 +17,7 @@ def run(arguments: Namespace) -> None:
         prompts=arguments.prompts,
         engine=arguments.engine,
         device=arguments.device,
+        skip_unreadable=arguments.skip_unreadable,
         progress=True,
     )
     print(f"{arguments.out}: {bank}")

@@ -7,7 +7,7 @@ from tta_lib.values import assignments
 
 def run(arguments: Namespace) -> None:
     flags = {name: getattr(arguments, name) for name in ("profile", "data", "backbone", "device")}
-    parameters = flags | assignments(arguments.set, "NAME=VALUE")
+    parameters = flags | {"plugin": arguments.plugin} | assignments(arguments.set, "NAME=VALUE")
     out = Path(arguments.out).expanduser() if arguments.out else None
     out = reproduce(parameters, arguments.only, out)
-    print(f"Wrote figures, tables, executed notebooks and manifest.json to {out}.")
+    print(f"Wrote figures, tables, claims.md, executed notebooks and manifest.json to {out}.")

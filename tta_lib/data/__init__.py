@@ -1,6 +1,7 @@
 """Images, dataset layouts, views and prompts."""
 
 from tta_lib.data.dataset import Dataset
+from tta_lib.data.fetch import fetch_dataset
 from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.layouts import load_dataset
 from tta_lib.data.photos import example_photo
@@ -11,6 +12,7 @@ __all__ = [
     "Dataset",
     "ViewRecipe",
     "example_photo",
+    "fetch_dataset",
     "fill_template",
     "imagenet_names",
     "load_dataset",

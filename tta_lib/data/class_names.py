@@ -1,9 +1,11 @@
 """Reading and checking the names of a task's classes."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from tta_lib.data.benchmarks import plain
 from tta_lib.data.imagenet import is_wordnet_id
 from tta_lib.data.text_files import read_lines
 from tta_lib.errors import TTAError, some, warn
@@ -22,6 +24,17 @@ def read_class_file(path: Path) -> tuple[list[str], list[str] | None]:
     return lines, None
 
 
+def class_list(classes: str | Path) -> list[str]:
+    """The names in a file, or in a list such as "cat,dog"."""
+    path = os.path.expanduser(classes)  # noqa: PTH111
+    # Unlike Path.is_file, this does not fail on a list too long to be a file's name.
+    if "," not in str(classes) or os.path.isfile(path):  # noqa: PTH113
+        if not Path(path).is_file():
+            raise TTAError(f"There is no file at {path}. Give a file of names, or a list: cat,dog.")
+        return read_class_file(Path(path))[0]
+    return [name.strip() for name in str(classes).split(",") if name.strip()]
+
+
 def names_from_file(path: Path, keys: Sequence[str]) -> list[str]:
     """One name for each of `keys`, which are a dataset's folders or own names in label order."""
     names, ids = read_class_file(path)
@@ -35,9 +48,10 @@ def names_from_file(path: Path, keys: Sequence[str]) -> list[str]:
             f"{path} has {len(names)} names, but the dataset has {len(keys)} classes. "
             f"Give one name on each line, in this order: {some(keys)}."
         )
-    if names != list(keys) and sorted(names) == sorted(keys):
-        # The same names in another order: taken by position, they would mislabel every image.
-        return list(keys)
+    by_spelling = {plain(name): name for name in names}
+    if sorted(by_spelling) == sorted(map(plain, keys)):
+        # The dataset's own names. Taken by position, another order would mislabel every image.
+        return [by_spelling[plain(key)] for key in keys]
     return names
 
 

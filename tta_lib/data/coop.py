@@ -1,26 +1,38 @@
-"""CoOp's layout: a split file whose test entries are [path, label, class name]."""
+"""Datasets that a list describes: CoOp's split files, and FGVC-Aircraft's own."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+from tta_lib.data.benchmarks import benchmark_at, benchmark_named
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import visible_entries
-from tta_lib.data.text_files import read_json
-from tta_lib.errors import TTAError, some
+from tta_lib.data.text_files import read_json, read_lines
+from tta_lib.errors import TTAError, some, warn
 
 __all__: list[str] = []
 
+FETCHED_SPLIT = "split_torchvision.json"  # written by `tta fetch`, in the same form
+_PREFIX = "split_zhou_"
 Entry = tuple[str, int, str]
 
 
-def find_split(root: Path) -> Path | None:
-    splits = [
-        path
-        for path in visible_entries(root)
-        if path.name.lower().startswith("split_zhou_") and path.suffix.lower() == ".json"
+def _splits_in(folder: Path) -> list[Path]:
+    entries = visible_entries(folder) if folder.is_dir() else []
+    return [
+        p for p in entries if p.name.lower().startswith(_PREFIX) and p.suffix.lower() == ".json"
     ]
+
+
+def find_split(root: Path) -> Path | None:
+    """The split file in `root`, or in a data_splits folder nearby, where TPT keeps them."""
+    splits = _splits_in(root)
     if len(splits) > 1:
-        raise TTAError(f"{root} has several split files: {some(splits)}. Keep one.")
-    return splits[0] if splits else None
+        raise TTAError(f"{root} has several split files: {some(splits)}. Pick one with --split.")
+    if benchmark := benchmark_at(root):
+        for above in (*root.absolute().parents[:2], Path.cwd()):
+            nearby = _splits_in(above / "data_splits") + _splits_in(above / "data" / "data_splits")
+            splits += [p for p in nearby if benchmark_named(p.stem[len(_PREFIX) :]) == benchmark]
+    return next((path for path in (*splits, root / FETCHED_SPLIT) if path.is_file()), None)
 
 
 def _entries(split: Path, content: object, part: str) -> list[Entry]:
@@ -40,6 +52,15 @@ def _entries(split: Path, content: object, part: str) -> list[Entry]:
     return entries
 
 
+def _folders_below(root: Path, depth: int = 3) -> Iterator[Path]:
+    """Nearest first."""
+    level = [root]
+    for _ in range(depth):
+        yield from level
+        level = [entry for folder in level for entry in visible_entries(folder) if entry.is_dir()]
+    yield from level
+
+
 def load_coop(root: Path, split: Path) -> Dataset:
     content = read_json(split)
     test = _entries(split, content, "test")
@@ -54,22 +75,35 @@ def load_coop(root: Path, split: Path) -> Dataset:
             raise TTAError(f"{split} calls label {label} both {names[label]!r} and {name!r}.")
     if gaps := [label for label in range(len(names)) if label not in names]:
         raise TTAError(f"{split} has no entry for label {some(gaps)}. Labels must count from 0.")
+    if note := content.get("note"):
+        warn(f"{root}: {note}")
 
-    candidates = [root, *(entry for entry in visible_entries(root) if entry.is_dir())]
-    probes = (
-        folder for path, _, _ in test[:20] for folder in candidates if (folder / path).exists()
-    )
-    image_root = next(probes, None)
+    paths = [path for path, _, _ in test]
+    holders = (f for f in _folders_below(root) if any((f / path).exists() for path in paths[:20]))
+    image_root = next(holders, None)
     if image_root is None:
         raise TTAError(
-            f"{split} lists {test[0][0]}, which is neither in {root} nor one folder below it. "
-            "Unpack the dataset's images there."
+            f"{split} lists {paths[0]}, which is not below {root}. Unpack the images there."
         )
+    benchmark = benchmark_named(split.stem[len(_PREFIX) :])
     return Dataset(
         name=root.resolve().name,
         layout="CoOp split",
         root=image_root,
-        paths=[path for path, _, _ in test],
+        paths=paths,
         labels=[label for _, label, _ in test],
         class_names=[names[label] for label in range(len(names))],
+        benchmark=benchmark.name if benchmark else None,
+    )
+
+
+def load_aircraft(root: Path) -> Dataset:
+    names, listing = read_lines(root / "variants.txt"), root / "images_variant_test.txt"
+    # A variant's name may hold spaces, and an id's leading zeros matter.
+    rows = [line.partition(" ")[::2] for line in read_lines(listing)]
+    if strangers := [" ".join(row) for row in rows if row[1] not in names]:
+        raise TTAError(f"{listing}: {some(strangers)} is not an id and a line of variants.txt.")
+    paths, labels = [f"{image}.jpg" for image, _ in rows], [names.index(name) for _, name in rows]
+    return Dataset(
+        root.name, "Aircraft", root / "images", paths, labels, names, benchmark="Aircraft"
     )

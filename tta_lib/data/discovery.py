@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from tta_lib.data.coop import find_split
+from tta_lib.data.benchmarks import benchmark_at
 from tta_lib.data.images import is_image, visible_entries
+from tta_lib.data.layouts import listed_layout
 
 __all__: list[str] = []
 
@@ -13,7 +14,10 @@ __all__: list[str] = []
 def _is_dataset(folder: Path) -> bool:
     folders = (entry for entry in visible_entries(folder) if entry.is_dir())
     class_folders = (entry for entry in folders if any(map(is_image, visible_entries(entry))))
-    return find_split(folder) is not None or len(list(islice(class_folders, 2))) == 2
+    benchmark = benchmark_at(folder)
+    if listed_layout(folder, nested=False) or (benchmark and benchmark.family == "natural shift"):
+        return True
+    return len(list(islice(class_folders, 2))) == 2
 
 
 def find_sources(folder: Path, depth: int = 3) -> Iterator[Path]:

@@ -1,96 +1,94 @@
-"""Recognising a dataset's layout: class folders, WordNet-id folders or a CoOp split."""
+"""Recognising which layout a dataset has."""
 
-import unicodedata
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from tta_lib.data.class_names import check_class_names, names_from_file, read_class_file
-from tta_lib.data.coop import find_split, load_coop
+from tta_lib.data.benchmarks import Benchmark, benchmark_at, plain
+from tta_lib.data.class_names import check_class_names, names_from_file
+from tta_lib.data.coop import find_split, load_aircraft, load_coop
 from tta_lib.data.dataset import Dataset
-from tta_lib.data.imagenet import imagenet_names, is_wordnet_id, wordnet_ids
-from tta_lib.data.images import find_images, is_image, visible_entries
-from tta_lib.errors import TTAError, some, warn
+from tta_lib.data.folders import load_folders
+from tta_lib.data.images import visible_entries
+from tta_lib.data.multi_label import load_coco, load_nus_wide, load_voc
+from tta_lib.errors import TTAError, warn
 
 __all__ = ["load_dataset"]
 
+# A reader, what gives its layout away, and the folders in which archives nest it.
+_LISTED_LAYOUTS = [
+    (load_aircraft, "images_variant_test.txt", ["data", "fgvc-aircraft-2013b/data"]),
+    (load_voc, "JPEGImages", ["VOC2007", "VOCdevkit/VOC2007"]),
+    (load_coco, "annotations/instances_val*.json", []),
+    (load_nus_wide, "Concepts81.txt", []),
+]
 
-def load_dataset(path: str | Path, classes: str | Path | None = None) -> Dataset:
-    """List a labelled dataset. `classes` is a file of names that replace the layout's own."""
+
+def listed_layout(root: Path, nested: bool = True) -> Callable[[], Dataset] | None:
+    """The reader for `root`, if files describe the dataset and its folders do not."""
+    if split := find_split(root):
+        return partial(load_coop, root, split)
+    for reader, sign, nests in _LISTED_LAYOUTS:
+        for folder in (root, *(root / nest for nest in nests if nested)):
+            if any(folder.glob(sign)):
+                return partial(reader, folder)
+    return None
+
+
+def load_dataset(
+    path: str | Path, classes: str | Path | None = None, split: str | Path | None = None
+) -> Dataset:
+    """List a labelled dataset.
+
+    `classes` is a file of names that replace the layout's own. `split` is a CoOp split file
+    that is kept somewhere else.
+    """
     root = Path(path).expanduser()
     class_file = None if classes is None else Path(classes).expanduser()
+    benchmark = benchmark_at(root)
+    try:
+        dataset = _read(root, class_file, split, benchmark)
+        curated = class_file is None and dataset.layout == "ImageNet"
+        check_class_names(dataset.class_names, class_file or root, known_repeats=curated)
+    except TTAError as error:
+        if benchmark is None or class_file:
+            raise
+        raise TTAError(f"{error} {benchmark.advice()}") from None
+    if benchmark and benchmark.family != "natural shift" and dataset.layout == "class folders":
+        warn(
+            f"{root} is read as plain class folders, not as the papers' split. {benchmark.advice()}"
+        )
+    return replace(dataset, name=root.resolve().name if root.name in ("", "..") else root.name)
+
+
+def _read(
+    root: Path, class_file: Path | None, split: str | Path | None, benchmark: Benchmark | None
+) -> Dataset:
     if root.suffix == ".npz":
         raise TTAError(f"{root} already holds features. Pass it to `tta evaluate` as it is.")
     if not root.is_dir():
         raise TTAError(f"There is no folder at {root}. Give the folder that holds the dataset.")
-    if split := find_split(root):
-        dataset = load_coop(root, split)
-        if class_file:
-            dataset = replace(dataset, class_names=names_from_file(class_file, dataset.class_names))
-    else:
-        dataset = _load_folders(root, class_file)
-    curated = class_file is None and dataset.layout != "class folders"
-    check_class_names(dataset.class_names, class_file or root, known_repeats=curated)
-    return dataset
+    if (
+        reader := partial(load_coop, root, Path(split).expanduser())
+        if split
+        else listed_layout(root)
+    ):
+        dataset = reader()
+        names = names_from_file(class_file, dataset.class_names) if class_file else None
+        return replace(dataset, class_names=names or dataset.class_names)
+    if benchmark and benchmark.family == "natural shift":
+        return replace(load_folders(_unwrapped(root), class_file), benchmark=benchmark.name)
+    return load_folders(root, class_file)
 
 
-def _load_folders(root: Path, class_file: Path | None) -> Dataset:
-    entries = visible_entries(root)
-    images = {entry.name: list(find_images(entry)) for entry in entries if entry.is_dir()}
-    if not any(images.values()):
-        raise TTAError(
-            f"{root} has no folders of images. Expected one folder for each class, "
-            "or a CoOp split_zhou_*.json beside the images."
-        )
-    if loose := [entry.name for entry in entries if is_image(entry)]:
-        warn(f"{root}: left out {some(loose)}, as an image needs a class folder.")
-
-    folders = list(images)
-    if any(map(is_wordnet_id, folders)):
-        layout, keys, names = _wordnet_classes(root, folders, class_file)
-    elif all(folder.isdecimal() for folder in folders):
-        layout, keys, names = _numbered_classes(root, folders, class_file)
-    else:
-        layout, keys = "class folders", folders
-        # macOS stores accents decomposed; a tokenizer and a class file have them composed.
-        names = [unicodedata.normalize("NFC", folder) for folder in folders]
-        names = names_from_file(class_file, names) if class_file else names
-    rows = [
-        (path.relative_to(root).as_posix(), label)
-        for label, key in enumerate(keys)
-        for path in images.get(key, [])
+def _unwrapped(root: Path) -> Path:
+    """Down through the folders that projects wrap around an ImageNet set's classes."""
+    folders = {plain(entry.name): entry for entry in visible_entries(root) if entry.is_dir()}
+    wrappers = [
+        "val",
+        "images",
+        "sketch",
+        *(name for name in folders if name.startswith("imagenet")),
     ]
-    paths, labels = [path for path, _ in rows], [label for _, label in rows]
-    return Dataset(root.resolve().name, layout, root, paths, labels, names, layout != "ImageNet")
-
-
-def _wordnet_classes(
-    root: Path, folders: list[str], class_file: Path | None
-) -> tuple[str, list[str], list[str]]:
-    known = dict(zip(wordnet_ids(), imagenet_names(), strict=True))
-    if strangers := [folder for folder in folders if folder not in known]:
-        if class_file:
-            return "class folders", folders, names_from_file(class_file, folders)
-        raise TTAError(
-            f"{root} has WordNet-id folders, but {some(strangers)} are not among ImageNet's 1000. "
-            "Move them away, or name every folder with --classes FILE."
-        )
-    is_200_way = tuple(folders) in (wordnet_ids("imagenet_a"), wordnet_ids("imagenet_r"))
-    keys = folders if is_200_way else list(known)
-    names = names_from_file(class_file, keys) if class_file else [known[key] for key in keys]
-    return "ImageNet", keys, names
-
-
-def _numbered_classes(
-    root: Path, folders: list[str], class_file: Path | None
-) -> tuple[str, list[str], list[str]]:
-    folders = sorted(folders, key=int)
-    if class_file:
-        names, _ = read_class_file(class_file)
-        if len(names) > max(len(folders), int(folders[-1])):  # some classes have no folder
-            by_number = {int(folder): folder for folder in folders}
-            return "class folders", [by_number.get(n, "") for n in range(len(names))], names
-        return "class folders", folders, names_from_file(class_file, folders)
-    if [int(folder) for folder in folders] == list(range(1000)):
-        return "ImageNet", folders, imagenet_names()
-    warn(f"{root}: the folders are numbers, and so are the prompts. Name them with --classes FILE.")
-    return "class folders", folders, folders
+    return next((_unwrapped(folders[name]) for name in wrappers if name in folders), root)

@@ -1,11 +1,14 @@
-"""The pictures in the lessons: two CC0 photos that scikit-image ships, plain and shifted."""
+"""The pictures in the lessons: photos that scikit-image ships, plain and shifted."""
 
+import io
+from itertools import product
 from pathlib import Path
 
 from PIL import Image
 
 from tta_lib.data.views import small_object
 from tta_lib.errors import unknown
+from tta_lib.files import write_atomically
 
 __all__ = ["example_photo"]
 
@@ -25,12 +28,32 @@ def example_photo(name: str) -> Image.Image:
     return small_object(photo, subject) if shift else photo
 
 
-def write_example_photos(folder: Path) -> Path:
-    """Lay the photos out as a dataset of WordNet-id folders, and return its root."""
-    root = folder / "scikit-image-photos"
-    for name in PHOTO_NAMES:
-        path = root / _WORDNET_IDS[name.partition("-")[0]] / f"{name}.png"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            example_photo(name).save(path)
+def write_example_photos(folder: Path, varied: bool = False) -> Path:
+    """Lay the photos out as a dataset, and return its root.
+
+    They go in WordNet-id folders; if `varied`, four subjects go in class folders, each also as
+    three small objects.
+    """
+    from skimage import data
+
+    root = folder / ("scikit-image-examples" if varied else "scikit-image-photos")
+    if varied:
+        photos = {
+            name: Image.fromarray(getattr(data, name)())
+            for name in (*_WORDNET_IDS, "rocket", "astronaut")
+        }
+        images = {f"{name}/plain.png": photo for name, photo in photos.items()}
+        for name, index in product(photos, "123"):
+            images[f"{name}/small-object-{index}.png"] = small_object(photos[name], name + index)
+    else:
+        images = {
+            f"{_WORDNET_IDS[name.partition('-')[0]]}/{name}.png": example_photo(name)
+            for name in PHOTO_NAMES
+        }
+    for name, image in images.items():
+        if not (root / name).exists():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            content = io.BytesIO()
+            image.save(content, "PNG")
+            write_atomically(root / name, content.getvalue())
     return root

@@ -95,7 +95,8 @@ def make_views(
         image = small_object(image, key)
     pixels = np.empty((recipe.views, size, size, 3), dtype=np.uint8)
     boxes = np.empty((recipe.views, 4), dtype=np.float64)
-    pixels[0], boxes[0] = centre_view(image, size)
+    view, box = centre_view(image, size)
+    pixels[0], boxes[0] = np.asarray(view), box
     for index in range(1, recipe.views):
         generator = random.Random(f"{key}:{index}")
         box = random_box(image.width, image.height, recipe.min_area, generator)
@@ -103,5 +104,5 @@ def make_views(
         if recipe.flip and generator.random() < 0.5:
             view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
             box = (box[2], box[1], box[0], box[3])
-        pixels[index], boxes[index] = view, box
+        pixels[index], boxes[index] = np.asarray(view), box
     return pixels, (boxes / np.tile(image.size, 2)).astype(np.float32)

@@ -47,6 +47,7 @@ class Backbone:
     source: str  # what `load_backbone` takes to load it again
     image_tower: ImageTower
     text_tower: Callable[[list[str]], Tensor]
+    token_embedding: nn.Module  # the text tower's first layer
     logit_scale: float
     image_size: int
     device: torch.device

@@ -1,15 +1,17 @@
 """A bank: the embeddings of every view of every image, and what is needed to classify them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.dataset import seeded_subset
 from tta_lib.encode.manifest import Manifest
+from tta_lib.encode.prompt_sets import Prompts
 from tta_lib.errors import TTAError
 
 __all__ = ["Bank"]
@@ -65,7 +67,7 @@ class Bank:
     name: str
     backbone: str
     features: LazyRows  # (images, views, dim), unit length; view 0 is the centre crop
-    labels: Tensor  # (images,)
+    labels: Tensor  # (images,); with several labels for an image, a mask (images, classes)
     text_features: Tensor  # (classes, dim), unit length
     class_names: list[str]
     logit_scale: float
@@ -74,7 +76,9 @@ class Bank:
     hashes: list[str] | None = None
     boxes: LazyRows | None = None  # (images, views, 4), as `make_views` gives them
     base_text_features: Tensor | None = None  # (1000, dim), for RTA
-    _manifest: Manifest | None = field(default=None, compare=False)
+    benchmark: str | None = None  # which of the papers' datasets this is, if any
+    _manifest: Manifest | None = None
+    _prompt_set: Prompts | None = None
 
     def __len__(self) -> int:
         return len(self.features)
@@ -88,6 +92,28 @@ class Bank:
     @property
     def views(self) -> int:
         return self.features.shape[1]
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
+    def synthetic(self) -> bool:
+        return bool(self._manifest and self._manifest.recipe.shift)
+
+    @property
+    def family(self) -> str:
+        """Which of the papers' groups of datasets this is in, or stands in for."""
+        if self.multi_label:
+            return "multi-label"
+        if origin := self.benchmark or (self._manifest and self._manifest.benchmark):
+            return BENCHMARKS[origin].family
+        return "natural shift" if len(self.class_names) == 1000 else "cross-domain"
+
+    @property
+    def skipped(self) -> int:
+        """How many of the dataset's images were left out as unreadable."""
+        return len(self._manifest.skipped) if self._manifest else 0
 
     @property
     def fingerprint(self) -> str | None:

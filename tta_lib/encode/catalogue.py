@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -33,6 +34,9 @@ def load_backbone(name: str = DEFAULT_BACKBONE, device: str = "auto") -> Backbon
             "open_clip_config.json and the weights, with another open_clip MODEL:TAG, or with a "
             f"pocket backbone ({', '.join(POCKET_MODELS)}; these are not CLIP)."
         ) from error
+
+
+cached_backbone = lru_cache(maxsize=1)(load_backbone)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """CLIP and its relatives, through open_clip."""
 
 from pathlib import Path
+from typing import Any
 
 import open_clip
 import torch
@@ -13,14 +14,34 @@ __all__: list[str] = []
 
 
 class _ImageEncoder(nn.Module):
-    def __init__(self, clip: nn.Module) -> None:
+    def __init__(self, clip: Any) -> None:
         super().__init__()
         self.visual = clip.visual
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.visual(images)  # type: ignore[operator]
+        output = self.visual(images)
         # Captioning models also return their patch tokens.
         return output[0] if isinstance(output, tuple) else output
+
+
+def _encode_text(clip: Any, tokens: Tensor) -> Tensor:
+    """open_clip's `encode_text`, without the padding: under causal attention, nothing after the
+    end token can change the result. Other architectures take the long way."""
+    is_plain = type(clip) is open_clip.CLIP and isinstance(clip.text_projection, nn.Parameter)
+    if not (is_plain and clip.attn_mask is not None and clip.text_pool_type == "argmax"):
+        return clip.encode_text(tokens)
+    ends = tokens.argmax(dim=1)
+    length = int(ends.max()) + 1
+    states = clip.token_embedding(tokens[:, :length]) + clip.positional_embedding[:length]
+    states = clip.transformer(states, attn_mask=clip.attn_mask[:length, :length])
+    return clip.ln_final(states[torch.arange(len(ends)), ends]) @ clip.text_projection
+
+
+def _token_embedding(clip: nn.Module) -> nn.Module:
+    tables = (
+        each for each in getattr(clip, "text", clip).modules() if isinstance(each, nn.Embedding)
+    )
+    return max(tables, key=lambda table: table.num_embeddings)
 
 
 def check_model_and_tag(model: str, tag: str) -> None:
@@ -60,7 +81,8 @@ def load_clip(
         image_tower=ImageTower(_ImageEncoder(clip), preprocess["mean"], preprocess["std"]).to(
             device
         ),
-        text_tower=lambda prompts: clip.encode_text(tokenizer(prompts).to(device)),
+        text_tower=lambda prompts: _encode_text(clip, tokenizer(prompts).to(device)),
+        token_embedding=_token_embedding(clip),
         logit_scale=round(clip.logit_scale.exp().item(), 3),
         image_size=size if isinstance(size, int) else size[0],
         device=device,

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from tta_lib.data.class_names import MAX_CLASSES
 from tta_lib.encode.bank import Bank, LazyRows
 from tta_lib.errors import TTAError, first_line
 
@@ -64,21 +65,26 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
 
 
 def load_npz(path: Path) -> Bank:
-    arrays = _read(path)
+    return bank_from_arrays(_read(path), path, path.stem, "as stored")
+
+
+def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, prompts: str) -> Bank:
     if problem := _problem(arrays):
         raise TTAError(f"Cannot use {path}: {problem}. {_LAYOUT}")
     images, labels, text = (arrays[name] for name in _REQUIRED)
+    if len(text) > MAX_CLASSES:
+        raise TTAError(f"{path} has {len(text):,} classes; the limit is {MAX_CLASSES:,}.")
     images = images.reshape(len(images), -1, images.shape[-1])
     base = arrays.get("base_text_features")
     return Bank(
-        name=path.stem,
+        name=name,
         backbone=" ".join(np.asarray(arrays.get("backbone", "unnamed")).astype(str).ravel()),
         features=LazyRows(lambda row: unit_tensor(images[row]), images.shape),
         labels=torch.from_numpy(labels.astype(np.int64)),
         text_features=unit_tensor(text),
         class_names=arrays.get("class_names", np.arange(len(text))).astype(str).tolist(),
         logit_scale=float(arrays["logit_scale"].item()) if "logit_scale" in arrays else 100.0,
-        prompts="as stored",
+        prompts=prompts,
         paths=[f"row {row}" for row in range(len(images))],
         base_text_features=None if base is None else unit_tensor(base),
     )

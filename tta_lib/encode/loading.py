@@ -1,21 +1,20 @@
 """Opening a stored bank."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from tta_lib.data.prompts import load_templates, prompts_name
 from tta_lib.encode.bank import Bank, LazyRows
-from tta_lib.encode.catalogue import load_backbone
 from tta_lib.encode.feature_files import load_npz, unit_tensor
-from tta_lib.encode.manifest import MANIFEST_FILE, TEXT_FILE, read_manifest, shard_file
+from tta_lib.encode.manifest import MANIFEST_FILE, TEXT_FILE, Manifest, read_manifest, shard_file
+from tta_lib.encode.prompt_sets import Prompts
 from tta_lib.encode.shards import read_arrays, read_row
+from tta_lib.encode.tip_adapter import is_feature_cache, load_feature_cache
 from tta_lib.errors import TTAError, some, unknown
 
-__all__ = ["load_bank", "with_prompts"]
+__all__ = ["load_bank"]
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 _REPAIR = "Run the same `tta encode` command again; it redoes only what is missing or damaged."
@@ -35,6 +34,8 @@ def load_bank(path: str | Path) -> Bank:
             f"There is no bank at {path}. Give a folder that `tta encode` wrote, "
             "an .npz of features, or a bundled bank such as sample:flickr."
         )
+    if is_feature_cache(path):
+        return load_feature_cache(path)  # which says what else it needs
     return _load_folder(path.absolute()) if path.is_dir() else load_npz(path)
 
 
@@ -59,6 +60,16 @@ def bank_title(dataset: str, shift: str | None) -> str:
     return f"{dataset}, {shift} (synthetic)" if shift else dataset
 
 
+def _labels(manifest: Manifest) -> torch.Tensor:
+    labels = [image.label for image in manifest.images]
+    if isinstance(labels[0], int):
+        return torch.tensor(labels)
+    mask = torch.zeros(len(labels), len(manifest.class_names), dtype=torch.bool)
+    for row, present in enumerate(labels):
+        mask[row, present] = True
+    return mask
+
+
 def _load_folder(folder: Path) -> Bank:
     manifest = read_manifest(folder)
     files = [TEXT_FILE, *map(shard_file, range(manifest.shard_count))]
@@ -75,6 +86,7 @@ def _load_folder(folder: Path) -> Bank:
         index, row = divmod(image, manifest.shard_size)
         return read_row(verified_shard(index), name, row)
 
+    context = torch.tensor(text["context"]) if "context" in text else None
     size = (len(manifest.images), manifest.recipe.views)
     dim = text["text_features"].shape[1]
     return Bank(
@@ -82,7 +94,7 @@ def _load_folder(folder: Path) -> Bank:
         backbone=manifest.backbone.name,
         features=LazyRows(lambda image: unit_tensor(read("features", image)), (*size, dim)),
         boxes=LazyRows(lambda image: torch.tensor(read("boxes", image)), (*size, 4)),
-        labels=torch.tensor([image.label for image in manifest.images]),
+        labels=_labels(manifest),
         text_features=unit_tensor(text["text_features"]),
         base_text_features=unit_tensor(text.get("base_text_features", text["text_features"])),
         class_names=list(manifest.class_names),
@@ -90,33 +102,7 @@ def _load_folder(folder: Path) -> Bank:
         prompts=manifest.prompts,
         paths=[image.path for image in manifest.images],
         hashes=[image.sha256 for image in manifest.images],
+        benchmark=None if manifest.recipe.shift else manifest.benchmark,
         _manifest=manifest,
-    )
-
-
-def with_prompts(
-    bank: Bank, prompts: str | Path, device: str = "auto", progress: bool = False
-) -> Bank:
-    """The same image features with other prompts. Only the text tower runs."""
-    templates, manifest = load_templates(prompts), bank._manifest
-    if manifest is None:
-        raise TTAError(
-            f"{bank.name} is a feature file, with no model to encode new prompts. "
-            "Leave out --prompts, or store other text_features in the file."
-        )
-    if templates == manifest.templates:
-        return bank
-    backbone = load_backbone(manifest.backbone.source, device)
-    if backbone.fingerprint != bank.fingerprint:
-        raise TTAError(
-            f"The weights at {manifest.backbone.source} are no longer those that made this bank. "
-            "Restore them, or encode the images again."
-        )
-    text = backbone.encode_classes(bank.class_names, templates, progress)
-    return replace(
-        bank,
-        # Rounded as a bank stores it, so both routes to a prompt set give the same answer.
-        text_features=unit_tensor(text.half().numpy()),
-        prompts=prompts_name(prompts),
-        _manifest=manifest.model_copy(update={"templates": templates}),
+        _prompt_set=Prompts(manifest.prompts, manifest.templates, context),
     )

@@ -22,7 +22,7 @@ SHARD_SIZE = 64
 
 class ImageRecord(NamedTuple):
     path: str
-    label: int
+    label: int | list[int]
     sha256: str
 
 
@@ -39,6 +39,7 @@ class Manifest(BaseModel):
 
     format_version: int = FORMAT_VERSION
     dataset: str
+    benchmark: str | None = None
     backbone: BackboneRecord
     engine: str
     recipe: ViewRecipe
@@ -52,7 +53,8 @@ class Manifest(BaseModel):
 
     @model_validator(mode="after")
     def _labels_have_names(self) -> Self:
-        if not all(0 <= image.label < len(self.class_names) for image in self.images):
+        each = (i.label if isinstance(i.label, list) else [i.label] for i in self.images)
+        if not all(0 <= label < len(self.class_names) for labels in each for label in labels):
             raise ValueError("a label has no class name")
         return self
 
@@ -90,6 +92,7 @@ class Manifest(BaseModel):
                 "prompts": manifest.templates,
                 "class names": manifest.class_names,
                 "images": manifest.images,
+                "unreadable images": manifest.skipped,
             }
 
         here, there = settings(self), settings(other)

@@ -69,7 +69,7 @@ def _load_classifier(repository: str) -> tuple[ImageTower, Tensor]:
     return tower, model.classifier.weight.detach()
 
 
-def _load_sentence_encoder(device: torch.device) -> Callable[[list[str]], Tensor]:
+def _load_sentence_encoder(device: torch.device) -> tuple[Callable[[list[str]], Tensor], nn.Module]:
     from transformers import AutoModel, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(SENTENCE_MODEL)
@@ -80,7 +80,7 @@ def _load_sentence_encoder(device: torch.device) -> Callable[[list[str]], Tensor
         states = model(**tokens).last_hidden_state
         return normalize((states * tokens["attention_mask"][..., None]).sum(dim=1), dim=-1)
 
-    return embed
+    return embed, model.get_input_embeddings()
 
 
 def load_pocket(name: str, device: torch.device) -> Backbone:
@@ -89,7 +89,7 @@ def load_pocket(name: str, device: torch.device) -> Backbone:
     logging.disable_progress_bar()
     repository, logit_scale = POCKET_MODELS[name]
     tower, head = _load_classifier(repository)
-    embed = _load_sentence_encoder(device)
+    embed, token_embedding = _load_sentence_encoder(device)
     prompts = [fill_template(BASIC_TEMPLATE, class_name) for class_name in imagenet_names()]
     sentences = torch.cat([embed(prompts[start : start + 100]) for start in range(0, 1000, 100)])
     anchors = normalize(head - head.mean(dim=0), dim=-1)
@@ -99,6 +99,7 @@ def load_pocket(name: str, device: torch.device) -> Backbone:
         source=name,
         image_tower=tower.to(device),
         text_tower=lambda texts: to_image_space(embed(texts)),
+        token_embedding=token_embedding,
         logit_scale=logit_scale,
         image_size=224,
         device=device,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import content_hash, open_image
 from tta_lib.encode.pipeline import map_ahead
-from tta_lib.errors import TTAError
+from tta_lib.errors import TTAError, warn
 from tta_lib.runtime import progress_bar
 
 __all__: list[str] = []
@@ -16,6 +16,19 @@ class Survey(NamedTuple):
     readable: Dataset
     hashes: list[str]  # of the readable images
     problems: dict[str, str]  # an unreadable image's path -> what is wrong with it
+
+    def accepted(self, skip_unreadable: bool) -> "Survey":
+        """Stop, or warn, with the whole list of unreadable images."""
+        if self.problems:
+            total, listing = (
+                len(self.readable) + len(self.problems),
+                "\n  ".join(self.problems.values()),
+            )
+            count = f"{len(self.problems)} of {total} images cannot be read"
+            if not (skip_unreadable and len(self.readable)):
+                raise TTAError(f"{count}. Mend them, or pass --skip-unreadable:\n  {listing}")
+            warn(f"{count}, and are skipped:\n  {listing}")
+        return self
 
 
 def survey_images(dataset: Dataset, progress: bool, known_good: Container[str] = ()) -> Survey:

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.images import content_hash, open_image, visible_entries
-from tta_lib.data.prompts import BASIC_TEMPLATE, load_templates, prompts_name
+from tta_lib.data.prompts import BASIC_TEMPLATE
 from tta_lib.data.views import ViewRecipe, make_views
 from tta_lib.encode.backbone import Backbone
 from tta_lib.encode.bank import Bank
@@ -28,6 +28,8 @@ from tta_lib.encode.manifest import (
     write_manifest,
 )
 from tta_lib.encode.pipeline import embed_views, map_ahead
+from tta_lib.encode.prompt_encoder import PromptEncoder
+from tta_lib.encode.prompt_sets import Prompts, load_prompts
 from tta_lib.encode.shards import read_arrays, write_arrays
 from tta_lib.encode.survey import Survey, survey_images
 from tta_lib.errors import TTAError
@@ -46,27 +48,24 @@ def encode_dataset(
     prompts: str | Path = "basic",
     engine: str = "auto",
     device: str = "auto",
+    skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Bank:
     """Encode `dataset` into the folder `out`, or finish or repair the same bank there."""
     out = Path(out).expanduser()
     check_engine(engine)
-    templates = load_templates(prompts)
+    prompt_set = load_prompts(prompts, backbone if isinstance(backbone, str) else backbone.name)
     stored = _stored_manifest(out)
     model = backbone if isinstance(backbone, Backbone) else load_backbone(backbone, device)
     survey = survey_images(dataset, progress, {i.sha256 for i in stored.images} if stored else ())
-    if survey.problems:
-        raise TTAError(
-            f"{len(survey.problems)} of {len(dataset)} images cannot be read. "
-            "Mend or remove them:\n  " + "\n  ".join(survey.problems.values())
-        )
+    survey = survey.accepted(skip_unreadable)
     engine = choose_engine(engine, model)
-    manifest = _plan(
-        survey, model, engine, recipe or ViewRecipe(), prompts_name(prompts), templates
-    )
+    manifest = _plan(survey, model, engine, recipe or ViewRecipe(), prompt_set)
     _refuse_to_mix(out, stored, manifest)
-    # Before the folder exists, as an export can fail.
+    # Both before the folder exists, as an export or a learned context can fail.
     run = make_engine(engine, model)
+    has_text = read_arrays(out / TEXT_FILE, manifest.text_tag()) is not None
+    text = None if has_text else _text(model, dataset.class_names, prompt_set, progress)
 
     with _sole_writer(out):
         stored = _stored_manifest(out)
@@ -74,8 +73,8 @@ def encode_dataset(
         if stored is None:
             write_manifest(out, manifest)
         manifest = stored or manifest
-        if read_arrays(out / TEXT_FILE, manifest.text_tag()) is None:
-            write_arrays(out / TEXT_FILE, _text(model, manifest, progress), manifest.text_tag())
+        if text:
+            write_arrays(out / TEXT_FILE, text, manifest.text_tag())
         _write_shards(out, dataset.root, manifest, run, batch_size(model), progress)
     return load_bank(out)
 
@@ -85,12 +84,12 @@ def _plan(
     model: Backbone,
     engine: str,
     recipe: ViewRecipe,
-    prompts: str,
-    templates: list[str],
+    prompts: Prompts,
 ) -> Manifest:
     dataset = survey.readable
     return Manifest(
         dataset=dataset.name,
+        benchmark=dataset.benchmark,
         backbone=BackboneRecord(
             name=model.name,
             source=model.source,
@@ -101,11 +100,13 @@ def _plan(
         engine=engine,
         recipe=recipe,
         exif_rotation=dataset.exif_rotation,
-        prompts=prompts,
-        templates=templates,
+        prompts=prompts.name,
+        templates=prompts.templates,
         skipped=list(survey.problems),
         class_names=dataset.class_names,
-        images=list(map(ImageRecord, dataset.paths, dataset.labels, survey.hashes)),
+        images=[
+            ImageRecord(dataset.paths[i], dataset.labels[i], h) for i, h in enumerate(survey.hashes)
+        ],
     )
 
 
@@ -147,15 +148,16 @@ def _sole_writer(out: Path) -> Iterator[None]:
         yield
 
 
-def _text(model: Backbone, manifest: Manifest, progress: bool) -> dict[str, np.ndarray]:
-    text = {
-        "text_features": model.encode_classes(manifest.class_names, manifest.templates, progress)
-    }
-    if (manifest.class_names, manifest.templates) != (imagenet_names(), [BASIC_TEMPLATE]):
+def _text(
+    model: Backbone, names: list[str], prompts: Prompts, progress: bool
+) -> dict[str, np.ndarray]:
+    text = {"text_features": PromptEncoder(model, names, prompts).text_features(progress)}
+    if (names, prompts.templates) != (imagenet_names(), [BASIC_TEMPLATE]):
         text["base_text_features"] = model.base_text_features
     if not all(features.isfinite().all() for features in text.values()):
         raise TTAError(f"{model.name} gave text features that are not finite. Check its weights.")
-    return {name: features.half().numpy() for name, features in text.items()}
+    arrays = {name: features.half().numpy() for name, features in text.items()}
+    return arrays if prompts.context is None else arrays | {"context": prompts.context.numpy()}
 
 
 def _write_shards(

@@ -1,14 +1,22 @@
 """Running methods along streams, and the statistics of what they predict."""
 
-from tta_lib.evaluate.comparison import Comparison, compare, method_for
+from tta_lib.evaluate.average_precision import mean_average_precision
+from tta_lib.evaluate.comparison import compare, method_for
 from tta_lib.evaluate.metrics import (
     Interval,
     accuracy_interval,
     calibration_error,
     paired_difference,
 )
+from tta_lib.evaluate.prediction import predict_folder
+from tta_lib.evaluate.results import Comparison
 from tta_lib.evaluate.streams import stream_order
-from tta_lib.evaluate.training import base_logits, train_regressor, without_images_of
+from tta_lib.evaluate.training import (
+    base_logits,
+    regression_rows,
+    train_regressor,
+    without_images_of,
+)
 from tta_lib.evaluate.view_analysis import (
     describe_views,
     mean_by_image,
@@ -24,9 +32,12 @@ __all__ = [
     "calibration_error",
     "compare",
     "describe_views",
+    "mean_average_precision",
     "mean_by_image",
     "method_for",
     "paired_difference",
+    "predict_folder",
+    "regression_rows",
     "stream_order",
     "train_regressor",
     "view_logits",

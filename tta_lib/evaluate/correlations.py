@@ -13,7 +13,13 @@ from tta_lib.evaluate.view_analysis import view_logits
 from tta_lib.methods.ceiling import label_loss
 from tta_lib.methods.selection import entropy
 
-__all__ = ["explained_variance", "strongest_logits", "within_image_correlation"]
+__all__ = [
+    "correlation_over_views",
+    "explained_variance",
+    "principal_components",
+    "strongest_logits",
+    "within_image_correlation",
+]
 
 
 def pearson(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -64,6 +70,21 @@ def strongest_logits(
         | {"feature": names[column], "chosen_half": chosen[column]}
         | correlation_over_views(features[second, :, column], losses[second])
         for column in columns
+    )
+
+
+def principal_components(bank: Bank, device: str = "auto") -> pd.DataFrame:
+    """Each view's first five principal components of the logits, its image and its label loss."""
+    from sklearn.decomposition import PCA
+
+    logits, losses = logits_and_losses(bank, device)
+    rows = logits.flatten(0, 1).numpy()
+    components = PCA(min(5, *rows.shape), svd_solver="randomized", random_state=0).fit_transform(
+        rows
+    )
+    table = pd.DataFrame(components).rename(columns=lambda index: f"component {index + 1}")
+    return table.assign(
+        **{"label loss": losses.ravel(), "image": np.arange(len(rows)) // bank.views}
     )
 
 

@@ -4,13 +4,19 @@ Each takes (images,) or (orders, images). The image is the unit of evidence: run
 images in more orders averages the order away, but does not make the sample larger.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-__all__ = ["Interval", "accuracy_interval", "calibration_error", "paired_difference"]
+__all__ = [
+    "Interval",
+    "accuracy_interval",
+    "calibration_error",
+    "order_deviation",
+    "paired_difference",
+]
 
 Z = 1.959964
 ECE_BINS = 15
@@ -68,8 +74,10 @@ def bootstrap_interval(
     return Interval(value, max(bounds[0], value - half), min(bounds[1], value + half))
 
 
-def calibration_error(confidence: ArrayLike, correct: ArrayLike, bins: int = ECE_BINS) -> Interval:
-    """SURE Eq. 14 (ECE), over equal bins that are closed above; the mean over orders."""
+def calibration_statistic(
+    confidence: ArrayLike, correct: ArrayLike, bins: int = ECE_BINS
+) -> Callable[[np.ndarray], float]:
+    """ECE as a function of which images are drawn."""
     confidence = np.atleast_2d(np.asarray(confidence, dtype=float))
     gaps = np.atleast_2d(np.asarray(correct, dtype=float)) - confidence
     cells = np.clip(np.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
@@ -79,4 +87,39 @@ def calibration_error(confidence: ArrayLike, correct: ArrayLike, bins: int = ECE
         totals = np.bincount(cells[:, rows].ravel(), weights=gaps[:, rows].ravel())
         return 100 * float(np.abs(totals).sum()) / gaps.size
 
-    return bootstrap_interval(error, gaps.shape[1])
+    return error
+
+
+def calibration_error(confidence: ArrayLike, correct: ArrayLike, bins: int = ECE_BINS) -> Interval:
+    """SURE Eq. 14 (ECE), over equal bins that are closed above; the mean over orders."""
+    return bootstrap_interval(
+        calibration_statistic(confidence, correct, bins), np.shape(correct)[-1]
+    )
+
+
+def mean_interval(values: ArrayLike) -> Interval:
+    """The mean of independent values, in their own unit."""
+    values = np.asarray(values, dtype=float)
+    mean, half = float(values.mean()), Z * float(values.std()) / max(1, len(values) - 1) ** 0.5
+    return Interval(mean, mean - half, mean + half)
+
+
+def mean_over_datasets(intervals: Sequence[tuple[float, float, float]]) -> Interval:
+    """The plain mean over fixed datasets with different images, whose errors add in quadrature."""
+    values, lows, highs = np.array(intervals, dtype=float).T
+    below, above = (
+        float(np.linalg.norm(gap)) / len(values) for gap in (values - lows, highs - values)
+    )
+    return Interval(
+        float(values.mean()), float(values.mean()) - below, float(values.mean()) + above
+    )
+
+
+def order_deviation(correct: ArrayLike) -> Interval:
+    """The standard deviation of accuracy between orders, with its chi-squared interval."""
+    from scipy.stats import chi2
+
+    accuracies = 100 * np.asarray(correct, dtype=float).mean(axis=1)
+    deviation, freedom = float(accuracies.std(ddof=1)), len(accuracies) - 1
+    low, high = deviation * np.sqrt(freedom / chi2.ppf([0.975, 0.025], freedom))
+    return Interval(deviation, float(low), float(high))

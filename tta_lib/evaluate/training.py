@@ -11,7 +11,7 @@ from tta_lib.methods.rta import ROUNDS, fit_trees, training_rows
 from tta_lib.regressor import Regressor, RegressorRecord, base_signature
 from tta_lib.runtime import pick_device, progress_bar
 
-__all__ = ["base_logits", "train_regressor", "without_images_of"]
+__all__ = ["base_logits", "regression_rows", "train_regressor", "without_images_of"]
 
 
 def without_images_of(bank: Bank, tests: Iterable[Bank]) -> Bank:
@@ -32,6 +32,15 @@ def base_logits(bank: Bank, device: str = "auto") -> Tensor:
     target = pick_device(device)
     centres, base = bank.features[:, 0].to(target), bank.base_text_features.to(target)
     return cosine_logits(centres, base, bank.logit_scale)
+
+
+def regression_rows(
+    bank: Bank, confidence: float = 0.8, rows: int = 1000, seed: int = 0, device: str = "auto"
+) -> tuple[Tensor, Tensor]:
+    """The logits (rows, 1000) that `train_regressor` would fit, and those images' labels."""
+    logits = base_logits(bank, device).cpu()
+    _, chosen = training_rows(logits, confidence, rows, seed)
+    return logits[chosen], bank.labels[chosen]
 
 
 def train_regressor(

@@ -18,7 +18,7 @@ from tta_lib.methods.selection import (
     keep_lowest,
     pseudo_label_loss,
 )
-from tta_lib.runtime import one_thread, pick_device
+from tta_lib.runtime import pick_device, threads
 
 __all__ = ["describe_views", "mean_by_image", "view_logits", "wrong_label_wins"]
 
@@ -30,7 +30,7 @@ def view_logits(bank: Bank, image: int, device: str = "auto") -> Tensor:
     return cosine_logits(views, text, bank.logit_scale).cpu()
 
 
-@one_thread()
+@threads(1)
 def describe_views(
     bank: Bank,
     selectors: Mapping[str, Selector] | None = None,
@@ -67,7 +67,7 @@ def mean_by_image(views: pd.DataFrame, column: str) -> dict[str, float]:
     return {"images": len(means), "percent": value, "ci_low": low, "ci_high": high}
 
 
-@one_thread()
+@threads(1)
 def wrong_label_wins(bank: Bank, keep: float = 0.1, device: str = "auto") -> pd.DataFrame:
     """How often a wrong label wins, when entropy ranks the views and when that label does."""
     text, rows = bank.text_features.to(pick_device(device)), []

@@ -1,35 +1,30 @@
-"""A notebook's handle on its parameters, its banks and its output folder."""
+"""A notebook's handle on its parameters, its banks and its comparisons."""
 
 import ast
-import inspect
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from IPython import get_ipython
-from IPython.display import HTML, Image, Markdown, display
-from matplotlib.figure import Figure
 
+from tta_lib.data.benchmarks import plain
 from tta_lib.encode import Backbone, Bank
-from tta_lib.errors import TTAError
+from tta_lib.encode.catalogue import cached_backbone
+from tta_lib.errors import TTAError, TTAWarning
 from tta_lib.evaluate import Comparison, compare, train_regressor
 from tta_lib.evaluate.comparison import Choice
-from tta_lib.files import write_atomically
+from tta_lib.lessons.output import Output, say
 from tta_lib.lessons.plan import Role, Source, plan_sources
-from tta_lib.lessons.settings import (
-    RECORDED_TABLES,
-    Settings,
-    check_parameter_name,
-    resolve_settings,
-)
-from tta_lib.lessons.store import cached_backbone, open_source
+from tta_lib.lessons.settings import Settings, check_parameter_name, resolve_settings
+from tta_lib.lessons.store import open_source
+from tta_lib.lessons.trials import Trials
+from tta_lib.plugins import load_plugin
+from tta_lib.registry import needs_model
 from tta_lib.regressor import Regressor
-from tta_lib.report import style, tables
 
-__all__ = ["Lesson", "open_lesson", "say", "show_source"]
+__all__ = ["Lesson", "open_lesson"]
 
 HOW_TO_ADD = {
     "views": "a folder of labelled images",
@@ -37,18 +32,8 @@ HOW_TO_ADD = {
     "stream": "a folder of labelled images",
     "regression": 'a dataset with "regression" in its name, or the regression_set parameter',
 }
-
-
-def say(text: str) -> None:
-    """Show a sentence that was computed from this run, so that it stays true."""
-    display(Markdown(f"> {text}"))
-
-
-def show_source(*objects: Any) -> None:
-    """Show the library's own code. A lesson never holds a copy."""
-    code = "\n\n".join(inspect.cleandoc("\n" + inspect.getsource(each)) + "\n" for each in objects)
-    home = objects[0].__module__.replace(".", "/")
-    display(Markdown(f"From `{home}.py`:\n\n```python\n{code}```"))
+_NEED_VIEWS = {"zero", "mta", "tps", "awt", "tpt", "c-tpt", "r-tpt", "sals", "entropy", "rta"}
+Methods = Mapping[str, Choice]
 
 
 def open_lesson(variables: Mapping[str, Any]) -> "Lesson":
@@ -68,24 +53,26 @@ def _injected_names() -> list[str]:
     return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
 
 
-@dataclass
-class Lesson:
+class Lesson(Output):
     """Get one from `open_lesson`."""
 
-    settings: Settings
-    _banks: dict[Role, list[Bank]] = field(default_factory=dict, repr=False)
-    _regressors: dict[str, Regressor] = field(default_factory=dict, repr=False)
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.plugged_in = [name for path in settings.plugin for name in load_plugin(path)]
+        self._banks: dict[Role, list[Bank]] = {}
+        self._regressors: dict[str, Regressor] = {}
+        self._warned: set[str] = set()
 
     @cached_property
     def _sources(self) -> list[Source]:
         return plan_sources(self.settings)
 
-    def banks(self, role: Role) -> list[Bank]:
-        """The profile's banks: views, stream, features, tuning, regression or photos."""
+    def banks(self, role: Role, family: str | None = None) -> list[Bank]:
+        """The profile's banks with a role, as docs/notebooks.md lists them, and of a family."""
         if role not in self._banks:
             sources = [source for source in self._sources if source.role == role]
             self._banks[role] = [open_source(source, self.settings) for source in sources]
-        return self._banks[role]
+        return [bank for bank in self._banks[role] if family in (None, bank.family)]
 
     def bank(self, role: Role, like: Bank | None = None) -> Bank:
         """The first bank with this role, from the same backbone as `like`."""
@@ -96,18 +83,43 @@ class Lesson:
             f"This lesson needs {HOW_TO_ADD.get(role, 'an .npz of features')} in `data`."
         )
 
-    def model(self) -> Backbone | None:
-        """The backbone itself, or None in the sample profile, which needs no download."""
-        if self.settings.profile == "sample":
+    def backbones(self) -> set[str]:
+        return {bank.backbone for banks in self._banks.values() for bank in banks}
+
+    def backbone_names(self) -> list[str]:
+        """What banks call each of the `backbone` parameter's entries."""
+        return list(dict.fromkeys(bank.backbone for bank in self.banks("views")))
+
+    def descriptions(self, bank: Bank) -> str | None:
+        """The file of AWT's descriptions for this bank, if the `descriptions` folder has one."""
+        if not self.settings.descriptions or self.model_obstacle(bank, 0):
             return None
-        return cached_backbone(self.settings.backbone.split(",")[0].strip(), self.settings.device)
+        names = {plain(name) for name in (bank.benchmark or "", Path(bank.name.split(",")[0]).name)}
+        files = sorted(Path(self.settings.descriptions).expanduser().glob("*.json"))
+        return next((str(path) for path in files if plain(path.stem) in names), None)
+
+    def model(self) -> Backbone | None:
+        """The backbone itself, or None on the sample profile, which needs no download."""
+        if self.settings.profile == "sample" and not self.settings.folder:
+            return None
+        return cached_backbone(self.settings.backbones[0], self.settings.device)
+
+    def model_obstacle(self, bank: Bank, prompts: int) -> str | None:
+        """Why `prompts` prompts cannot go through this bank's text tower, if they cannot."""
+        if self.settings.profile == "sample":
+            return "the sample profile has no model; run the laptop profile"
+        if bank.fingerprint is None:
+            return "a feature file has no model"
+        if self.settings.prompt_limit and prompts > self.settings.prompt_limit:
+            return "too many prompts for this profile; raise prompt_limit, on a GPU"
+        return None
 
     def regressor(self, like: Bank) -> Regressor:
         """RTA's regressor for the backbone of `like`, trained on no test image."""
         if like.backbone not in self._regressors:
             self._regressors[like.backbone] = train_regressor(
                 self.bank("regression", like),
-                exclude=self.banks("views"),
+                exclude=self.banks("views") + self.banks("multi-label"),
                 confidence=self.settings.confidence,
                 seed=self.settings.seed,
                 device=self.settings.device,
@@ -115,44 +127,59 @@ class Lesson:
         return self._regressors[like.backbone]
 
     def compare(
-        self, bank: Bank, methods: Sequence[str] | Mapping[str, Choice], **changes: Any
+        self, bank: Bank, methods: Sequence[str] | Methods, join: bool = True, **changes: Any
     ) -> Comparison:
-        """`tta_lib.compare`, with this lesson's orders, seed and device."""
+        """`tta_lib.compare` with this lesson's settings. A plug-in's methods `join` it."""
         settings = self.settings
-        usual = {"orders": settings.orders, "seed": settings.seed, "device": settings.device}
-        return compare(bank, methods, **(usual | changes))
+        choices = (
+            dict(methods) if isinstance(methods, Mapping) else {name: name for name in methods}
+        )
+        choices |= {name: name for name in self.plugged_in if join}
+        usual: dict[str, Any] = {
+            "orders": settings.orders,
+            "seed": settings.seed,
+            "device": settings.device,
+        }
+        usual["stream"] = "shuffled" if bank.multi_label else settings.stream_kind
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", TTAWarning)
+            comparison = compare(bank, choices, **(usual | changes))
+        for message in (str(warning.message) for warning in caught):
+            if message not in self._warned:
+                self._warned.add(message)
+                say(f"**Warning.** {message}")
+        return comparison
 
-    def figure(
-        self, figure: Figure, name: str, about: Bank | Iterable[Bank] | str, note: str = ""
-    ) -> None:
-        """Caption a figure with its backbone, data and sample size; show it, and save it."""
-        caption = about if isinstance(about, str) else style.provenance(about)
-        style.add_caption(figure, f"{note} {caption}".strip())
-        picture = style.render(figure, "png")
-        display(Image(picture, width=round(75 * figure.get_figwidth()), alt=caption))
-        if self.settings.out:
-            write_atomically(self._folder("figures") / f"{name}.png", picture)
+    def trials(
+        self, banks: Iterable[Bank], methods: Methods | Callable[[Bank], Methods], **changes: Any
+    ) -> Trials:
+        """Each method on each bank where it can run. `methods` may be a function of the bank."""
+        trials = Trials(joined=self.plugged_in if changes.get("join", True) else [])
+        for bank in banks:
+            ready: dict[str, Choice] = {"zero-shot": "zero-shot"}
+            obstacles = {}
+            for label, choice in (methods(bank) if callable(methods) else methods).items():
+                name, options = choice if isinstance(choice, tuple) else (choice, {})
+                assert isinstance(name, str)
+                if obstacle := self._obstacle(bank, name, options):
+                    obstacles[label] = obstacle
+                elif name.endswith("rta") and "regressor" not in options:
+                    ready[label] = (name, {"regressor": self.regressor(bank), **options})
+                else:
+                    ready[label] = choice
+            trials.runs.append(self.compare(bank, ready, **changes))
+            trials.obstacles.append(obstacles)
+        return trials
 
-    def table(self, table: pd.DataFrame, name: str, shown: pd.DataFrame | None = None) -> None:
-        """Save a table in full, and show it, or the shorter `shown`, with its intervals."""
-        shown = tables.for_reading(table) if shown is None else shown
-        display(HTML(shown.to_html(index=False, na_rep="")))
-        self.save_table(table, name)
-
-    def save_table(self, table: pd.DataFrame, name: str) -> None:
-        if self.settings.out:
-            tables.write_csv(table, self._folder("tables") / f"{name}.csv")
-
-    def show_recorded(self, name: str, **only: object) -> None:
-        """Show a table of the recorded laptop run, or its rows that have the values in `only`."""
-        table = pd.read_csv(RECORDED_TABLES / f"{name}.csv")
-        for column, value in only.items():
-            table = table[table[column] == value]
-        say("**Recorded, not computed now.** These rows come from the `laptop` run.")
-        display(HTML(tables.for_reading(table).to_html(index=False, na_rep="")))
-
-    def _folder(self, kind: str) -> Path:
-        assert self.settings.out
-        folder = Path(self.settings.out).expanduser() / kind
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+    def _obstacle(self, bank: Bank, name: str, options: Mapping[str, Any]) -> str | None:
+        if isinstance(options.get("regressor"), TTAError):
+            return str(options["regressor"])
+        if bank.views == 1 and (
+            name in _NEED_VIEWS or "+" in name or options.get("views") == "pooled"
+        ):
+            return "it needs augmented views, and this bank has one"
+        if name.endswith("rta") and not self.banks("regression"):
+            return "there is no regression set"
+        if needs_model(name):  # a backward and a forward pass for each image
+            return self.model_obstacle(bank, 3 * len(bank) * len(bank.class_names))
+        return None

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from tta_lib.data import Dataset, load_dataset
+from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources
 from tta_lib.data.photos import write_example_photos
+from tta_lib.encode.cost import encoding_seconds
 from tta_lib.encode.loading import SAMPLES
 from tta_lib.errors import TTAError
 from tta_lib.files import cache_folder
@@ -17,11 +19,7 @@ __all__: list[str] = []
 
 # views: many views of each test image. stream: one view of many. features: a stream that someone
 # else encoded. tuning: the same, from a validation split. regression: RTA's training images.
-Role = Literal["views", "stream", "features", "tuning", "regression", "photos"]
-
-# Rough costs on two CPU cores, for planning only. Any other model is taken to cost as a ViT-B/16.
-SECONDS_PER_VIEW = {"pocket-rn18": 0.023, "pocket-rn50": 0.06, "RN50": 0.1}
-VIT_SECONDS_PER_VIEW = 0.27
+Role = Literal["views", "multi-label", "stream", "features", "tuning", "regression", "photos"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Source:
     @property
     def seconds(self) -> float:
         images = len(self.dataset) if self.dataset else 0
-        return images * self.views * SECONDS_PER_VIEW.get(self.backbone, VIT_SECONDS_PER_VIEW)
+        return encoding_seconds(self.backbone, images * self.views)
 
 
 def plan_sources(settings: Settings) -> list[Source]:
@@ -66,8 +64,7 @@ def plan_sources(settings: Settings) -> list[Source]:
         if path.is_file()
     ]
     datasets = _image_sources(settings, root, [path for path in paths if path.is_dir()])
-    backbones = [name.strip() for name in settings.backbone.split(",")]
-    sources = [replace(source, backbone=name) for name in backbones for source in datasets]
+    sources = [replace(source, backbone=name) for name in settings.backbones for source in datasets]
     if settings.encode_minutes and pick_device(settings.device).type == "cpu":
         sources = _within_budget(sources, 60 * settings.encode_minutes, settings.seed)
     return sources + files
@@ -77,20 +74,38 @@ def _image_sources(settings: Settings, root: Path, folders: list[Path]) -> list[
     regression = next((path for path in folders if "regression" in path.name.lower()), None)
     if settings.regression_set:
         regression = root / Path(settings.regression_set).expanduser()
-    tests = [_named(folder, root) for folder in folders if folder != regression]
-    tests.sort(key=lambda dataset: dataset.layout != "ImageNet")
-    seed, sources = settings.seed, []
+    found = [_named(folder, root) for folder in folders if folder != regression]
+    # ImageNet's classes first, and the benchmarks in the papers' order.
+    ranks = {name: rank for rank, name in enumerate(BENCHMARKS)}
+    found.sort(
+        key=lambda each: (each.layout != "ImageNet", ranks.get(each.benchmark or "", len(ranks)))
+    )
+    tests, seed = [dataset for dataset in found if not dataset.multi_label], settings.seed
+    sources = [
+        Source(
+            "multi-label", dataset=dataset.subset(settings.other_images, seed), views=settings.views
+        )
+        for dataset in found
+        if dataset.multi_label
+    ]
     for index, dataset in enumerate(tests):
         limit = settings.images if dataset.layout == "ImageNet" else settings.other_images
         source = Source("views", dataset=dataset.subset(limit, seed), views=settings.views)
         sources += [source, replace(source, shift="small-object")] if index == 0 else [source]
     # SURE needs a long stream. Without a benchmark's split, the largest dataset will do.
-    streams = [dataset for dataset in tests if dataset.layout == "CoOp split"]
-    for dataset in streams or sorted(tests, key=len)[-1:]:
+    streams = [dataset for dataset in tests if dataset.layout in ("CoOp split", "Aircraft")]
+    for dataset in (
+        streams or sorted(tests, key=lambda each: (len(each.class_names) < 1000, len(each)))[-1:]
+    ):
         stream = dataset.subset(settings.stream_images, seed)
         sources.append(Source("stream", dataset=stream, prompts="ensemble-80"))
     if regression:
-        sources.append(Source("regression", dataset=load_dataset(regression).subset(12_000, seed)))
+        sources.append(
+            Source(
+                "regression",
+                dataset=load_dataset(regression).subset(max(12_000, *settings.row_counts), seed),
+            )
+        )
     if tests:
         photos = load_dataset(write_example_photos(cache_folder("photos")))
         sources.append(Source("photos", dataset=photos, views=settings.views))

@@ -9,15 +9,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from tta_lib import __version__
 from tta_lib.data.text_files import read_json
+from tta_lib.encode.catalogue import cached_backbone
 from tta_lib.errors import TTAError, unknown
 from tta_lib.files import require_folder_path, staged_folder
 from tta_lib.lessons.execute import declared_parameters, execute
 from tta_lib.lessons.lesson import HOW_TO_ADD
 from tta_lib.lessons.plan import Source, plan_sources
 from tta_lib.lessons.settings import NOTEBOOKS, Settings, resolve_settings
-from tta_lib.lessons.store import cached_backbone, describe_plan, open_source
+from tta_lib.lessons.store import describe_plan, open_source
+from tta_lib.plugins import load_plugin
+from tta_lib.report import claims, tables
 from tta_lib.runtime import pick_device
 
 __all__: list[str] = []
@@ -25,6 +30,7 @@ __all__: list[str] = []
 MANIFEST = "manifest.json"
 _LIBRARIES = "torch torchvision open_clip_torch timm transformers onnxruntime lightgbm numpy "
 _LIBRARIES += "scipy scikit-learn pandas pillow matplotlib papermill"
+_PATHS = ("backbone", "plugin", "coop", "descriptions", "folder", "classes", "regression_set")
 # The roles of the banks without which a notebook has nothing to show.
 _NEEDS = {
     "00": ["views"],
@@ -51,6 +57,8 @@ def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | No
     settings = resolve_settings(parameters)
     out = out or Path(settings.out or Path("outputs", settings.profile))
     notebooks = chosen_notebooks(only)
+    for path in settings.plugin:  # so that a broken one is reported before any encoding
+        load_plugin(path)
     previous = _previous_manifest(out, settings)
     sources = plan_sources(settings)
     print(describe_plan(sources, settings), flush=True)
@@ -71,9 +79,21 @@ def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | No
             "banks": banks,
             "notebooks": dict(sorted((previous | runs).items())),
         }
+        _write_claims(stage, out, previous | runs, settings.profile)
         (stage / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
     _remove_outdated(out, [previous.get(name, {}) for name in runs], manifest["notebooks"])
     return out
+
+
+def _write_claims(stage: Path, out: Path, runs: dict[str, Any], profile: str) -> None:
+    """Judge the evidence of this run's notebooks, and of those that it left as they were."""
+    names = [name for run in runs.values() for name in run["files"] if name.startswith("evidence/")]
+    paths = [stage / name if (stage / name).exists() else out / name for name in names]
+    judged = claims.judge(
+        {path.stem: pd.DataFrame(read_json(path)) for path in paths if path.exists()}
+    )
+    tables.write_csv(judged, stage / "claims.csv")
+    (stage / "claims.md").write_text(claims.as_markdown(judged, profile), "utf-8")
 
 
 def _previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
@@ -111,8 +131,6 @@ def _run(
             print(f"{notebook.stem}: not run. It needs {HOW_TO_ADD[role]}.")
             return {"status": f"not run: needs {HOW_TO_ADD[role]}", "files": []}
     values = {name: asdict(settings)[name] for name in declared_parameters(notebook)}
-    if values.get("data"):
-        values["data"] = str(Path(values["data"]).expanduser().resolve())
     before, start = set(stage.rglob("*.*")), time.perf_counter()
     executed = stage / "notebooks" / notebook.name
     execute(notebook, executed, values | {"out": str(stage)}, settings.progress)
@@ -122,8 +140,19 @@ def _run(
     files = sorted(path.relative_to(stage).as_posix() for path in set(stage.rglob("*.*")) - before)
     # A manifest gets shared, so it names no folder of the machine that made it.
     values = {name: value for name, value in values.items() if name not in ("data", "out")}
+    values = {
+        name: _file_names(value) if name in _PATHS else value for name, value in values.items()
+    }
     seconds = round(time.perf_counter() - start)
     return {"status": "ok", "seconds": seconds, "parameters": values, "files": files}
+
+
+def _file_names(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_file_names, value))
+    return value and ",".join(
+        Path(p).name if Path(p).is_absolute() else p for p in value.split(",")
+    )
 
 
 def _remove_outdated(out: Path, replaced: list[dict[str, Any]], current: Any) -> None:

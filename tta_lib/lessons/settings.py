@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, Literal, get_type_hints
 
 import yaml
 from pydantic import Field
@@ -47,7 +47,24 @@ class Settings:
     regression_set: str | None = None
     views: Annotated[int, Field(ge=2, le=MAX_VIEWS)] = 64
     orders: Count = 3
+    stream_kind: Literal["shuffled", "sorted", "imbalanced"] = "shuffled"
+    plugin: list[str] = field(default_factory=list)
     photo: str = "coffee"
+    prompt_limit: Count | None = None
+    coop: list[str] = field(default_factory=list)
+    descriptions: str | None = None
+    sure_prompts: str | None = None
+    sweep_step: Count = 1
+    row_counts: Annotated[list[Count], Field(min_length=1)] = field(
+        default_factory=lambda: [100, 200, 400, 1000]
+    )
+    folder: str | None = None
+    classes: str | None = None
+    prompts: str = "basic"
+    method: str = "entropy"
+    min_area: Annotated[float, Field(gt=0, le=1)] = 0.08
+    flip: bool = True
+    skip_unreadable: bool = False
     view_counts: Annotated[list[Count], Field(min_length=1)] = field(
         default_factory=lambda: [8, 16, 32, 64]
     )
@@ -61,6 +78,10 @@ class Settings:
     prior_counts: Annotated[list[Positive], Field(min_length=1)] = field(
         default_factory=lambda: [30, 300, 3000, 30000]
     )
+
+    @property
+    def backbones(self) -> list[str]:
+        return [name.strip() for name in self.backbone.split(",")]
 
 
 def profile_names() -> list[str]:
@@ -93,11 +114,23 @@ def resolve_settings(parameters: Mapping[str, Any]) -> Settings:
 def _check(settings: Settings, defaults: Mapping[str, Any]) -> None:
     pick_device(settings.device)
     check_engine(settings.engine)
+    for path in (
+        *settings.plugin,
+        *settings.coop,
+        settings.folder,
+        settings.classes,
+        settings.descriptions,
+    ):
+        if path and not Path(path).expanduser().exists():
+            raise TTAError(f"There is nothing at {path}. Check the path.")
+    if settings.coop and len(settings.coop) != len(settings.backbones):
+        raise TTAError("coop needs one checkpoint for each backbone, in the same order.")
     subjects = [name for name in PHOTO_NAMES if "-" not in name]
     if settings.photo not in subjects:
         raise unknown("photo", settings.photo, subjects)
     if settings.profile == "sample":
-        if settings.data or settings.regression_set or settings.backbone != defaults["backbone"]:
+        other_backbone = settings.backbone != defaults["backbone"] and not settings.folder
+        if settings.data or settings.regression_set or other_backbone:
             raise TTAError(
                 f"The sample profile runs on the bundled {defaults['backbone']} banks alone. "
                 "For other data or another backbone, use the laptop profile."

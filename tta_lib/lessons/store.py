@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import asdict, replace
-from functools import lru_cache
 from pathlib import Path
 
 from tta_lib.data import ViewRecipe
-from tta_lib.encode import Bank, encode_dataset, load_backbone, load_bank
+from tta_lib.data.benchmarks import BENCHMARKS, benchmark_named
+from tta_lib.encode import Bank, encode_dataset, load_bank
+from tta_lib.encode.catalogue import cached_backbone
+from tta_lib.encode.cost import bank_bytes, describe_cost
 from tta_lib.encode.loading import bank_title, is_whole
+from tta_lib.encode.prompt_sets import load_prompts
 from tta_lib.files import cache_folder, digest
 from tta_lib.lessons.plan import Source
 from tta_lib.lessons.settings import Settings
@@ -15,11 +18,9 @@ from tta_lib.runtime import pick_device
 
 __all__: list[str] = []
 
-cached_backbone = lru_cache(maxsize=1)(load_backbone)
-
 
 def _recipe(source: Source, settings: Settings) -> ViewRecipe:
-    return ViewRecipe(source.views, settings.seed, source.shift)
+    return ViewRecipe(source.views, settings.seed, source.shift, settings.min_area, settings.flip)
 
 
 def _stamps(paths: list[Path]) -> list[tuple[str, int, int]]:
@@ -34,7 +35,12 @@ def cache_path(source: Source, settings: Settings) -> Path:
     key = digest(
         _stamps([dataset.root / path for path in dataset.paths]),
         _stamps(sorted(Path(source.backbone).expanduser().glob("*"))),
-        [dataset.labels, dataset.class_names, source.backbone, source.prompts],
+        [
+            dataset.labels,
+            dataset.class_names,
+            source.backbone,
+            load_prompts(source.prompts).templates,
+        ],
         [settings.engine, pick_device(settings.device).type, asdict(_recipe(source, settings))],
     )
     return cache_folder("banks") / f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name)}-{key[:12]}"
@@ -44,10 +50,18 @@ def needs_encoding(source: Source, settings: Settings) -> bool:
     return source.dataset is not None and not is_whole(cache_path(source, settings))
 
 
+def _benchmark_of_file(path: Path) -> str | None:
+    """dtd-test.npz and dtd.npz hold DTD."""
+    benchmark = benchmark_named(path.stem.removesuffix("-test"))
+    return benchmark.name if benchmark else None
+
+
 def open_source(source: Source, settings: Settings) -> Bank:
     if source.dataset is None:
         assert source.path
         bank = load_bank(source.path)
+        if source.role == "features":
+            bank = replace(bank, benchmark=_benchmark_of_file(source.path))
         limits = {
             "views": settings.images,
             "stream": settings.stream_images,
@@ -64,27 +78,38 @@ def open_source(source: Source, settings: Settings) -> Bank:
             recipe=_recipe(source, settings),
             prompts=source.prompts,
             engine=settings.engine,
+            skip_unreadable=settings.skip_unreadable,
             progress=settings.progress,
         )
     return replace(load_bank(path), name=bank_title(source.dataset.name, source.shift))
 
 
 def describe_plan(sources: list[Source], settings: Settings) -> str:
-    lines, seconds = [], 0.0
+    """What was found, which of the papers' datasets are missing, and what encoding will cost."""
+    lines, seconds, size = [f"Profile {settings.profile}. Found:"], 0.0, 0
     for source in sources:
         if source.dataset is None:
             assert source.path
-            lines.append(f"  {source.role:10} {source.path.name}: already encoded")
+            lines.append(f"  {source.role:11} {source.path.name}: already encoded")
             continue
-        wanted = needs_encoding(source, settings)
-        seconds += source.seconds * wanted
+        wanted, images = needs_encoding(source, settings), len(source.dataset)
+        seconds += wanted * source.seconds
+        size += wanted * bank_bytes(source.backbone, images * source.views)
         lines.append(
-            f"  {source.role:10} {bank_title(source.dataset.name, source.shift)}: "
-            f"{len(source.dataset)} images x {source.views} views, {source.backbone}"
-            + ("" if wanted else " (cached)")
+            f"  {source.role:11} {bank_title(source.dataset.name, source.shift)}: "
+            f"{images:,} images x {source.views} views, {source.backbone}{'' if wanted else ' (cached)'}"
         )
+    if settings.profile != "sample":
+        found = {source.dataset.benchmark for source in sources if source.dataset}
+        missing = [each for name, each in BENCHMARKS.items() if name not in found]
+        lines.append(f"Missing {len(missing)} of the papers' {len(BENCHMARKS)} image datasets.")
+        if settings.profile == "paper":
+            lines += [f"  {each.advice()}" for each in missing]
+        if all(source.role != "regression" for source in sources):
+            lines.append(
+                'Missing a regression set for RTA: a dataset with "regression" in its name.'
+            )
     if seconds:
-        lines.append(
-            f"Encoding takes about {seconds / 60:.0f} min on two CPU cores, less on a GPU."
-        )
-    return "\n".join([f"Profile {settings.profile}:", *lines])
+        lines.append(f"Encoding takes {describe_cost(seconds, size)} in {cache_folder('banks')}.")
+        lines.append("The notebooks' own time comes on top of that.")
+    return "\n".join(lines)

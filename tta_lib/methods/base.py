@@ -33,6 +33,7 @@ class Method:
     streaming = False  # True if an image's scores depend on the images before it
     oracle = False  # True if `step` takes the label
     heavy = False  # True if one step is enough work to share between CPU threads
+    note = ""  # anything that a reader of its results should know
     views_needed: int | None = None  # None: every view that is offered
 
     def __init__(self, text_features: Tensor, logit_scale: float = 100.0) -> None:

@@ -72,12 +72,15 @@ class ViewSelection(Method):
         require(0 < keep <= 1, f"keep must be above 0 and at most 1, not {keep}")
         self.selector, self.keep = selector, keep
 
-    def select(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
-        """The indices of the views to keep, best first."""
+    def costs(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
         costs = torch.as_tensor(self.selector(views, logits, boxes), device=views.device)
         if costs.shape != views.shape[:1]:
             raise ValueError(f"a selector returns one cost for each view, not {tuple(costs.shape)}")
-        return keep_lowest(costs, self.keep)
+        return costs
+
+    def select(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
+        """The indices of the views to keep, best first."""
+        return keep_lowest(self.costs(views, logits, boxes), self.keep)
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         logits = self.logits(views)

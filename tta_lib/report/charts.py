@@ -22,7 +22,15 @@ from tta_lib.report.style import (
 )
 from tta_lib.report.tables import interval_columns, method_labels
 
-__all__ = ["bars", "correlation_checks", "curves", "histograms", "intervals", "scatters"]
+__all__ = [
+    "bars",
+    "correlation_checks",
+    "curves",
+    "histograms",
+    "intervals",
+    "scatters",
+    "sensitivity",
+]
 
 
 def _by_panel(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -110,6 +118,24 @@ def curves(
     figure.supylabel(axis)
     if len(labels) > 1:
         legend_below(figure, [handles[label] for label in labels], labels)
+    return figure
+
+
+@styled()
+def sensitivity(table: pd.DataFrame, title: str) -> Figure:
+    """A panel for each `option`, with each dataset's gain against its `value`."""
+    figure, axes = panels(table["option"].nunique(), title, (4.2, 4), sharey=True)
+    for ax, (option, rows) in zip(axes, table.groupby("option", sort=False), strict=True):
+        for index, (name, line) in enumerate(_by_panel(rows).items()):
+            colour, marker = COLOURS[index % len(COLOURS)], MARKERS[(index + index // 7) % 7]
+            ax.plot(line["value"], line["gain"], marker=marker, color=colour, label=name)
+            ax.fill_between(
+                line["value"], line["gain_low"], line["gain_high"], color=colour, alpha=0.15, lw=0
+            )
+        ax.axhline(0, color="black", lw=1.2)
+        ax.set_xlabel(str(option).replace("_", " "))
+    axes[0].set_ylabel("gain on zero-shot, points")
+    legend_below(figure, *axes[0].get_legend_handles_labels())
     return figure
 
 

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -85,16 +86,26 @@ def networks(
     heaviest = max(1e-9, *(part.max() for part in parts))
     for ax, (name, graph), part in zip(axes, graphs.items(), parts, strict=True):
         for source, target in zip(*part.nonzero(), strict=True):
-            look = {"lw": 3 * part[source, target] / heaviest, "color": GREY, "alpha": 0.55}
-            shape = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.1", "mutation_scale": 14}
+            look: dict[str, Any] = {
+                "lw": 3 * part[source, target] / heaviest,
+                "color": GREY,
+                "alpha": 0.55,
+            }
+            look |= {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.1", "mutation_scale": 14}
             ax.add_patch(
-                FancyArrowPatch(
-                    places[source], places[target], shrinkA=20, shrinkB=20, **look, **shape
-                )
+                FancyArrowPatch(places[source], places[target], shrinkA=20, shrinkB=20, **look)
             )
         scores = graph.reliability[list(classes)].cpu().numpy()
         nodes = ax.scatter(
-            *places.T, c=scores, s=1300, cmap="Blues", vmin=0, vmax=1, ec="black", zorder=3
+            places[:, 0],
+            places[:, 1],
+            c=scores,
+            s=1300,
+            cmap="Blues",
+            vmin=0,
+            vmax=1,
+            ec="black",
+            zorder=3,
         )
         for (x, y), index, score in zip(places, classes, scores, strict=True):
             ax.text(

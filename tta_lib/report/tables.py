@@ -1,5 +1,7 @@
 """Tables for people and for files."""
 
+import html
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -13,10 +15,51 @@ def _as_text(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def to_csv(table: pd.DataFrame) -> str:
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     table = table.assign(**{str(name): table[name].map(_as_text) for name in text_columns})
-    table.to_csv(path, index=False, float_format="%.6g", lineterminator="\n", errors="replace")
+    return table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    # A file's name need not be valid Unicode; its bytes are kept as they are.
+    path.write_bytes(to_csv(table).encode(errors="surrogateescape"))
+
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+_LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"} | {sign: f"\\{sign}" for sign in "&%$#_{}"}
+
+
+def latex_text(value: object) -> str:
+    return " ".join(str(value).split()).translate(str.maketrans(_LATEX))
+
+
+def markdown_text(value: object) -> str:
+    text = html.escape(" ".join(str(value).split()), quote=False)
+    return re.sub(r"[\\`*_|$]|(?<=\])\(", lambda sign: f"\\{sign[0]}", text)
+
+
+def _rows(table: pd.DataFrame) -> list[list[object]]:
+    return [list(table.columns), *table.astype(object).where(table.notna(), "").to_numpy().tolist()]
+
+
+def to_markdown(table: pd.DataFrame) -> str:
+    head, *body = [f"| {' | '.join(map(markdown_text, row))} |" for row in _rows(table)]
+    return "\n".join([head, "|" + "---|" * table.shape[1], *body]) + "\n"
+
+
+def to_latex(table: pd.DataFrame) -> str:
+    """A tabular that needs no package."""
+    head, *body = [" & ".join(map(latex_text, row)) + r" \\" for row in _rows(table)]
+    start = rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}"
+    return "\n".join([start, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]) + "\n"
+
+
+def to_html(table: pd.DataFrame) -> str:
+    # The classes tell MathJax to leave dollar signs alone.
+    with pd.option_context("display.max_colwidth", None):
+        return table.to_html(index=False, na_rep="", classes="tex2jax_ignore mathjax_ignore")
 
 
 def method_labels(results: pd.DataFrame) -> pd.Series:
@@ -29,13 +72,14 @@ def method_labels(results: pd.DataFrame) -> pd.Series:
 # A value's column -> its interval's columns, its heading and its format.
 _INTERVALS = {
     "accuracy": ("ci_low", "ci_high", "accuracy %", ".2f"),
+    "map": ("ci_low", "ci_high", "mAP %", ".2f"),
     "percent": ("ci_low", "ci_high", "%", ".1f"),
     "correlation": ("ci_low", "ci_high", "correlation", "+.2f"),
     "r_squared": ("ci_low", "ci_high", "R squared", "+.2f"),
     "gain": ("gain_low", "gain_high", "gain", "+.2f"),
     "ece": ("ece_low", "ece_high", "ECE %", ".1f"),
 }
-_DETAILS = ["baseline", "orders", "order_sd", "oracle", "prompts", "seed", "options"]
+_DETAILS = ["baseline", "stream", "orders", "order_sd", "oracle", "prompts", "seed", "options"]
 
 
 def interval_columns(value: str) -> tuple[str, str]:
@@ -44,7 +88,9 @@ def interval_columns(value: str) -> tuple[str, str]:
 
 def for_reading(table: pd.DataFrame) -> pd.DataFrame:
     """The table with each value and its 95% interval in one cell, and without the small print."""
-    shown = table.copy()
+    shown = table.replace("", None).dropna(axis="columns", how="all").copy()
+    if "skipped" in shown and not shown["skipped"].any():
+        shown = shown.drop(columns="skipped")
     if "method" in table:
         shown["method"] = method_labels(table)
     for value, (low, high, heading, form) in _INTERVALS.items():

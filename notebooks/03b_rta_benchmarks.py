@@ -1,0 +1,312 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 03b · RTA's tables, rerun
+#
+# Lessons 01 to 03 explained RTA. Here we fill in the paper's tables, with its baselines rerun on the same views
+# and prompts, and record the evidence for `claims.md`.
+#
+# **How to read a table.** The grid in view is *measured*, on the backbone that its heading names. Where the profile
+# lacks the paper's datasets, others of the same kind stand in. A cell without data says "not run", and its number
+# leads to the reason. The paper's printed numbers are *quoted*, and folded away below. Do not compare the two grids
+# cell by cell unless backbone and dataset are the same: compare the *differences between rows*.
+
+# %% tags=["parameters"]
+profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
+data = None  # the folder of datasets, for laptop and paper
+backbone = None
+engine = None
+device = "auto"
+out = None  # a folder for figures and tables; None only shows them
+progress = None
+seed = None
+images = None
+other_images = None
+stream_images = None
+encode_minutes = None
+regression_set = None
+views = None
+plugin = None  # a file of your own methods; they join every comparison
+orders = None
+stream_kind = "shuffled"  # or sorted, or imbalanced
+confidence = 0.8  # the regressor's filter
+view_counts = [8, 16, 32, 64]
+row_counts = None  # for Figure 5
+sweep_step = None  # above 1, sweeps skip values
+prompt_limit = None  # the most prompts that one cell may send through the text tower
+descriptions = None  # a folder with DATASET.json for AWT; without it, AWT uses the templates
+
+# %%
+import pandas as pd
+
+from tta_lib.baselines.regressors import REGRESSORS
+from tta_lib.baselines.zero import Zero
+from tta_lib.encode import Bank
+from tta_lib.evaluate import paired_difference
+from tta_lib.lessons import open_lesson, rta_studies, show_source
+from tta_lib.report import charts
+
+lesson = open_lesson(globals())
+settings = lesson.settings
+natural, cross = (lesson.banks("views", family) for family in ("natural shift", "cross-domain"))
+
+# %% [markdown]
+# ## 1. Tables 1, 2 and 11: entropy against the ceiling
+#
+# Lesson 01 drew these. Table 1 is the paper's ResNet and Table 2 its transformer, so each backbone goes with its kind.
+
+# %%
+counts = sorted({min(count, settings.views) for count in settings.view_counts})
+selectors = {"entropy": "entropy", "ceiling (oracle)": "ceiling", "RTA": "rta"}
+by_count = {
+    n: lesson.trials(
+        [bank.take(views=n) for bank in (natural + cross if n == counts[-1] else natural or cross)],
+        selectors,
+    )
+    for n in counts
+}
+
+
+def ceiling_cells(banks: list, shown: list[int]) -> list[dict]:
+    cells = (
+        by_count[counts[-1]].on(bank.take(views=counts[-1]) for bank in banks).cells(["zero-shot"])
+    )
+    for n in shown:
+        rows = {f"{name}, {n} views": name for name in ("entropy", "ceiling (oracle)")}
+        cells += [
+            c
+            for c in by_count[n].on(bank.take(views=n) for bank in banks).cells(rows)
+            if c["method"] in rows
+        ]
+    return cells
+
+
+resnets = [bank for bank in natural if "rn" in bank.backbone.lower()]
+lesson.paper_table("rta_table01", "the ceiling, on ResNets", ceiling_cells(resnets, counts))
+lesson.paper_table(
+    "rta_table02",
+    "the ceiling, on other backbones",
+    ceiling_cells([b for b in natural if b not in resnets], counts),
+)
+lesson.paper_table("rta_table11", "the ceiling across domains", ceiling_cells(cross, counts[-1:]))
+
+# %%
+fewest, most = by_count[counts[0]], by_count[counts[-1]]
+ceiling_gains = most.gains("ceiling (oracle)", "entropy")
+for key, family in {"ceiling-natural": "natural shift", "ceiling-cross": "cross-domain"}.items():
+    lesson.evidence(
+        key, {bank: gain for bank, gain in ceiling_gains.items() if bank.family == family}
+    )
+lesson.evidence("entropy-helps", most.gains("entropy"))
+if (counts[0], counts[-1]) == (8, 64):
+    pairs = zip(fewest.runs, most.runs, strict=False)
+    lesson.evidence(
+        "ceiling-grows",
+        {
+            b.bank: paired_difference(b.correct("ceiling (oracle)"), a.correct("ceiling (oracle)"))
+            for a, b in pairs
+        },
+    )
+
+# %% [markdown]
+# ## 2. Tables 3 to 6: RTA against other methods
+#
+# | Baseline | Idea | Remembers? |
+# |---|---|---|
+# | ZERO | the confident views vote | no |
+# | MTA | classify the mode of the views | no |
+# | TPT, C-TPT | one gradient step on the prompt, to lower entropy | no |
+# | AWT | optimal transport between views and texts | no |
+# | TDA | a cache of confident images | yes |
+# | BCA | running means of prototypes and of a prior | yes |
+# | DPE | a cache, and one gradient step on the prototypes | yes |
+#
+# Each is a short file in `tta_lib/baselines/`. ZERO, for one, is this:
+
+# %%
+show_source(Zero.score)
+
+
+# %%
+def rivals(bank: Bank) -> dict:
+    awt = {"descriptions": lesson.descriptions(bank)}
+    methods = {
+        "TPT": "tpt",
+        "C-TPT": "c-tpt",
+        "TDA": "tda",
+        "MTA": "mta",
+        "ZERO": ("zero", {"keep": 0.1}),
+        "BCA": "bca",
+        "entropy": "entropy",
+        "RTA": "rta",
+    }
+    methods |= {
+        "TPT+RTA": "tpt+rta",
+        "AWT": ("awt", awt),
+        "AWT+RTA": ("awt+rta", awt),
+        "DPE": "dpe",
+        "DPE+RTA": "dpe+rta",
+    }
+    return methods | {"SURE, pooled": ("sure", {"views": "pooled"}), "SURE+RTA": "sure+rta"}
+
+
+main = lesson.trials(natural + cross, rivals)
+rows = ["zero-shot", "TPT", "C-TPT", "TDA", "MTA", "ZERO", "BCA", "entropy", "RTA"]
+lesson.paper_table("rta_table03", "natural shifts", main.on(natural).cells(rows))
+lesson.paper_table("rta_table04", "across domains", main.on(cross).cells(rows))
+
+# %% [markdown]
+# With several labels in an image, the measure is **mean average precision**. Each class ranks the images by their raw
+# logit, and its AP is the mean precision at its positives. For the ranking right, wrong, right, that is
+# $(1/1 + 2/3) / 2 = 83\%$. On a subset, we average over the classes that are present.
+
+# %%
+several = lesson.banks("multi-label")
+multi = lesson.trials(several, {"TPT": "tpt", "TDA": "tda", "entropy": "entropy", "RTA": "rta"})
+for name, kind, is_resnet in [
+    ("rta_table05", "ResNets", True),
+    ("rta_table06", "other backbones", False),
+]:
+    chosen = multi.on(bank for bank in several if ("rn" in bank.backbone.lower()) == is_resnet)
+    lesson.paper_table(
+        name,
+        f"multi-label, on {kind}",
+        chosen.cells(["zero-shot", "TPT", "TDA", "entropy", "RTA"], "mAP"),
+    )
+
+# %%
+lesson.evidence("rta-natural", main.on(natural).gains("RTA"))
+lesson.evidence("rta-beats-entropy", main.gains("RTA", "entropy"))
+lesson.evidence("rta-beats-zero", main.on(natural).gains("RTA", "ZERO"))
+lesson.evidence("rta-cross", main.on(cross).gains("RTA"))
+lesson.evidence("rta-multi-label", multi.gains("RTA"))
+
+# %% [markdown]
+# **What to notice.** The paper's tables have no plain `entropy` row, though it is RTA's closest rival: the same
+# views, the same averaging, another ranking. We added it.
+#
+# ## 3. Table 8: RTA as the selector inside other methods
+#
+# TPT, DPE and pooled SURE keep low-entropy views, so RTA's ranking drops straight in. AWT keeps every view and weights
+# it by $\exp(-H / 0.5)$. The paper does not say how RTA enters; we put its predicted loss in the place of $H$. That
+# loss spans a far smaller range than entropy does, so the weights come out nearly equal.
+
+# %%
+hosts = ["TPT", "TPT+RTA", "AWT", "AWT+RTA", "DPE", "DPE+RTA", "SURE, pooled", "SURE+RTA"]
+lesson.paper_table("rta_table08", "RTA inside other methods", main.cells(hosts))
+for host in ("TPT", "AWT", "DPE"):
+    lesson.evidence(f"rta-in-{host.lower()}", main.gains(f"{host}+RTA", host))
+
+# %% [markdown]
+# ## 4. Tables 7, 10, 12 and 13: does the regressor matter?
+#
+# These change one thing about the regressor: its training images, its labels, or its kind. The paper reads small
+# changes as robustness. There is a second reading: a regressor that has learnt little is hard to make worse. So we add
+# `random` selection, the level of no skill. Table 12 repeats Table 7, in the paper as here.
+
+# %%
+tested = natural or cross
+noise = sorted({80, *range(100, 0, -20 * settings.sweep_step)})
+studies = lesson.trials(
+    tested,
+    lambda bank: (
+        {"RTA": "rta", "entropy": "entropy", "random": "random"}
+        | rta_studies.by_source(lesson, bank)
+        | rta_studies.by_label_noise(lesson, bank, noise)
+        | rta_studies.by_regressor(lesson, bank)
+    ),
+)
+sources = list(
+    dict.fromkeys(name for bank in tested for name in rta_studies.by_source(lesson, bank))
+)
+source_rows = {"zero-shot": "zero-shot", "RTA, regression set": "RTA"} | {
+    name: name for name in sources
+}
+for name in ("rta_table07", "rta_table12"):
+    lesson.paper_table(
+        name,
+        "where the regressor was trained",
+        studies.cells(source_rows),
+        shown=name == "rta_table07",
+    )
+
+# %%
+noise_rows = [
+    "zero-shot",
+    "entropy",
+    "random",
+    "RTA, true labels",
+    "RTA",
+    *(f"RTA, {p}% wrong labels" for p in noise),
+]
+lesson.paper_table("rta_table10", "wrong labels in training", studies.cells(noise_rows))
+lesson.paper_table(
+    "rta_table13", "other regressors", studies.cells([*REGRESSORS, "random", "entropy"])
+)
+
+lesson.evidence(
+    "rta-any-source",
+    {bank: gain for name in sources for bank, gain in studies.gains(name, "RTA").items()},
+)
+lesson.evidence("rta-label-noise", studies.gains("RTA, 80% wrong labels", "RTA"))
+lesson.evidence("rta-lightgbm", studies.gains("LightGBM", "SVR"))
+
+# %% [markdown]
+# ## 5. Figures 4 and 5: more views, more rows
+#
+# The paper goes beyond 128 views and up to 50,000 rows. We stop at the views and the confident images that we have.
+
+# %%
+by_views = pd.concat(
+    run.results().assign(views=n)
+    for n in counts
+    for run in by_count[n].on(bank.take(views=n) for bank in tested).runs
+)
+by_views = by_views[~by_views.oracle]
+lesson.save_table(by_views, "rta_figure04")
+lesson.figure(
+    charts.curves(
+        by_views, "views", "accuracy", "RTA as views are added", "accuracy, %", log_x=True
+    ),
+    "rta_figure04",
+    tested,
+    "Bands are 95% intervals.",
+)
+
+# %%
+sized = lesson.trials(
+    tested, lambda bank: rta_studies.by_row_count(lesson, bank, settings.row_counts), join=False
+)
+by_rows = pd.concat(run.results() for run in sized.runs).query("method != 'zero-shot'")
+by_rows = by_rows.assign(training_rows=by_rows.method.astype(int), method="RTA")
+lesson.save_table(by_rows, "rta_figure05")
+figure = charts.curves(
+    by_rows,
+    "training_rows",
+    "accuracy",
+    "RTA as training rows are added",
+    "accuracy, %",
+    log_x=True,
+)
+lesson.figure(
+    figure,
+    "rta_figure05",
+    tested,
+    "Bands are 95% intervals over test images, for one sample of rows.",
+)
+lesson.evidence(
+    "rta-more-rows",
+    {run.bank: run.gain(run.names[-1], run.names[1]) for run in sized.runs if len(run.names) > 2},
+)
+
+# %% [markdown]
+# ## Summary
+#
+# `tta reproduce` turns the evidence recorded here into `claims.md`, with a verdict on each claim by a fixed rule. As you
+# read it, keep two questions apart: whether a claim holds *on this backbone and data*, and whether those are the paper's.

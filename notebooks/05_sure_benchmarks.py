@@ -1,0 +1,276 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # 05 · SURE's tables, rerun
+#
+# Lesson 04 explained SURE. Here we fill in the paper's tables, with its baselines rerun on the same features and
+# prompts, and record the evidence for `claims.md`. Lesson 03b introduces the baselines.
+#
+# **How to read a table.** The grid in view is *measured*, on the backbone that its heading names. A cell without data
+# says "not run", and its number leads to the reason. The paper's printed numbers are *quoted*, and folded away below.
+# Compare differences between rows, not cells from different backbones.
+
+# %% tags=["parameters"]
+profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
+data = None  # the folder of datasets, for laptop and paper
+backbone = None
+engine = None
+device = "auto"
+out = None  # a folder for figures and tables; None only shows them
+progress = None
+seed = None
+images = None
+other_images = None
+stream_images = None
+encode_minutes = None
+regression_set = None
+views = None
+plugin = None  # a file of your own methods; they join every comparison
+orders = None
+stream_kind = "shuffled"  # or sorted, or imbalanced
+sweep_step = None  # above 1, sweeps skip values
+prompt_limit = None  # the most prompts that one cell may send through the text tower
+sure_prompts = None  # other prompts for the multi-view banks; the paper's are "ensemble-80"
+coop = None  # a CoOp checkpoint for each backbone, for Table 9
+
+# %%
+import pandas as pd
+
+from tta_lib.data import load_templates
+from tta_lib.data.benchmarks import BENCHMARKS
+from tta_lib.encode import with_prompts
+from tta_lib.evaluate import accuracy_interval, paired_difference
+from tta_lib.evaluate.metrics import order_deviation
+from tta_lib.lessons import open_lesson, say
+from tta_lib.report import charts
+from tta_lib.report.paper_tables import cell
+
+lesson = open_lesson(globals())
+settings = lesson.settings
+
+multi_view = lesson.banks("views")
+if settings.sure_prompts:
+    multi_view = [with_prompts(bank, settings.sure_prompts, settings.device) for bank in multi_view]
+# A stream adds nothing where a multi-view bank already has all of its images.
+covered = {(bank.name, bank.backbone, len(bank)) for bank in multi_view}
+streams = [
+    b
+    for b in lesson.banks("features") + lesson.banks("stream")
+    if (b.name, b.backbone, len(b)) not in covered
+]
+natural, cross = (
+    [b for b in streams + multi_view if b.family == kind]
+    for kind in ("natural shift", "cross-domain")
+)
+
+# %% [markdown]
+# ## 1. Tables 5 and 6: the protocol
+#
+# These hold no results. They come from the library's list of benchmarks and from open_clip's templates.
+
+# %%
+protocol = pd.DataFrame(BENCHMARKS.values()).query("family != 'multi-label'")[
+    ["family", "name", "classes", "images"]
+]
+lesson.table(protocol.rename(columns={"name": "dataset", "images": "test images"}), "sure_table05")
+templates = pd.DataFrame({"template": load_templates("ensemble-80")})
+lesson.table(templates, "sure_table06", templates.head())
+
+# %% [markdown]
+# ## 2. Tables 1 and 2: SURE against other methods
+#
+# Every method is offered the same views. SURE takes only the centre one, as its paper says; `SURE, pooled` takes them
+# all, and `entropy` is that row's control. The baselines get their authors' values for each benchmark. Those were
+# chosen with no stated validation split, so we also run TDA with one setting throughout.
+
+# %%
+rivals = {
+    "TPT": "tpt",
+    "R-TPT": "r-tpt",
+    "TPS": "tps",
+    "MTA": "mta",
+    "ZERO": "zero",
+    "ZERO, keeping 10%": ("zero", {"keep": 0.1}),
+}
+rivals |= {
+    "TDA": "tda",
+    "TDA, alpha 2 and beta 5": ("tda", {"alpha": 2, "beta": 5}),
+    "DPE": "dpe",
+    "BCA": "bca",
+}
+rivals |= {"entropy": "entropy", "SURE, pooled": ("sure", {"views": "pooled"}), "SURE": "sure"}
+parts = {
+    "ProtoOnly": "proto-only",
+    "with the graph": ("sure", {"reliability": False, "propagate": False}),
+    "and reliability": ("sure", {"propagate": False}),
+}
+main = lesson.trials(natural + cross, rivals | parts | {"C-TPT": "c-tpt", "SaLS": "sals"})
+
+lesson.paper_table("sure_table01", "natural shifts", main.on(natural).cells(["zero-shot", *rivals]))
+lesson.paper_table("sure_table02", "across domains", main.on(cross).cells(["zero-shot", *rivals]))
+if not lesson.banks("features"):
+    lesson.show_recorded("sure_table02", backbone="ViT-B/32")
+
+# %%
+lesson.evidence("sure-natural", main.on(natural).gains("SURE"))
+lesson.evidence("sure-cross", main.on(cross).gains("SURE"))
+for rival in ("TDA", "BCA", "DPE"):
+    lesson.evidence(f"sure-beats-{rival.lower()}", main.on(cross).gains("SURE", rival))
+
+# %% [markdown]
+# **What to notice.** Where a bank has many views, first see how much `entropy` gains. A method that pools views must be
+# judged by what it adds to that.
+#
+# ## 3. Table 3: what does it cost?
+#
+# We time the adaptation alone, on this machine, with the features already encoded. The paper's times are on a GPU and
+# include the encoder, which costs as many times more as a method reads views.
+
+# %%
+timed = ["zero-shot", "TPT", "MTA", "DPE", "BCA", "ZERO", "SURE"]
+lesson.paper_table(
+    "sure_table03",
+    "time, without the encoder",
+    main.on(natural or cross).cells(timed, "seconds for each image", "accuracy", "gain"),
+)
+
+# %% [markdown]
+# ## 4. Tables 4, 7 and 8: the parts, and the order of the stream
+#
+# Lesson 04 explains how we read the ablation's rows.
+
+# %%
+lesson.paper_table("sure_table04", "one part at a time", main.cells(["zero-shot", *parts, "SURE"]))
+lesson.evidence("sure-prototypes", main.gains("ProtoOnly"))
+lesson.evidence("sure-reliability", main.gains("and reliability", "with the graph"))
+lesson.evidence("sure-propagation", main.gains("SURE", "and reliability"))
+
+# %% [markdown]
+# The paper's ± is the standard deviation between three runs. It says how much the *order* matters, and nothing about how
+# much the accuracy would change on other *images*. That is what the brackets beside an accuracy show.
+
+# %%
+for name, title, banks in [
+    ("sure_table07", "natural shifts", natural),
+    ("sure_table08", "across domains", cross),
+]:
+    cells = main.on(banks).cells(["zero-shot", "SURE"]) + main.on(banks).cells(
+        ["SURE"], "SD between orders"
+    )
+    lesson.paper_table(name, f"between stream orders, {title}", cells)
+if settings.orders > 1:
+    lesson.evidence(
+        "sure-stable",
+        {run.bank: order_deviation(run.correct("SURE")) for run in main.on(cross).runs},
+    )
+
+# %% [markdown]
+# ## 5. Table 9: the prompts
+#
+# New prompts need the text tower, but no image is encoded again.
+
+# %%
+cells, prompt_gains = [], {}
+for bank in (bank for bank in natural + streams if bank.fingerprint and not bank.synthetic):
+    checkpoints = dict(zip(lesson.backbone_names(), settings.coop, strict=False))
+    answers = {}
+    for label, (source, count) in {
+        "basic": ("basic", 1),
+        "CoOp": (checkpoints.get(bank.backbone), 1),
+        "ensemble": ("ensemble-80", 80),
+    }.items():
+        obstacle = (
+            None
+            if source == bank.prompts
+            else lesson.model_obstacle(bank, count * len(bank.class_names))
+        )
+        if obstacle or not source:
+            cells.append(
+                cell(
+                    bank,
+                    f"SURE, {label}",
+                    "accuracy",
+                    obstacle if source else "no checkpoint; set coop",
+                )
+            )
+            continue
+        run = lesson.compare(with_prompts(bank, source, settings.device), ["sure"], join=False)
+        answers[label] = run.correct("sure")
+        cells.append(
+            cell(run.bank, f"SURE, {label}", "accuracy", accuracy_interval(answers[label]))
+        )
+    if {"basic", "ensemble"} <= set(answers):
+        prompt_gains[run.bank] = paired_difference(answers["ensemble"], answers["basic"])
+
+prompted = main.on(bank for bank in natural + streams if bank.fingerprint and not bank.synthetic)
+lesson.paper_table("sure_table09", "other prompts", prompted.cells(["zero-shot"]) + cells)
+lesson.evidence("sure-ensemble", prompt_gains)
+
+# %% [markdown]
+# ## 6. Table 10: calibration
+#
+# ECE is defined in lesson 04; lower is better. SaLS only stretches TPT's logits, so its accuracy must equal TPT's.
+
+# %%
+lesson.paper_table(
+    "sure_table10",
+    "calibration",
+    main.cells(["zero-shot", "TPT", "C-TPT", "SaLS", "ProtoOnly", "SURE"], "accuracy", "ECE"),
+)
+lesson.evidence(
+    "sure-calibration",
+    {run.bank: run.calibration_gain("SURE", "ProtoOnly") for run in main.on(cross).runs},
+)
+
+# %% [markdown]
+# ## 7. Figure 3: do the settings matter?
+#
+# One setting changes at a time. We use validation features where the profile has them. Nothing in the library is chosen
+# from this sweep.
+
+# %%
+swept = lesson.banks("tuning") or [
+    bank.take(views=1) for bank in (streams or natural + cross) if not bank.synthetic
+]
+grids = {
+    "threshold": [n / 10 for n in range(1, 10)],
+    "neighbour_multiple": range(1, 11),
+    "window": range(1, 11),
+}
+settings_tried = {
+    f"{option} {value}": ("sure", {option: value})
+    for option, grid in grids.items()
+    for value in grid[:: settings.sweep_step]
+}
+
+sweep = pd.concat(
+    lesson.compare(bank, settings_tried, join=False, orders=1).results() for bank in swept
+)
+sweep[["option", "value"]] = sweep.method.str.split(expand=True)
+sweep = sweep.astype({"value": float}).assign(method="SURE")
+lesson.save_table(sweep, "sure_figure03")
+lesson.figure(
+    charts.sensitivity(sweep, "SURE's three settings"),
+    "sure_figure03",
+    swept,
+    "One order. Bands are paired 95% intervals.",
+)
+
+best = sweep.loc[sweep.gain == sweep.gain.max()].iloc[0]
+say(
+    f"The best of these {len(sweep)} runs is {best.gain:+.2f} points from zero-shot ({best.dataset}, {best.option} {best.value:g})."
+)
+
+# %% [markdown]
+# **What to notice.** A flat line is often called robustness. But a method that changed nothing would be perfectly flat,
+# so read each line's distance from zero before its slope.
+#
+# ## Summary
+#
+# `tta reproduce` turns the evidence recorded here into `claims.md`, with a verdict on each claim by a fixed rule.

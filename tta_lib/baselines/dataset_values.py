@@ -1,0 +1,38 @@
+"""The settings that the baselines' authors chose for particular benchmarks."""
+
+__all__: list[str] = []
+
+# TDA's alpha; TDA's and DPE's beta; DPE's alpha, learning rate and lambda.
+_CACHES = {
+    "ImageNet": (2, 5, 6, 6e-4, 0.5),
+    "ImageNet-A": (2, 5, 6, 3e-4, 2.5),
+    "ImageNet-V2": (1, 8, 3, 5e-4, 0.5),
+    "ImageNet-R": (1, 8, 3, 6e-4, 0),
+    "ImageNet-Sketch": (2.363, 7.45, 7, 6e-4, 0.2),
+    "Aircraft": (2, 2, 6, 6e-4, 0.2),
+    "Caltech101": (5, 5, 15, 6e-4, 0.2),
+    "Cars": (1, 7, 3, 1e-4, 1.5),
+    "DTD": (2, 3, 6, 6e-4, 0.2),
+    "EuroSAT": (4, 8, 3, 5e-5, 0.2),
+    "Flowers": (1, 5, 2.5, 1e-4, 0.2),
+    "Food101": (1, 1, 3, 2e-4, 0.2),
+    "Pets": (2, 7, 4, 5e-5, 0.2),
+    "SUN397": (2, 3, 6, 2e-4, 0.2),
+    "UCF101": (3, 8, 9, 4e-4, 0.2),
+}
+
+
+def dataset_values(method: str, benchmark: str | None) -> dict[str, float]:
+    """Options for `method` on a benchmark. Anywhere else it keeps its defaults, ImageNet's."""
+    if benchmark not in _CACHES:
+        return {}
+    tda_alpha, beta, alpha, lr, alignment = _CACHES[benchmark]
+    values: dict[str, dict[str, float]] = {
+        "tda": {"alpha": tda_alpha, "beta": beta},
+        "dpe": {"alpha": alpha, "beta": beta, "lr": lr, "alignment": alignment},
+    }
+    if benchmark == "ImageNet-A":
+        values["dpe"]["pool_again"] = True
+    if not benchmark.startswith("ImageNet"):
+        values |= {"c-tpt": {"dispersion": 50}, "tps": {"lr": 1e-3}}
+    return values.get(method.removesuffix("+rta"), {})

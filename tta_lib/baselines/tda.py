@@ -1,0 +1,51 @@
+"""TDA (Karmanov et al., 2024): caches of confident and of doubtful images adjust the logits."""
+
+import math
+
+from torch import Tensor
+
+from tta_lib.baselines.parts import EntropyCache, pool
+from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
+
+__all__: list[str] = []
+
+
+class Tda(ViewSelection):
+    streaming = True
+
+    def __init__(
+        self,
+        text_features: Tensor,
+        logit_scale: float = 100.0,
+        *,
+        alpha: float = 2.0,
+        beta: float = 5.0,
+        selector: Selector = by_entropy,
+        keep: float = 0.1,
+    ) -> None:
+        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        self.alpha, self.beta = alpha, beta
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        classes = len(self.text_features)
+        self.positive = EntropyCache(self.text_features, 3)
+        self.negative = EntropyCache(self.text_features, 2)
+        self.suspects = self.text_features.new_zeros(classes, 2, classes)  # of each negative entry
+
+    def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
+        """Views (views, dim) -> logits (classes,). The caches update first, with this image."""
+        logits = self.logits(views)
+        kept = self.select(views, logits, boxes)
+        image = pool(views[kept], logits[kept])
+        self.positive.offer(image)
+        # Nats over a base-2 logarithm, as in the authors' code.
+        doubtful = 0.2 < image.entropy / math.log2(len(image.logits)) < 0.5
+        if doubtful and (place := self.negative.offer(image)) is not None:
+            self.suspects[image.label, place] = (image.probabilities > 0.03) & (
+                image.probabilities < 1
+            )
+        support = self.positive.affinities(image.feature, self.beta).sum(dim=1)
+        suspicion = self.negative.affinities(image.feature, 1).ravel() @ self.suspects.flatten(0, 1)
+        return image.logits + self.alpha * support - 0.117 * suspicion

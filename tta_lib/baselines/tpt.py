@@ -1,0 +1,52 @@
+"""TPT (Shu et al., 2022): one gradient step on the prompt's first words, for each image."""
+
+import torch
+from torch import Tensor
+
+from tta_lib.baselines.parts import PromptEncoder, adamw_step, marginal_entropy
+from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
+
+__all__: list[str] = []
+
+
+class Tpt(ViewSelection):
+    heavy = True
+
+    def __init__(
+        self,
+        text_features: Tensor,
+        logit_scale: float = 100.0,
+        *,
+        prompt_encoder: PromptEncoder,
+        lr: float = 5e-3,
+        selector: Selector = by_entropy,
+        keep: float = 0.1,
+    ) -> None:
+        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        self.encode, self.lr = prompt_encoder, lr
+        self.context = prompt_encoder.context.detach().clone().requires_grad_()
+        # Every image starts from the same context, so one forward pass serves them all.
+        with torch.enable_grad():
+            self.start = self.encode(self.context).to(self.text_features)
+        if not torch.allclose(self.start, self.text_features, atol=2e-3):
+            self.note = "starts from its own single prompt, not from these text features"
+        self.text_features = self.start.detach()
+
+    def loss(self, logits: Tensor, text: Tensor) -> Tensor:
+        """The kept views' logits (kept, classes), and the text features (classes, dim) -> ()."""
+        return marginal_entropy(logits)
+
+    def predict(self, views: Tensor, text: Tensor) -> Tensor:
+        return cosine_logits(views[0], text, self.logit_scale)
+
+    def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
+        """Views (views, dim) -> logits (classes,) under the tuned prompt."""
+        kept = views[self.select(views, self.logits(views), boxes)]
+        with torch.enable_grad():
+            loss = self.loss(cosine_logits(kept, self.start, self.logit_scale), self.start)
+            (gradient,) = torch.autograd.grad(loss, self.context, retain_graph=True)
+        with torch.no_grad():
+            return self.predict(
+                views, self.encode(adamw_step(self.context, gradient, self.lr)).to(views)
+            )

@@ -1,0 +1,38 @@
+"""ZERO (Farina et al., 2024): the confident views vote."""
+
+import torch
+from torch import Tensor
+
+from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, keep_lowest
+
+__all__ = ["Zero"]
+
+
+class Zero(ViewSelection):
+    def __init__(
+        self,
+        text_features: Tensor,
+        logit_scale: float = 100.0,
+        *,
+        selector: Selector = by_entropy,
+        keep: float = 0.3,
+    ) -> None:
+        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+
+    def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
+        """Views (views, dim) -> votes (classes,)."""
+        logits = self.logits(views)
+        costs = self.costs(views, logits, boxes)
+        kept = keep_lowest(costs, self.keep)
+        answers, discarded = logits.argmax(dim=1), costs.argsort(stable=True)[len(kept) :]
+        votes = torch.bincount(answers[kept], minlength=logits.shape[1]).to(logits)
+        tied = votes == votes.max()
+        if tied.sum() > 1 and len(discarded):
+            # The best discarded view that backs a tied class decides; failing that, the very best.
+            backers = discarded[tied[answers[discarded]]]
+            judge = backers[0] if len(backers) else discarded[0]
+            votes[logits[judge].masked_fill(~tied, -torch.inf).argmax()] += 1
+        return votes
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        return scores / scores.sum(dim=-1, keepdim=True)

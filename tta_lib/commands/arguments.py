@@ -1,0 +1,120 @@
+"""Every command's arguments. This loads no heavy library, so that --help is instant."""
+
+import argparse
+from typing import Any, NoReturn
+
+from tta_lib import __version__
+
+__all__: list[str] = []
+
+
+def _flag(name: str, metavar: str | None, text: str, **details: Any) -> tuple[str, dict[str, Any]]:
+    if details.get("action") == "append":
+        text, details = f"{text}; repeatable", details | {"default": []}
+    elif details.get("default") is not None:
+        text += " (default: %(default)s)"
+    return name, {"help": text, **({"metavar": metavar} if metavar else {}), **details}
+
+
+_BACKBONES = "ViT-B/16, RN50, pocket-rn18, pocket-rn50, pocket-vit-b16, an open_clip MODEL:TAG, hf-hub:ORG/REPO or a folder"  # noqa: E501
+_PROMPT_SETS = "basic, ensemble-7, ensemble-80, or a file with one template on each line"
+
+_BANK = _flag("bank", "BANK", "a bank's folder, an .npz, a Tip-Adapter cache, or sample:NAME")
+_BACKBONE = _flag("--backbone", "NAME", _BACKBONES, default="ViT-B/16")
+_VIEWS = _flag("--views", "N", "views of each image", type=int, default=64)
+_SEED = _flag("--seed", "N", "for everything random", type=int, default=0)
+_LIMIT = _flag("--limit", "N", "a seeded random subset of N images", type=int)
+_PLUGIN = _flag("--plugin", "FILE.py", "your own methods and selectors", action="append")
+_DEVICE = _flag("--device", "NAME", "auto, cpu, cuda, cuda:N or mps", default="auto")
+_DATASET = [
+    _flag("dataset", "DATASET", "class folders, WordNet-id folders, or a benchmark's folder"),
+    _flag("--classes", "FILE", "class names, one on each line"),
+    _flag("--split", "FILE", "a CoOp split file that is not in the dataset's folder"),
+]
+_ENCODING = [
+    _BACKBONE,
+    _VIEWS,
+    _flag("--min-area", "SHARE", "the smallest crop", type=float, default=0.08),
+    _flag("--no-flip", None, "never mirror a view", action="store_true"),
+    _flag("--engine", "NAME", "auto, torch or onnx", default="auto"),
+    _flag("--prompts", "NAME|FILE", _PROMPT_SETS, default="basic"),
+    _flag("--skip-unreadable", None, "go on without broken images", action="store_true"),
+    _SEED,
+]
+_ADAPTING = [
+    _flag("--set", "METHOD.OPTION=VALUE", "a method's option", action="append"),
+    _flag("--regressor", "DIR", "from `tta train` (default: the bundled one)"),
+    _PLUGIN,
+]
+_COMMANDS = {
+    ("reproduce", "run the notebooks, and write their figures and tables"): [
+        _flag("--profile", "NAME", "sample, laptop or paper", default="sample"),
+        _flag("--data", "DIR", "the folder of datasets and feature files"),
+        _flag("--backbone", "NAME", _BACKBONES),
+        _flag("--only", "NOTEBOOK", "a notebook's name or number", action="append"),
+        _flag("--set", "NAME=VALUE", "a notebook parameter", action="append"),
+        _flag("--out", "DIR", "where results go (default: outputs/PROFILE)"),
+        _PLUGIN,
+    ],
+    ("encode", "encode a dataset's views into a bank"): [
+        *_DATASET,
+        _flag("--out", "BANK", "the bank's folder; the same command resumes it", required=True),
+        *_ENCODING,
+        _LIMIT,
+        _flag("--shift", "NAME", "small-object: a synthetic shift"),
+    ],
+    ("train", "fit RTA's regressor on a bank's centre views"): [
+        _BANK,
+        _flag("--out", "DIR", "the regressor's folder", required=True),
+        _flag("--exclude", "BANK", "leave out this test bank's images", action="append"),
+        _flag("--confidence", "SHARE", "the least confidence of a row", type=float, default=0.8),
+        _flag("--rows", "N", "the most rows to train on", type=int, default=1000),
+        _SEED,
+    ],
+    ("evaluate", "compare methods on a bank"): [
+        _BANK,
+        _flag("--methods", "A,B", "such as zero-shot,entropy,rta,sure", required=True),
+        _flag("--out", "DIR", "where results.csv and predictions.csv go", required=True),
+        *_ADAPTING,
+        _flag("--baseline", "METHOD", "what gains are measured from", default="zero-shot"),
+        _flag("--orders", "N", "orders for a streaming method", type=int, default=3),
+        _flag("--stream", "KIND", "shuffled, sorted or imbalanced", default="shuffled"),
+        _flag("--prompts", "NAME|FILE", f"{_PROMPT_SETS} (default: the bank's)"),
+        _flag("--views", "N", "use only the first N views", type=int),
+        _LIMIT,
+        _SEED,
+        _flag("--classes", "A,B|FILE|DATASET", "for a Tip-Adapter cache: its class names"),
+        _flag("--backbone", "NAME", "for a Tip-Adapter cache: the model that made it"),
+        _flag("--text-features", "FILE", "for a Tip-Adapter cache: a .pt or .npy classifier"),
+    ],
+    ("predict", "label a folder of images"): [
+        _flag("folder", "FOLDER", "images, flat or nested"),
+        _flag("--classes", "A,B|FILE", "the class names", required=True),
+        _flag("--out", "FILE.csv", "gets path, label and confidence", required=True),
+        _flag("--method", "NAME", "any but an oracle (default: zero-shot)"),
+        *_ADAPTING,
+        *_ENCODING,
+    ],
+    ("check", "show a dataset's classes, problems and cost"): [*_DATASET, _BACKBONE, _VIEWS],
+    ("fetch", "download a benchmark through torchvision"): [
+        _flag("name", "NAME", "such as DTD, Pets or VOC2007"),
+        _flag("--out", "DIR", "the dataset's folder", required=True),
+    ],
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="tta", description="Test-time adaptation of vision-language models.")
+    parser.add_argument("--version", action="version", version=f"tta_lib {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for (name, summary), flags in _COMMANDS.items():
+        # Without abbreviations, a new flag can never change what an old command line means.
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for flag, details in (*flags, _DEVICE):
+            command.add_argument(flag, **details)
+    return parser

@@ -1,0 +1,82 @@
+"""What --prompts names: templates, or the learned context in a CoOp checkpoint."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tta_lib.data.images import content_hash
+from tta_lib.data.prompts import load_templates, prompts_name
+from tta_lib.errors import TTAError
+
+__all__: list[str] = []
+
+_FOLDER_HINTS = {"rn50": "RN50", "vit_b16": "ViT-B/16"}  # in CoOp's own output paths
+
+
+class Prompts(NamedTuple):
+    name: str
+    templates: list[str]  # for a learned context, a line that identifies it
+    context: Tensor | None = None  # (tokens, width)
+
+
+class _Inert:
+    """Stands in for a checkpoint's optimiser and scheduler, so that none of their code runs."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+def _load_weights_only(path: Path) -> Any:
+    try:
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    except ValueError:  # torch's older, unzipped format
+        foreign = []
+    stand_ins: list[Any] = [
+        ((lambda *_: {}) if name == "collections.defaultdict" else _Inert, name) for name in foreign
+    ]
+    with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def load_context(path: Path) -> Tensor:
+    try:
+        content = _load_weights_only(path)
+    except Exception:  # a foreign pickle can fail in any way
+        raise TTAError(
+            f"{path} cannot be read with weights_only, and nothing else is ever unpickled. If you "
+            'trust it, load it yourself and save {"ctx": checkpoint["state_dict"]["ctx"]} alone.'
+        ) from None
+    weights = content.get("state_dict", content) if isinstance(content, Mapping) else None
+    context = weights.get("ctx") if isinstance(weights, Mapping) else None
+    if not isinstance(context, Tensor):
+        raise TTAError(
+            f'{path} has no state_dict["ctx"]. Give the checkpoint of a CoOp prompt learner.'
+        )
+    if context.ndim != 2:
+        raise TTAError(
+            f"{path} has a context of shape {tuple(context.shape)}. One for each class does not "
+            "transfer: use a shared context (tokens, width), trained with CSC off."
+        )
+    return context.detach().float()
+
+
+def load_prompts(prompts: str | Path, backbone: str = "") -> Prompts:
+    path = Path(prompts)
+    if not (path.is_file() and any(suffix in (".pt", ".pth") for suffix in path.suffixes)):
+        return Prompts(prompts_name(prompts), load_templates(prompts))
+    hinted = {name for hint, name in _FOLDER_HINTS.items() if hint in str(path).lower()}
+    if hinted and backbone in set(_FOLDER_HINTS.values()) - hinted:
+        raise TTAError(
+            f"By its path, {path} was trained for {hinted.pop()}, not for {backbone}. "
+            "A context fits one backbone only: give that backbone's checkpoint."
+        )
+    return Prompts(
+        f"CoOp {path.name}", [f"<context {content_hash(path)}> {{}}."], load_context(path)
+    )

@@ -1,0 +1,132 @@
+"""What a comparison found, as statistics and as tables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tta_lib.encode.bank import Bank
+from tta_lib.errors import unknown
+from tta_lib.evaluate.average_precision import map_difference, mean_average_precision
+from tta_lib.evaluate.metrics import (
+    Interval,
+    accuracy_interval,
+    bootstrap_interval,
+    calibration_error,
+    calibration_statistic,
+    paired_difference,
+)
+from tta_lib.evaluate.runner import Outcome
+
+__all__ = ["Comparison"]
+
+ZERO_SHOT = "zero-shot"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    bank: Bank
+    names: list[str]
+    outcomes: dict[str, Outcome]  # those of `names`, and always zero-shot's
+    orders: list[list[int]]
+    stream: str
+
+    def correct(self, name: str) -> np.ndarray:
+        """(orders, images): whether each answer was the label, or one of the labels."""
+        predicted, labels = self._outcome(name).predicted, self.bank.labels.numpy()
+        return (
+            labels[np.arange(len(labels)), predicted]
+            if self.bank.multi_label
+            else predicted == labels
+        )
+
+    def _outcome(self, name: str) -> Outcome:
+        if name not in self.outcomes:
+            raise unknown("method in this comparison", name, self.outcomes)
+        return self.outcomes[name]
+
+    def gain(self, name: str, baseline: str = ZERO_SHOT) -> Interval:
+        """The paired difference in accuracy, or in mAP, in points."""
+        if name == baseline:
+            return Interval(0.0, 0.0, 0.0)
+        ours, theirs = self._outcome(name).scores, self._outcome(baseline).scores
+        if ours is not None and theirs is not None:
+            return map_difference(ours, theirs, self.bank.labels.numpy())
+        return paired_difference(self.correct(name), self.correct(baseline))
+
+    def calibration_gain(self, name: str, baseline: str = ZERO_SHOT) -> Interval:
+        """How much lower the ECE is than the baseline's, in points, on the same resamples."""
+        ours, theirs = (
+            calibration_statistic(self._outcome(n).confidence, self.correct(n))
+            for n in (name, baseline)
+        )
+        return bootstrap_interval(
+            lambda rows: theirs(rows) - ours(rows), len(self.bank), (-100, 100)
+        )
+
+    def results(self, baseline: str = ZERO_SHOT) -> pd.DataFrame:
+        """One row for each method. docs/cli.md describes the columns."""
+        return pd.DataFrame([self._summary(name, baseline) for name in self.names])
+
+    def _summary(self, name: str, baseline: str) -> dict[str, object]:
+        outcome, correct = self.outcomes[name], self.correct(name)
+        columns = {
+            ("accuracy", "ci_low", "ci_high"): accuracy_interval(correct),
+            ("gain", "gain_low", "gain_high"): self.gain(name, baseline),
+            ("ece", "ece_low", "ece_high"): calibration_error(outcome.confidence, correct),
+        }
+        if outcome.scores is not None:  # accuracy and calibration assume one label
+            blank = Interval(np.nan, np.nan, np.nan)
+            columns["accuracy", "ci_low", "ci_high"] = columns["ece", "ece_low", "ece_high"] = blank
+            columns["map", "ci_low", "ci_high"] = mean_average_precision(
+                outcome.scores, self.bank.labels.numpy()
+            )
+        return {
+            "method": name,
+            "images": len(self.bank),
+            **{k: v for keys, values in columns.items() for k, v in zip(keys, values, strict=True)},
+            "views_used": outcome.views_used,
+            "skipped": self.bank.skipped,
+            "baseline": baseline,
+            "stream": self.stream,
+            "orders": len(correct),
+            "order_sd": 100 * correct.mean(axis=1).std(ddof=1)
+            if len(correct) > 1 and outcome.scores is None
+            else np.nan,
+            "oracle": outcome.oracle,
+            "dataset": self.bank.name,
+            "backbone": self.bank.backbone,
+            "prompts": self.bank.prompts,
+            "note": outcome.note,
+        }
+
+    def predictions(self) -> pd.DataFrame:
+        """One row for each method, order and image, in the order of the stream."""
+        labels, paths = self.bank.labels.numpy(), np.array(self.bank.paths, dtype=object)
+        class_names = np.array(self.bank.class_names, dtype=object)
+        if self.bank.multi_label:
+            label_names = np.array(["; ".join(class_names[mask]) for mask in labels])
+            labels = np.array([" ".join(map(str, mask.nonzero()[0])) for mask in labels])
+        else:
+            label_names = class_names[labels]
+        tables = []
+        for name in self.names:
+            outcome = self.outcomes[name]
+            for order, rows in enumerate(self.orders[: len(outcome.predicted)]):
+                predicted = outcome.predicted[order, rows]
+                columns = {
+                    "method": name,
+                    "order": order,
+                    "position": range(len(rows)),
+                    "image": rows,
+                    "path": paths[rows],
+                    "label": labels[rows],
+                    "prediction": predicted,
+                    "label_name": label_names[rows],
+                    "prediction_name": class_names[predicted],
+                    "confidence": outcome.confidence[order, rows],
+                    "correct": self.correct(name)[order, rows],
+                    "oracle": outcome.oracle,
+                }
+                tables.append(pd.DataFrame(columns))
+        return pd.concat(tables, ignore_index=True)

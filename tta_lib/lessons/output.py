@@ -1,0 +1,112 @@
+"""Showing figures and tables in a notebook, and saving them if there is a folder for it."""
+
+import inspect
+import json
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from IPython.display import HTML, Image, Markdown, display
+from matplotlib.figure import Figure
+
+from tta_lib.encode import Bank
+from tta_lib.errors import unknown
+from tta_lib.files import write_atomically
+from tta_lib.lessons.settings import RECORDED_TABLES, Settings
+from tta_lib.report import paper_tables, style, tables
+from tta_lib.report.claims import claims
+
+__all__: list[str] = []
+
+
+def say(text: str) -> None:
+    """Show a sentence that was computed from this run, so that it stays true."""
+    display(Markdown("> " + text.replace("<", "&lt;").replace("$", "<span>$</span>")))
+
+
+def show_source(*objects: Any) -> None:
+    """Show the library's own code. A lesson never holds a copy."""
+    code = "\n\n".join(inspect.cleandoc("\n" + inspect.getsource(each)) + "\n" for each in objects)
+    home = objects[0].__module__.replace(".", "/")
+    display(Markdown(f"From `{home}.py`:\n\n```python\n{code}```"))
+
+
+class Output:
+    """The part of a `Lesson` that shows and saves."""
+
+    settings: Settings
+
+    def backbones(self) -> Collection[str]:
+        raise NotImplementedError
+
+    def _save(self, name: str, content: bytes | str) -> None:
+        if self.settings.out:
+            path = Path(self.settings.out).expanduser() / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(
+                path, content if isinstance(content, bytes) else content.encode(errors="replace")
+            )
+
+    def figure(
+        self, figure: Figure, name: str, about: Bank | Iterable[Bank] | str, note: str = ""
+    ) -> None:
+        """Caption a figure with its backbone, data and sample size; show it, and save it."""
+        caption = about if isinstance(about, str) else style.provenance(about)
+        style.add_caption(figure, f"{note} {caption}".strip())
+        picture = style.render(figure, "png")
+        display(Image(picture, width=round(75 * figure.get_figwidth()), alt=caption))
+        self._save(f"figures/{name}.png", picture)
+        if self.settings.out:
+            self._save(f"figures/{name}.pdf", style.render(figure, "pdf"))
+
+    def table(self, table: pd.DataFrame, name: str, shown: pd.DataFrame | None = None) -> None:
+        """Save a table in full, and show it, or the shorter `shown`, with its intervals."""
+        display(HTML(tables.to_html(tables.for_reading(table) if shown is None else shown)))
+        self.save_table(table, name)
+
+    def save_table(self, table: pd.DataFrame, name: str) -> None:
+        self._save(f"tables/{name}.csv", tables.to_csv(table))
+        self._save(f"tables/{name}.md", tables.to_markdown(tables.for_reading(table)))
+        self._save(f"tables/{name}.tex", tables.to_latex(tables.for_reading(table)))
+
+    def paper_table(
+        self, name: str, title: str, cells: Collection[dict[str, Any]], shown: bool = True
+    ) -> None:
+        """One of the papers' tables, such as "rta_table03", filled with this run's `cells`."""
+        table = paper_tables.paper_table(name, cells, self.backbones())
+        title = f"{name.partition('_')[0].upper()} Table {int(name[-2:])}: {title}"
+        layout = paper_tables.layout(name, table)
+        if shown:
+            display(HTML(paper_tables.as_html(title, *layout)))
+        self._save(f"tables/{name}.csv", tables.to_csv(table))
+        self._save(f"tables/{name}.md", paper_tables.as_markdown(title, *layout))
+        self._save(f"tables/{name}.tex", paper_tables.as_latex(title, *layout))
+
+    def evidence(self, key: str, measured: Mapping[Bank, tuple[float, float, float]]) -> None:
+        """Record what bears on one of the claims. A synthetic shift never does."""
+        if key not in claims():
+            raise unknown("claim", key, claims())
+        rows = [
+            bank.identity()
+            | {"benchmark": bank.benchmark, "family": bank.family}
+            | dict(zip(("measured", "ci_low", "ci_high"), result, strict=True))
+            for bank, result in measured.items()
+            if not bank.synthetic
+        ]
+        if rows:
+            self._save(f"evidence/{key}.json", json.dumps(rows, indent=1) + "\n")
+
+    def show_recorded(self, name: str, **only: object) -> None:
+        """Show a table of the recorded laptop run, or its rows that have the values in `only`."""
+        table = pd.read_csv(RECORDED_TABLES / f"{name}.csv")
+        for column, value in only.items():
+            table = table[table[column] == value]
+        say("**Recorded, not computed now.** These rows come from the `laptop` run.")
+        if "paper_value" in table:
+            sections, notes = paper_tables.layout(
+                name, table[table["status"] == "measured"].astype({"images": int})
+            )
+            display(HTML(paper_tables.as_html("Recorded", sections, notes)))
+        else:
+            display(HTML(tables.to_html(tables.for_reading(table))))

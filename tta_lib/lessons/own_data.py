@@ -1,0 +1,43 @@
+"""The dataset of the own-data lesson: the user's folder, or the example photos."""
+
+from tta_lib.data import Dataset, load_dataset
+from tta_lib.data.photos import write_example_photos
+from tta_lib.encode import Bank
+from tta_lib.errors import TTAError
+from tta_lib.files import cache_folder
+from tta_lib.lessons.lesson import Lesson
+from tta_lib.lessons.plan import Source
+from tta_lib.lessons.store import open_source
+
+__all__ = ["own_bank", "own_dataset"]
+
+
+def own_dataset(lesson: Lesson) -> Dataset:
+    settings = lesson.settings
+    if settings.folder:
+        dataset = load_dataset(settings.folder, settings.classes)
+        if dataset.multi_label:
+            raise TTAError(
+                "This lesson needs one label for each image. Use `tta evaluate` for mAP."
+            )
+        return dataset
+    if settings.classes:
+        raise TTAError("`classes` names the classes of your own `folder`. Set that as well.")
+    return load_dataset(
+        write_example_photos(cache_folder("photos"), varied=settings.profile != "sample")
+    )
+
+
+def own_bank(lesson: Lesson, dataset: Dataset) -> Bank:
+    """`dataset`, encoded once and cached. With no model, the bundled bank of the same photos."""
+    settings = lesson.settings
+    if settings.profile == "sample" and not settings.folder:
+        if (settings.min_area, settings.flip) != (0.08, True):
+            raise TTAError(
+                "The bundled photos have the usual views. Set `folder` to use another recipe."
+            )
+        return lesson.bank("photos")
+    source = Source(
+        "views", None, dataset, settings.backbones[0], settings.views, None, settings.prompts
+    )
+    return open_source(source, settings)

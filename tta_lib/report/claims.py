@@ -1,0 +1,166 @@
+"""A verdict on each of the papers' claims, computed from a run's evidence by a fixed rule."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from tta_lib.data.benchmarks import BENCHMARKS
+from tta_lib.evaluate.metrics import mean_over_datasets
+from tta_lib.report import tables
+from tta_lib.report.quoted import AVERAGES, disagreements, quoted_row
+
+__all__: list[str] = []
+
+PAPER_BACKBONE = "ViT-B/16"
+RULES = """\
+Each measurement is a paired difference in points, averaged over the real datasets that ran, with \
+a 95% interval. Synthetic shifts are left out. The verdict follows from the interval alone:
+
+| Kind of claim | Supported | Not supported |
+|---|---|---|
+| A gain of a printed size | it is above 0, and reaches half that size | it is below half that size |
+| A difference within a margin | it is inside the margin | it is outside the margin |
+| A direction, with no size | it is above 0 | it is at or below 0 |
+
+Anything else is inconclusive. A claim with no measurement is not tested. **A verdict speaks of \
+the backbone and data beside it.** Where those differ from the paper's, it says whether the claim \
+carries over, and neither confirms nor refutes the paper's own numbers. The intervals are not \
+corrected for the number of claims.
+"""
+
+
+@cache
+def claims() -> dict[str, dict[str, Any]]:
+    return yaml.safe_load(Path(__file__).with_name("claims.yaml").read_text("utf-8"))
+
+
+def paper_value(claim: Mapping[str, Any]) -> float:
+    if "printed" not in claim:
+        return math.nan
+    table, method, baseline, metric = (*claim["printed"], "accuracy")[:4]
+    values = quoted_row(table, PAPER_BACKBONE, method, metric)
+    if baseline:
+        values = values - quoted_row(table, PAPER_BACKBONE, baseline, metric)
+    average = f"{claim['data']} average"
+    return round(
+        float(
+            values[average]
+            if baseline and average in values
+            else values.drop(list(AVERAGES), errors="ignore").mean()
+        ),
+        2,
+    )
+
+
+def verdict(claim: Mapping[str, Any], low: float, high: float) -> str:
+    rule = claim.get("rule", "gain")
+    if rule == "within":
+        margin = claim["margin"]
+        holds, fails = -margin <= low and high <= margin, low > margin or high < -margin
+    elif rule == "positive":
+        holds, fails = low > 0, high <= 0
+    else:
+        fails = high < paper_value(claim) / 2
+        holds = low > 0 and not fails
+    return "supported" if holds else "not supported" if fails else "inconclusive"
+
+
+def _differences(claim: Mapping[str, Any], backbone: str, rows: pd.DataFrame) -> str:
+    wanted = {
+        name: each.images for name, each in BENCHMARKS.items() if each.family == claim["data"]
+    }
+    found = dict(zip(rows["benchmark"], rows["images"], strict=True))
+    # Some multi-label images have no label and are dropped, so counts need not match exactly.
+    is_whole = all(found.get(name, 0) >= 0.9 * images for name, images in wanted.items())
+    data = "" if is_whole else "a part of the data" if set(found) <= set(wanted) else "other data"
+    parts = ["other backbone" if backbone != PAPER_BACKBONE else "", data]
+    return ", ".join(part for part in parts if part) or "no"
+
+
+def _judged(claim: Mapping[str, Any], evidence: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    for backbone, rows in evidence.groupby("backbone", sort=False):
+        # The same dataset may have run as a small multi-view bank and as a long stream.
+        rows = rows.sort_values("images", kind="stable").drop_duplicates("dataset", keep="last")
+        # The claim's own kind of data if there is any; otherwise whatever there is.
+        if (rows["family"] == claim["data"]).any():
+            rows = rows[rows["family"] == claim["data"]]
+        value, low, high = mean_over_datasets(
+            rows[["measured", "ci_low", "ci_high"]].to_numpy().tolist()
+        )
+        yield {
+            "measured": value,
+            "ci_low": low,
+            "ci_high": high,
+            "backbone": backbone,
+            "images": rows["images"].sum(),
+            "verdict": verdict(claim, low, high),
+            "differs_from_paper": _differences(claim, str(backbone), rows),
+            "data": "; ".join(sorted(rows["dataset"])),
+        }
+
+
+def judge(evidence: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """A row for each claim and backbone. `evidence` maps a claim's key to its measurements."""
+    rows = []
+    for key, claim in claims().items():
+        stated = {
+            "claim": claim["claim"],
+            "source": claim["source"],
+            "paper_value": paper_value(claim),
+        }
+        judged = list(_judged(claim, evidence[key])) if key in evidence else []
+        rows += [stated | row | {"key": key} for row in judged or [{"verdict": "not tested"}]]
+    columns = [
+        "claim",
+        "source",
+        "paper_value",
+        "measured",
+        "ci_low",
+        "ci_high",
+        "backbone",
+        "images",
+        "verdict",
+        "differs_from_paper",
+        "data",
+        "key",
+    ]
+    return pd.DataFrame(rows, columns=columns).astype({"images": "Int64"})
+
+
+def as_markdown(judged: pd.DataFrame, profile: str) -> str:
+    def line(row: Any) -> dict[str, object]:
+        tested = row.verdict != "not tested"
+        return {
+            "Claim": f"{row.claim} ({row.source})",
+            "Paper (quoted)": "" if pd.isna(row.paper_value) else f"{row.paper_value:+.2f}",
+            "Measured": f"{row.measured:+.2f} [{row.ci_low:+.2f}, {row.ci_high:+.2f}]"
+            if tested
+            else "",
+            "Verdict": row.verdict,
+            "On": f"{row.backbone}; {row.data}; {row.images:,} images"
+            if tested
+            else "no real data for it in this run",
+            "Differs from the paper": row.differs_from_paper,
+        }
+
+    counts = ", ".join(
+        f"{count} {name}" for name, count in judged["verdict"].value_counts().items()
+    )
+    parts = [
+        f"# The papers' claims on the `{profile}` profile\n",
+        f"{judged['key'].nunique()} claims, in a row for each backbone: {counts}. "
+        f"The paper's values are for {PAPER_BACKBONE}. Pocket backbones are not CLIP.\n",
+        RULES,
+    ]
+    for paper in ("RTA", "SURE"):
+        rows = judged[judged["source"].str.startswith(paper)].itertuples()
+        parts += [f"## {paper}\n", tables.to_markdown(pd.DataFrame(map(line, rows)))]
+    parts += ["## Printed numbers that disagree with each other\n", "All of these are quoted.\n"]
+    return (
+        "\n".join([*parts, *(f"- {tables.markdown_text(each)}" for each in disagreements())]) + "\n"
+    )

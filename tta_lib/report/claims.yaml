@@ -1,0 +1,151 @@
+# Each claim's size is worked out from quoted.csv: `printed` is [table, method, baseline, metric],
+# for ViT-B/16, averaged over the table's datasets (or its own average, where it prints one).
+# rule: gain (the default), within (`margin` points of zero) or positive (no size is printed).
+# data: the family of benchmarks that the claim is about.
+
+ceiling-natural:
+  claim: Ranking views by the true label's loss beats entropy under natural shift
+  source: RTA Table 2
+  data: natural shift
+  printed: [rta_table02, "ceiling (oracle), 64 views", "entropy, 64 views"]
+ceiling-cross:
+  claim: Ranking views by the true label's loss beats entropy across domains
+  source: RTA Table 11
+  data: cross-domain
+  printed: [rta_table11, "ceiling (oracle), 64 views", "entropy, 64 views"]
+ceiling-grows:
+  claim: The ceiling rises from 8 views to 64
+  source: RTA Table 2
+  data: natural shift
+  printed: [rta_table02, "ceiling (oracle), 64 views", "ceiling (oracle), 8 views"]
+entropy-helps:
+  claim: Entropy selection beats zero-shot under natural shift
+  source: RTA Table 2
+  data: natural shift
+  printed: [rta_table02, "entropy, 64 views", zero-shot]
+rta-beats-entropy:
+  claim: RTA picks better views than entropy
+  source: RTA Table 10
+  data: natural shift
+  printed: [rta_table10, RTA, entropy]
+rta-natural:
+  claim: RTA beats zero-shot under natural shift
+  source: RTA Table 3
+  data: natural shift
+  printed: [rta_table03, RTA, zero-shot]
+rta-beats-zero:
+  claim: RTA beats ZERO under natural shift
+  source: RTA Table 3
+  data: natural shift
+  printed: [rta_table03, RTA, ZERO]
+rta-cross:
+  claim: RTA beats zero-shot across domains
+  source: RTA Table 4
+  data: cross-domain
+  printed: [rta_table04, RTA, zero-shot]
+rta-multi-label:
+  claim: RTA raises multi-label mAP over zero-shot
+  source: RTA Table 6
+  data: multi-label
+  printed: [rta_table06, RTA, zero-shot, mAP]
+rta-in-tpt:
+  claim: RTA's selector improves TPT
+  source: RTA Table 8
+  data: natural shift
+  printed: [rta_table08, TPT+RTA, TPT]
+rta-in-awt:
+  claim: RTA's selector improves AWT
+  source: RTA Table 8
+  data: natural shift
+  printed: [rta_table08, AWT+RTA, AWT]
+rta-in-dpe:
+  claim: RTA's selector improves DPE
+  source: RTA Table 8
+  data: natural shift
+  printed: [rta_table08, DPE+RTA, DPE]
+rta-any-source:
+  claim: Training the regressor on other images changes accuracy by under a point
+  source: RTA Tables 7 and 12
+  data: natural shift
+  printed: [rta_table07, "RTA, ImageNet-V2", "RTA, regression set"]
+  rule: within
+  margin: 1
+rta-label-noise:
+  claim: With 80% wrong labels in training, RTA changes by under a point
+  source: RTA Table 10
+  data: natural shift
+  printed: [rta_table10, "RTA, 80% wrong labels", RTA]
+  rule: within
+  margin: 1
+rta-lightgbm:
+  claim: LightGBM is a better regressor than SVR
+  source: RTA Table 13
+  data: natural shift
+  printed: [rta_table13, LightGBM, SVR]
+rta-tracks-loss:
+  claim: The predicted loss ranks views like the true loss (Spearman's correlation)
+  source: RTA Figure 8
+  data: natural shift
+  rule: positive
+rta-more-rows:
+  claim: More regression rows raise RTA's accuracy
+  source: RTA Figure 5
+  data: natural shift
+  rule: positive
+sure-natural:
+  claim: SURE beats zero-shot under natural shift
+  source: SURE Table 1
+  data: natural shift
+  printed: [sure_table01, SURE, zero-shot]
+sure-cross:
+  claim: SURE beats zero-shot across domains
+  source: SURE Table 2
+  data: cross-domain
+  printed: [sure_table02, SURE, zero-shot]
+sure-beats-tda:
+  claim: SURE beats TDA across domains
+  source: SURE Table 2
+  data: cross-domain
+  printed: [sure_table02, SURE, TDA]
+sure-beats-bca:
+  claim: SURE beats BCA across domains
+  source: SURE Table 2
+  data: cross-domain
+  printed: [sure_table02, SURE, BCA]
+sure-beats-dpe:
+  claim: SURE beats DPE across domains
+  source: SURE Table 2
+  data: cross-domain
+  printed: [sure_table02, SURE, DPE]
+sure-prototypes:
+  claim: Updating prototypes alone beats zero-shot
+  source: SURE Table 4
+  data: natural shift
+  printed: [sure_table04, ProtoOnly, zero-shot]
+sure-reliability:
+  claim: Weighting the graph by reliability raises accuracy
+  source: SURE Table 4
+  data: natural shift
+  printed: [sure_table04, and reliability, with the graph]
+sure-propagation:
+  claim: Propagating predictions over the graph raises accuracy
+  source: SURE Table 4
+  data: natural shift
+  printed: [sure_table04, SURE, and reliability]
+sure-stable:
+  claim: SURE's accuracy varies by at most 0.3 points (SD) between stream orders
+  source: SURE Table 8
+  data: cross-domain
+  printed: [sure_table08, SURE, null, SD between orders]
+  rule: within
+  margin: 0.3
+sure-ensemble:
+  claim: The 80 templates raise SURE's accuracy over the basic prompt
+  source: SURE Table 9
+  data: natural shift
+  printed: [sure_table09, "SURE, ensemble", "SURE, basic"]
+sure-calibration:
+  claim: SURE has a lower ECE than ProtoOnly across domains
+  source: SURE Table 10
+  data: cross-domain
+  printed: [sure_table10, ProtoOnly, SURE, ECE]

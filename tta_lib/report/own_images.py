@@ -1,0 +1,59 @@
+"""Figures of a user's own images and of the mistakes made on them."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from tta_lib.data.dataset import Dataset
+from tta_lib.data.images import open_image
+from tta_lib.report.style import panels, short, styled
+
+__all__ = ["confusion_matrix", "image_grid"]
+
+
+@styled()
+def image_grid(dataset: Dataset, captions: Mapping[str, str], title: str) -> Figure:
+    """Up to 24 images, as the backbone gets them. `captions` maps a path to its text."""
+    shown = list(captions.items())[:24]
+    figure, axes = panels(len(shown), title, (2.1, 2.5), columns=6)
+    for ax, (path, caption) in zip(axes, shown, strict=True):
+        image = open_image(dataset.root / path, dataset.exif_rotation)
+        image.thumbnail((224, 224))
+        ax.imshow(image)
+        ax.set_title("\n".join(short(line, 22) for line in caption.split("\n")), fontsize=12)
+        ax.axis("off")
+    return figure
+
+
+@styled()
+def confusion_matrix(
+    predictions: Mapping[str, pd.DataFrame], class_names: Sequence[str], title: str
+) -> Figure:
+    """A panel for each table of `Comparison.predictions`. Beyond 12 classes, the most confused."""
+    every = pd.concat(predictions.values())
+    mistakes = every[~every["correct"]]
+    involved = pd.concat([mistakes["label"], mistakes["prediction"]]).value_counts().index
+    classes = sorted(list(dict.fromkeys([*involved, *every["label"]]))[:12])
+    names = [textwrap.fill(short(class_names[label], 22), 22) for label in classes]
+    side = 2.6 + 0.42 * len(classes)
+    figure, axes = panels(len(predictions), title, (side, side), columns=2, sharey=True)
+    for ax, (name, table) in zip(axes, predictions.items(), strict=True):
+        rows = table[table["label"].isin(classes)]
+        answers = rows["prediction"].where(rows["prediction"].isin(classes), -1)
+        counts = (
+            pd.crosstab(rows["label"], answers)
+            .reindex(index=classes, columns=[*classes, -1], fill_value=0)
+            .to_numpy()
+        )
+        ax.imshow(counts, cmap="Blues", vmin=0)
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if count > math.ceil(0.6 * counts.max()) - 1 else "black"
+            ax.text(column, row, str(count or ""), ha="center", va="center", color=colour)
+        ax.set_xticks(range(len(names) + 1), [*names, "any other"], rotation=40, ha="right")
+        ax.set(title=name, xlabel="answer", yticks=range(len(names)), yticklabels=names)
+    axes[0].set_ylabel("true class")
+    return figure
