@@ -34,7 +34,6 @@ views = None
 plugin = None  # a file of your own methods; they join every comparison
 view_counts = [8, 16, 32, 64]
 keep = 0.1  # the share of an image's views that is kept
-photo = "coffee"  # or "cat"
 
 # %%
 import numpy as np
@@ -89,21 +88,24 @@ pd.DataFrame({"entropy": entropy(toy_logits), "label loss": label_loss(toy_logit
 
 # %% [markdown]
 # **On a real photo**, as in the paper's Figure 7. The ✓ compares with a model-labelled ImageNet class.
-# Try `photo = "cat"` too: ImageNet has several cats, and telling them apart is a matter of luck.
 
 # %%
-example = pictures.photo_bank(lesson.bank("photos"), f"{settings.photo}-small-object")
-example_views = describe_views(example, device=settings.device)
-ranked = {
-    "lowest entropy": example_views.nsmallest(6, "entropy").view,
-    "lowest label loss\n(oracle)": example_views.nsmallest(6, "label loss").view,
-}
-figure = pictures.view_rows(
-    example, ranked, "Two rankings of the same views (synthetic small-object shift)"
-)
-lesson.figure(figure, "rta_figure07", example)
+for subject in ("coffee", "cat"):
+    example = pictures.photo_bank(lesson.bank("photos"), f"{subject}-small-object")
+    example_views = describe_views(example, device=settings.device)
+    ranked = {
+        "lowest entropy": example_views.nsmallest(6, "entropy").view,
+        "lowest label loss\n(oracle)": example_views.nsmallest(6, "label loss").view,
+    }
+    figure = pictures.view_rows(
+        example, ranked, "Two rankings of the same views (synthetic small-object shift)"
+    )
+    lesson.figure(figure, "rta_figure07" if subject == "cat" else "01_two_rankings", example)
 
 # %% [markdown]
+# **What to notice.** Does the oracle choose *clearer* views? Where the model doubts the label, it can only choose those
+# on which the label happens to do best, however little they show.
+#
 # ## 2. How high is the ceiling?
 #
 # `Ceiling` is an **oracle**: its `step` takes the label, which a method in real use never has.

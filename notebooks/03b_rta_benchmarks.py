@@ -258,6 +258,9 @@ lesson.evidence("rta-label-noise", studies.gains("RTA, 80% wrong labels", "RTA")
 lesson.evidence("rta-lightgbm", studies.gains("LightGBM", "SVR"))
 
 # %% [markdown]
+# **What to notice.** A wrong label has its largest loss on the most confident images. So wrong labels do not merely add
+# noise: they teach the regressor to prefer doubtful views, which can put it below `random`.
+#
 # ## 5. Figures 4 and 5: more views, more rows
 #
 # The paper goes beyond 128 views and up to 50,000 rows. We stop at the views and the confident images that we have.

@@ -31,6 +31,7 @@ from tta_lib.methods.ceiling import Ceiling, WrongLabel
 from tta_lib.methods.rta import Predictor, RegressedLoss
 from tta_lib.methods.selection import Selector, ViewSelection
 from tta_lib.methods.sure_fast import IncrementalSure
+from tta_lib.methods.sure_plus import SurePlus
 from tta_lib.regressor import Regressor, bundled_regressor, load_regressor
 from tta_lib.values import typed_value
 
@@ -103,6 +104,7 @@ METHODS: dict[str, Callable[..., Method]] = {
     "wrong-label": WrongLabel,
     "sure": IncrementalSure,
     "proto-only": partial(IncrementalSure, graph=False),
+    "sure-plus": SurePlus,
     "zero": Zero,
     "mta": Mta,
     "tda": Tda,

@@ -24,8 +24,8 @@ class PocketModel(NamedTuple):
 
 POCKET_MODELS = {
     "pocket-rn18": PocketModel("timm/resnet18.a1_in1k", 40.0),
-    "pocket-rn50": PocketModel("timm/resnet50.a1_in1k", 40.0),
-    "pocket-vit-b16": PocketModel("google/vit-base-patch16-224", 40.0),
+    "pocket-rn50": PocketModel("timm/resnet50.a1_in1k", 54.0),
+    "pocket-vit-b16": PocketModel("google/vit-base-patch16-224", 21.0),
 }
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RIDGE = 0.01

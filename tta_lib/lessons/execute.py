@@ -23,7 +23,7 @@ def declared_parameters(notebook: Path) -> list[str]:
 
 
 @contextmanager
-def _own_kernel() -> Iterator[None]:
+def own_kernel() -> Iterator[None]:
     """Put a "python3" kernel first on Jupyter's path: the user's may be another environment's."""
     previous = os.environ.get("JUPYTER_PATH")
     with tempfile.TemporaryDirectory() as folder:
@@ -48,7 +48,7 @@ def execute(notebook: Path, executed: Path, parameters: Mapping[str, Any], progr
     logging.getLogger("papermill").setLevel(logging.ERROR)
     bar = {"desc": notebook.stem, "mininterval": 0.2 if sys.stderr.isatty() else 15.0}
     try:
-        with _own_kernel():
+        with own_kernel():
             papermill.execute_notebook(
                 str(notebook),
                 str(executed),

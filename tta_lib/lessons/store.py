@@ -97,7 +97,8 @@ def describe_plan(sources: list[Source], settings: Settings) -> str:
         size += wanted * bank_bytes(source.backbone, images * source.views)
         lines.append(
             f"  {source.role:11} {bank_title(source.dataset.name, source.shift)}: "
-            f"{images:,} images x {source.views} views, {source.backbone}{'' if wanted else ' (cached)'}"
+            f"{images:,} images x {source.views} views, {source.backbone}"
+            + ("" if wanted else " (cached)")
         )
     if settings.profile != "sample":
         found = {source.dataset.benchmark for source in sources if source.dataset}

@@ -23,7 +23,7 @@ a 95% interval. Synthetic shifts are left out. The verdict follows from the inte
 
 | Kind of claim | Supported | Not supported |
 |---|---|---|
-| A gain of a printed size | it is above 0, and reaches half that size | it is below half that size |
+| A gain of a printed size | it is above 0 and reaches half that size | it is below half that size |
 | A difference within a margin | it is inside the margin | it is outside the margin |
 | A direction, with no size | it is above 0 | it is at or below 0 |
 

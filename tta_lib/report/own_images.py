@@ -49,7 +49,7 @@ def confusion_matrix(
             .reindex(index=classes, columns=[*classes, -1], fill_value=0)
             .to_numpy()
         )
-        ax.imshow(counts, cmap="Blues", vmin=0)
+        ax.imshow(counts, cmap="Blues", vmin=0, aspect="auto")
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if count > math.ceil(0.6 * counts.max()) - 1 else "black"
             ax.text(column, row, str(count or ""), ha="center", va="center", color=colour)

@@ -4,7 +4,8 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
@@ -37,7 +38,11 @@ _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a class name may hold dollar signs
     "text.usetex": False,
 }
-styled = lambda: matplotlib.rc_context(_SETTINGS)  # noqa: E731
+
+
+def styled() -> Any:
+    """A context manager or decorator that applies the look, and leaves the user's own alone."""
+    return matplotlib.rc_context(_SETTINGS)
 
 
 def panels(
@@ -57,9 +62,7 @@ def panels(
 
 
 def legend_below(figure: Figure, *entries: Any, columns: int = 4) -> None:
-    # Anchored to the figure itself, or saving would move it down onto the caption.
-    anchor = {"bbox_to_anchor": (0, 0, 1, 1), "bbox_transform": figure.transFigure}
-    figure.legend(*entries, loc="outside lower center", ncols=columns, **anchor)
+    figure.legend(*entries, loc="outside lower center", ncols=columns)
 
 
 def short(text: str, width: int = 18) -> str:
@@ -83,8 +86,20 @@ def provenance(about: Bank | Iterable[Bank]) -> str:
     )
 
 
+@contextmanager
+def _quiet_about_glyphs() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
 def add_caption(figure: Figure, caption: str) -> None:
-    with styled():
+    """Settle the layout, then write below it. Saving grows the picture to take the caption in."""
+    with styled(), _quiet_about_glyphs():
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+        for legend in figure.legends:  # or it would follow the picture's edge onto the caption
+            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         text = textwrap.fill(caption, int(figure.get_figwidth() * 10.5))
         figure.text(0.5, -0.01, text, ha="center", va="top", fontsize=11.5, color="#333333")
 
@@ -92,7 +107,6 @@ def add_caption(figure: Figure, caption: str) -> None:
 def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     undated = {"CreationDate": None} if kind == "pdf" else {}  # so a rerun gives the same bytes
-    with styled(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with styled(), _quiet_about_glyphs():
         figure.savefig(buffer, format=kind, dpi=100, bbox_inches="tight", metadata=undated)
     return buffer.getvalue()

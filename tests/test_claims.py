@@ -1,0 +1,91 @@
+import math
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from conftest import close
+
+from tta_lib import load_bank
+from tta_lib.evaluate.metrics import mean_over_datasets, order_deviation
+from tta_lib.lessons import open_lesson
+from tta_lib.report import paper_tables
+from tta_lib.report.claims import claims, judge, paper_value, verdict
+from tta_lib.report.quoted import disagreements
+
+
+def test_every_claim_has_its_size_from_the_quoted_numbers():
+    assert len(claims()) >= 20
+    assert all(
+        math.isnan(paper_value(claim)) == ("printed" not in claim) for claim in claims().values()
+    )
+    assert [
+        paper_value(claims()[key])
+        for key in ("sure-cross", "rta-beats-entropy", "sure-calibration")
+    ] == [5.45, 1.62, 3.32]
+
+
+@pytest.mark.parametrize(
+    ("key", "low", "high", "expected"),
+    [
+        ("sure-cross", 1, 3, "supported"),
+        ("sure-cross", 0.1, 0.3, "not supported"),  # real, but nowhere near the 5.45 claimed
+        ("sure-cross", -1, 3, "inconclusive"),
+        ("rta-any-source", -0.9, 0.9, "supported"),
+        ("rta-any-source", -3, -1.1, "not supported"),
+        ("rta-any-source", -3, 0, "inconclusive"),
+        ("rta-more-rows", 0.1, 1, "supported"),
+        ("rta-more-rows", -2, -1, "not supported"),
+        ("rta-more-rows", -1, 1, "inconclusive"),
+    ],
+)
+def test_the_rule(key, low, high, expected):
+    assert verdict(claims()[key], low, high) == expected
+
+
+def test_pooled_intervals_by_hand():
+    close(mean_over_datasets([(10, 7, 16), (20, 16, 28)]), [15, 12.5, 20])
+    # Accuracies of 50, 75 and 100; chi-squared with 2 degrees of freedom is 7.378 and 0.0506.
+    close(order_deviation([[1, 1, 0, 0], [1, 1, 1, 0], [1] * 4]), [25, 13.016, 157.12], 0.01)
+
+
+def test_synthetic_data_is_never_evidence_and_differences_are_named(tmp_path):
+    real, shifted = load_bank("sample:flickr"), load_bank("sample:flickr-small-object")
+    open_lesson({"out": tmp_path}).evidence(
+        "rta-natural", {real: (-5, -8, -2), shifted: (30, 25, 35)}
+    )
+    judged = judge({"rta-natural": pd.read_json(tmp_path / "evidence/rta-natural.json")}).set_index(
+        "key"
+    )
+    row = judged.loc["rta-natural"]
+    assert (row.measured, row.images, row.verdict) == (-5, 160, "not supported")
+    assert row.differs_from_paper == "other backbone, other data"
+    assert set(judged.drop("rta-natural").verdict) == {"not tested"}
+
+
+def test_a_quoted_number_stands_only_beside_the_papers_own_setting():
+    pocket = load_bank("sample:caltech101")
+    cells = [
+        paper_tables.cell(bank, "SURE", "accuracy", (1, 0, 2))
+        for bank in (pocket, replace(pocket, backbone="ViT-B/16"))
+    ]
+    table = paper_tables.paper_table("sure_table02", cells, ["pocket-rn18", "ViT-B/16"])
+    assert table.measured.dropna().tolist() == [1, 1]
+    assert table.paper_value[:2].fillna(0).tolist() == [0, 94.89]
+    reasons = (
+        table.drop_duplicates(["backbone", "method"], keep="last")
+        .set_index(["backbone", "method"])
+        .status
+    )
+    assert "quoted only" in reasons["ViT-B/16", "TTL"] and "RN50 is not" in reasons["RN50", "SURE"]
+    sections, _ = paper_tables.layout("sure_table02", table)
+    assert {section.kind for section in sections if "94.89" in section.grid.to_string()} == {
+        "quoted"
+    }
+
+
+def test_the_papers_own_arithmetic():
+    found = " ".join(disagreements())
+    assert (
+        "7.12, and its accuracies give 5.03" in found
+        and "65.37, and its cells average 65.57" in found
+    )

@@ -1,0 +1,66 @@
+"""The manual's examples run, and what it lists exists."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from conftest import class_folders
+
+from tta_lib.commands.arguments import make_parser
+from tta_lib.lessons.settings import Settings
+from tta_lib.registry import method_names
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "tta_lib/samples/README.md"]
+
+
+def text(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tta ")]
+
+
+@pytest.mark.parametrize(("page", "count"), [("own-data.md", 5), ("own-methods.md", 2)])
+def test_the_guides_run(page, count, tta, clip_folder, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    class_folders(tmp_path / "photos")
+    Path("mine.py").write_text("".join(blocks(text(page), "python")))
+    assert len(commands(text(page))) == count
+    for command in commands(text(page)):
+        model = ["--backbone", clip_folder] if command[0] in ("encode", "predict") else []
+        status, output, errors = tta(*command, *model)
+        assert status == 0, errors
+    assert all(
+        name in output
+        for name in (["labelled 6"] if page == "own-data.md" else ["big-crops", "median", "debias"])
+    )
+
+
+def test_the_python_example_runs(capsys):
+    exec(*blocks(text("methods.md"), "python"), {})
+    assert "torch.Size([100, 100])" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_and_commands_parse(page):
+    content = page.read_text("utf-8")
+    links = [link.partition("#")[0] for link in re.findall(r"\]\(([^):]+)\)", content)]
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    for command in commands(content):
+        make_parser().parse_args(command)
+
+
+def test_every_method_and_parameter_is_documented():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    assert [name for name in method_names() if f"`{name}`" not in manual] == []
+    assert [
+        name for name in Settings.__dataclass_fields__ if f"`{name}`" not in text("notebooks.md")
+    ] == []

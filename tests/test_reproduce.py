@@ -1,0 +1,264 @@
+"""The notebooks, run as users run them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import miniatures
+import nbformat
+import pandas as pd
+import papermill
+import pytest
+from conftest import class_folders, contents
+from nbclient import NotebookClient
+from test_plugins import METHOD
+
+from tta_lib.lessons import reproduce
+from tta_lib.lessons.execute import declared_parameters, own_kernel
+from tta_lib.lessons.plan import plan_sources
+from tta_lib.lessons.settings import NOTEBOOKS, Settings, resolve_settings
+from tta_lib.report.claims import claims
+
+ROOT = Path(__file__).parent.parent
+LESSONS = sorted(NOTEBOOKS.glob("*.ipynb"))
+TABLES = [f"rta_table{n:02}" for n in range(1, 14)] + [f"sure_table{n:02}" for n in range(1, 11)]
+FIGURES = [f"rta_figure{n:02}" for n in range(2, 9)] + [
+    "sure_figure03",
+    "sure_figure04",
+    "rta_diagram",
+    "sure_diagram",
+]
+
+
+def assert_complete(out):
+    files = [f"tables/{name}.{kind}" for name in TABLES for kind in ("csv", "md", "tex")]
+    files += [f"figures/{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")]
+    assert [name for name in [*files, "claims.md"] if not (out / name).is_file()] == []
+    assert set(pd.read_csv(out / "claims.csv").key) == set(claims())
+    manifest = json.loads((out / "manifest.json").read_text())
+    assert {name: run["status"] for name, run in manifest["notebooks"].items()} == {
+        path.stem: "ok" for path in LESSONS
+    }
+    for name in set(TABLES) - {"sure_table05", "sure_table06"}:
+        table = pd.read_csv(out / f"tables/{name}.csv")
+        ran = table.status == "measured"
+        assert (
+            table.measured.notna().equals(ran) and table.status[~ran].str.match("not run: .+").all()
+        )
+    return manifest
+
+
+def test_the_sample_profile_runs_from_a_wheel_with_no_model(tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)  # through an sdist, as pip would
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    # The user's own "python3" kernel belongs to some other environment.
+    miniatures.write(
+        tmp_path / "jupyter/kernels/python3/kernel.json",
+        '{"argv": ["false"], "language": "python", "display_name": "x"}',
+    )
+    environment = os.environ | {
+        "PYTHONPATH": str(tmp_path / "site"),
+        "JUPYTER_PATH": str(tmp_path / "jupyter"),
+        "HF_HOME": str(tmp_path / "no-models"),
+        "HF_HUB_OFFLINE": "1",
+    }
+    code = "import sys, tta_lib.cli as c, tta_lib.lessons.settings as s; print(s.NOTEBOOKS); "
+    code += "sys.exit(c.main(['reproduce']))"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(str(tmp_path / "site"))
+    manifest = assert_complete(tmp_path / "outputs/sample")
+    assert (
+        manifest["versions"]["torch"]
+        and manifest["notebooks"]["01_ceiling_tta"]["parameters"]["keep"] == 0.1
+    )
+
+
+def test_the_paper_profile_on_miniatures_of_all_18_datasets(tta, clip_folder, tmp_path):
+    data = miniatures.all_benchmarks(tmp_path / "data")
+    class_folders(data / "regression", each=30, first_seed=100)
+    small = "images=4 views=4 view_counts=2,4 orders=2 confidence=0 "
+    small += "sweep_step=9 sure_prompts=basic prompt_limit=3000"
+    settings = [part for each in small.split() for part in ("--set", each)]
+    status, output, errors = tta(
+        "reproduce",
+        "--profile",
+        "paper",
+        "--data",
+        data,
+        "--backbone",
+        clip_folder,
+        "--out",
+        tmp_path / "out",
+        *settings,
+    )
+    assert status == 0, errors
+    assert "Missing 0 of the papers' 18" in output and "of disk" in output
+    manifest = assert_complete(tmp_path / "out")
+    assert str(tmp_path) not in json.dumps(manifest) and str(clip_folder) not in json.dumps(
+        manifest
+    )
+    table = pd.read_csv(tmp_path / "out/tables/sure_table02.csv").query(
+        "method == 'TPT' and status == 'measured'"
+    )
+    by_dataset = table.set_index("benchmark").measured
+    assert len(by_dataset) == 11
+    assert by_dataset["cross-domain average"] == pytest.approx(
+        by_dataset.drop("cross-domain average").mean(), abs=1e-3
+    )
+
+
+def test_the_paper_profile_plans_everything_on_both_backbones(tmp_path):
+    miniatures.imagenet("ImageNet-R", tmp_path / "imagenet-r")
+    settings = resolve_settings({"profile": "paper", "data": str(tmp_path)})
+    sources = plan_sources(settings)
+    tests = [
+        (s.backbone, len(s.dataset), s.views) for s in sources if s.role == "views" and not s.shift
+    ]
+    assert (tests, settings.orders) == ([("ViT-B/16", 200, 64), ("RN50", 200, 64)], 3)
+    plan = reproduce.describe_plan(sources, settings)
+    assert (
+        "Missing 17" in plan
+        and "UCF101 is expected as" in plan
+        and "Missing a regression set" in plan
+    )
+
+
+def test_the_laptop_profile_fits_its_time_on_any_backbone(tmp_path):
+    miniatures.imagenet("ImageNet-R", tmp_path / "imagenet-r")
+    plans = [
+        plan_sources(
+            resolve_settings(
+                {"profile": "laptop", "data": tmp_path, "backbone": name, "device": "cpu"}
+            )
+        )
+        for name in ("pocket-rn18", "ViT-B/16")
+    ]
+    assert len(plans[0][0].dataset) == 200 > len(plans[1][0].dataset)
+    assert 35 * 60 < sum(source.seconds for source in plans[1]) <= 45 * 60
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+def test_each_cell_can_be_run_twice_with_other_parameters(path, tmp_path):
+    assert set(declared_parameters(path)) <= set(Settings.__dataclass_fields__)
+    notebook = nbformat.read(path, 4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    code[0].source += "\nimages, stream_images, views, orders, seed, sweep_step = 5, 40, 9, 1, 3, 9"
+    # Each cell twice, and then the set-up again among all of the lesson's variables.
+    sources = [cell.source for cell in code for _ in range(2)] + [code[1].source]
+    notebook.cells = [nbformat.v4.new_code_cell(source) for source in sources]
+    with own_kernel():
+        NotebookClient(
+            notebook, kernel_name="python3", resources={"metadata": {"path": str(tmp_path)}}
+        ).execute()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_own_data_and_a_plugin_in_a_notebook(tta, pets, clip_folder, tmp_path):
+    (tmp_path / "mine.py").write_text(METHOD.format("return self.logits(views).amax(dim=0)"))
+    (pets / "cat" / "empty.jpg").touch()
+    settings = [
+        f"folder={pets}",
+        "views=12",
+        "flip=false",
+        "skip_unreadable=true",
+        "stream_kind=sorted",
+    ]
+    status, _, errors = tta(
+        "reproduce",
+        "--only",
+        "7",
+        "--backbone",
+        clip_folder,
+        "--plugin",
+        tmp_path / "mine.py",
+        "--out",
+        tmp_path / "out",
+        *(part for each in settings for part in ("--set", each)),
+    )
+    assert status == 0, errors
+    mine = pd.read_csv(tmp_path / "out/tables/07_comparison.csv").set_index("method").loc["mine"]
+    assert mine[["images", "skipped", "stream", "views_used"]].tolist() == [6, 1, "sorted", 12]
+    assert len(pd.read_csv(tmp_path / "out/tables/07_predictions.csv")) == 3
+
+
+def stub_lesson(folder, name, last_cell):
+    cells = ["out = None", "import pathlib", last_cell]
+    notebook = nbformat.v4.new_notebook(
+        cells=[nbformat.v4.new_code_cell(source) for source in cells]
+    )
+    notebook.cells[0].metadata["tags"] = ["parameters"]
+    notebook.metadata["kernelspec"] = {"name": "python3", "language": "python", "display_name": "x"}
+    nbformat.write(notebook, folder / f"{name}.ipynb")
+
+
+def test_a_failed_run_leaves_the_previous_results_whole(tta, refused, monkeypatch, tmp_path):
+    monkeypatch.setattr(reproduce, "NOTEBOOKS", tmp_path)
+    out = tmp_path / "out"
+    miniatures.write(out / "my-notes.txt", "mine")
+    for name in ("10_first", "11_second"):
+        stub_lesson(tmp_path, name, f"pathlib.Path(out, '{name}.csv').write_text('old')")
+    assert tta("reproduce", "--out", out)[0] == 0
+    before = contents(out)
+
+    stub_lesson(tmp_path, "10_first", "pathlib.Path(out, 'renamed.csv').write_text('new')")
+    stub_lesson(tmp_path, "11_second", "ratio = 1 / 0")
+    message = refused("reproduce", "--out", out)
+    assert re.search(
+        r"11_second stopped in code cell \d \(`ratio = 1 / 0`\): ZeroDivisionError", message
+    )
+    assert contents(out) == before and not list(tmp_path.rglob(".tta-*"))
+
+    assert tta("reproduce", "--only", "10", "--out", out)[0] == 0
+    assert {path.name for path in out.glob("*.csv")} == {
+        "renamed.csv",
+        "11_second.csv",
+        "claims.csv",
+    }
+    assert (out / "my-notes.txt").read_text() == "mine"
+
+
+def test_papermill_alone_stops_on_an_unknown_parameter(tmp_path):
+    with (
+        own_kernel(),
+        pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'views'"),
+    ):
+        papermill.execute_notebook(
+            LESSONS[0], tmp_path / "out.ipynb", {"veiws": 8}, progress_bar=False
+        )
+
+
+def test_papermills_strings_become_their_types():
+    settings = resolve_settings(
+        {"progress": "false", "view_counts": "[4, 8]", "prior_counts": "3e2", "images": "None"}
+    )
+    assert (settings.progress, settings.view_counts, settings.prior_counts, settings.images) == (
+        False,
+        [4, 8],
+        [300],
+        None,
+    )
+
+
+def test_the_pair_check_notices_an_edit(tmp_path):
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    shutil.copytree(NOTEBOOKS, tmp_path / "notebooks")
+    script = tmp_path / "notebooks/01_ceiling_tta.py"
+    script.write_text(script.read_text().replace("keep = 0.1", "keep = 0.2"))
+    done = subprocess.run(
+        [sys.executable, tmp_path / "scripts/notebook_pairs.py"], capture_output=True, text=True
+    )
+    assert done.returncode == 1 and ": 01_ceiling_tta. " in done.stderr
+
+
+def test_the_recorded_run_is_complete_and_small():
+    assert assert_complete(ROOT / "outputs/laptop")["profile"] == "laptop"
+    assert sum(path.stat().st_size for path in (ROOT / "outputs/laptop").rglob("*")) < 20e6

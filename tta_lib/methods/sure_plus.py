@@ -1,0 +1,146 @@
+"""sure-plus, our own streaming method. It is not from either paper; lesson 06 derives it.
+
+SURE moves text prototypes towards images, across the gap between the two. Here the text stays
+put, and image prototypes are built beside it, in a centred and whitened space. N is the number
+of remembered images and C the number of classes.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from tta_lib.methods.base import Method, require
+
+__all__ = ["SurePlus", "held_out_affinities", "soft_labels", "variety", "whitener"]
+
+DAMPING = 0.05  # added to a prototype's length, so that one with no support stays short
+
+
+def whitener(centred: Tensor, labels: Tensor, shrinkage: float) -> Tensor:
+    """Lesson 06, Eq. 1. Features (N, dim) and soft labels (N, C) -> a matrix (dim, dim).
+
+    It undoes the covariance that the classes share, shrunk more while there are few images.
+    """
+    count, dim = centred.shape
+    sizes = labels.sum(dim=0)[:, None]
+    means = labels.T @ centred / (sizes + 2)
+    within = (centred.T @ centred - means.T @ (sizes * means)) / count
+    ridge = shrinkage * within.trace().clamp_min(1e-6) / dim * (1 + dim / count)
+    identity = torch.eye(dim).to(centred)
+    lower = torch.linalg.cholesky(within + ridge * identity)
+    return torch.linalg.solve_triangular(lower, identity, upper=False).T
+
+
+def soft_labels(logits: Tensor, softness: float, balance: float) -> Tensor:
+    """Lesson 06, Eq. 2. (N, C) -> (N, C), tilted towards classes that have few images.
+
+    Forcing equal classes ruins an imbalanced stream, so this is a single, partial step.
+    """
+    labels = (softness * logits).softmax(dim=1)
+    return normalize(labels / (labels.sum(dim=0) + 1e-3) ** balance, p=1, dim=1)
+
+
+def held_out_affinities(points: Tensor, labels: Tensor) -> Tensor:
+    """Lesson 06, Eq. 3. Unit points (N, dim) and labels (N, C) -> cosines (N, C) to the prototypes.
+
+    Each point is first taken out of them, or it would vote for its own label.
+    """
+    sums = labels.T @ points
+    products = points @ sums.T
+    lengths = (sums.square().sum(dim=1) - 2 * labels * products + labels**2).clamp_min(0).sqrt()
+    return (products - labels * points.square().sum(dim=1, keepdim=True)) / (lengths + DAMPING)
+
+
+def variety(probabilities: Tensor) -> float:
+    """Lesson 06, Eq. 5. Probabilities (N, C) in stream order -> 1 if one image says nothing about
+    the next one's class, down to 0 if it says everything: a sorted or very imbalanced stream."""
+    chance = 1 / probabilities.shape[1]
+    with_next = float((probabilities[1:] * probabilities[:-1]).sum(dim=1).mean()) - chance
+    with_itself = float(probabilities.square().sum(dim=1).mean()) - chance
+    return min(1.0, max(0.0, 1 - with_next / max(with_itself, 1e-9)))
+
+
+class _Fit(NamedTuple):
+    mean: Tensor  # (dim,)
+    transform: Tensor  # (dim, dim)
+    prototypes: Tensor  # (C, dim), with their weight folded in
+    temperature: float
+
+
+class SurePlus(Method):
+    """It predicts from the images before this one, and refits each time they grow by 3%."""
+
+    streaming = True
+    views_needed = 1
+
+    def __init__(
+        self,
+        text_features: Tensor,
+        logit_scale: float = 100.0,
+        *,
+        weight: float = 22.0,  # of the image prototypes, against the text's logits
+        shrinkage: float = 0.4,
+        softness: float = 0.4,
+        balance: float = 0.7,
+        rounds: int = 4,  # of relabelling the remembered images
+        blend: float = 0.6,  # the adapted answer's share of the output; the rest is zero-shot's
+        caution: float = 3.0,  # how fast trust falls as the stream loses variety; 0 for never
+        memory: int = 4096,
+        centre: bool = True,  # these two are the ablation
+        whiten: bool = True,
+    ) -> None:
+        super().__init__(text_features, logit_scale)
+        require(min(shrinkage, softness) > 0, "shrinkage and softness must be positive")
+        require(rounds >= 0 and memory >= 2, "rounds must be 0 or more, and memory 2 or more")
+        require(0 <= blend <= 1, f"blend must be from 0 to 1, not {blend}")
+        self.weight, self.shrinkage, self.softness = weight, shrinkage, softness
+        self.balance, self.rounds, self.blend, self.memory = balance, rounds, blend, memory
+        self.caution, self.centre, self.whiten = caution, centre, whiten
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        self.remembered: deque[Tensor] = deque(maxlen=self.memory)
+        self.fit: _Fit | None = None
+        self.until_refit = 16
+
+    def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
+        """Lesson 06, Eq. 4. Views (1, dim) -> probabilities (C,)."""
+        logits = adapted = self.logits(views[0])
+        if fit := self.fit:
+            point = normalize((views[0] - fit.mean) @ fit.transform, dim=0)
+            adapted = fit.temperature * (logits + fit.prototypes @ point)
+        self.remembered.append(views[0])
+        self.until_refit -= 1
+        if self.until_refit == 0:
+            self.fit = self.refit(torch.stack(list(self.remembered)))
+            self.until_refit = max(16, len(self.remembered) // 32)
+        return torch.lerp(logits.softmax(dim=0), adapted.softmax(dim=0), self.blend)
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        return scores
+
+    def refit(self, features: Tensor) -> _Fit:
+        logits = self.logits(features)
+        count, classes = logits.shape
+        mean = features.mean(dim=0) * self.centre
+        transform = torch.eye(features.shape[1]).to(features)
+        if self.whiten:
+            transform = whitener(features - mean, logits.softmax(dim=1), self.shrinkage)
+        points = normalize((features - mean) @ transform)
+        # Little trust in a short stream, or in one that keeps to one class.
+        trust = count / (count + 2 * classes) * variety(logits.softmax(dim=1)) ** self.caution
+        weight = self.weight * trust
+
+        scores = logits
+        for _ in range(self.rounds):
+            labels = soft_labels(scores, self.softness, self.balance)
+            scores = logits + weight * held_out_affinities(points, labels)
+        labels = soft_labels(scores, self.softness, self.balance)
+        sums = labels.T @ points
+        prototypes = weight * sums / (sums.norm(dim=1, keepdim=True) + DAMPING)
+        # Evidence added to logits inflates confidence more than accuracy, so cool the sum.
+        return _Fit(mean, transform, prototypes, temperature=1 - trust / 4)
