@@ -185,8 +185,8 @@ assert abs(posterior[0] - 0.371) < 1e-3
 pd.DataFrame({"p": p, "p_graph": p_graph, "posterior": posterior}, index=toy_names).round(3)
 
 # %% [markdown]
-# **What to notice.** A class never hears itself, so the favourite gives more than it gets. Even a prediction
-# that was completely sure comes out doubtful:
+# **What to notice.** A class never hears itself, so the favourite gives more than it gets. If any class
+# hears it, even a prediction that was completely sure comes out doubtful:
 
 # %%
 certain = torch.tensor([1.0, 0, 0, 0])

@@ -129,7 +129,8 @@ for rival in ("TDA", "BCA", "DPE"):
 #
 # ## 3. Table 3: what does it cost?
 #
-# We time the adaptation alone, on this machine, with the features already encoded. The paper's times are on a GPU and
+# We time the adaptation alone, on one thread of this machine (prompt tuning may use more), with the features already
+# encoded. Other work on the machine inflates it, so read orders of magnitude. The paper's times are on a GPU and
 # include the encoder, which costs as many times more as a method reads views.
 
 # %%

@@ -17,6 +17,7 @@ from tta_lib import TTAError
 from tta_lib.data import fetch_dataset, load_dataset, load_templates
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources
+from tta_lib.encode.prompt_encoder import read_descriptions
 from tta_lib.errors import TTAWarning
 
 
@@ -108,6 +109,7 @@ def test_every_text_file_in_every_encoding(tmp_path, variation):
     class_folders(tmp_path / "h", ["n00000002", "n00000001"])
     write(tmp_path / "names.txt", "chat\ngros chien\nléopard\n")
     write(tmp_path / "ids.txt", "n00000002 second one\nn00000001 first\n")
+    write(tmp_path / "awt.json", '{\n"léopard": ["Tacheté."]\n}\n')
     write(tmp_path / "prompts.txt", "une photo d'un {}.\n{} à l'eau\n")
 
     def read():
@@ -119,6 +121,7 @@ def test_every_text_file_in_every_encoding(tmp_path, variation):
             *named,
             *(load_dataset(tmp_path / name) for name in "abcdef"),
             load_templates(tmp_path / "prompts.txt"),
+            read_descriptions(tmp_path / "awt.json", ["Léopard"]),
         ]
 
     clean = read()

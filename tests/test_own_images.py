@@ -1,8 +1,11 @@
 """Files as people really have them give the same result as clean ones."""
 
 import io
+import os
 import shutil
 import struct
+import subprocess
+import sys
 import unicodedata
 import zlib
 
@@ -108,6 +111,14 @@ def test_names_in_any_script_reach_the_csv(tta, clip_folder, tmp_path):
     tta("encode", root, "--out", tmp_path / "bank", "--backbone", clip_folder, "--views", 1)
     tta("evaluate", tmp_path / "bank", "--methods", "zero-shot", "--out", tmp_path)
     assert sorted(set(pd.read_csv(tmp_path / "predictions.csv").label_name)) == names
+
+
+def test_an_ascii_terminal_survives_other_scripts(tmp_path):
+    command = [sys.executable, "-m", "tta_lib", "check", class_folders(tmp_path, ["кошка", "猫"])]
+    done = subprocess.run(
+        command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True
+    )
+    assert done.returncode == 0 and rb"\u732b" in done.stdout
 
 
 def test_duplicate_names_stay_separate_classes(pets, tmp_path):

@@ -1,5 +1,6 @@
 """The `tta` command, and how a failure reaches the user."""
 
+import io
 import os
 import sys
 import warnings
@@ -18,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     # Before torch loads: spinning OpenMP threads make everything crawl on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not crash an ASCII terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
     usual = warnings.showwarning
 
     def show_warning(message: Any, category: Any, *details: Any) -> None:

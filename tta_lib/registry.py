@@ -24,11 +24,14 @@ from tta_lib.baselines.tda import Tda
 from tta_lib.baselines.tps import Tps
 from tta_lib.baselines.tpt import Tpt
 from tta_lib.baselines.zero import Zero
+from tta_lib.data.text_files import read_json
 from tta_lib.errors import TTAError, unknown
 from tta_lib.methods import selection
+from tta_lib.methods.adaptive import Adaptive
 from tta_lib.methods.base import Method, ZeroShot
 from tta_lib.methods.ceiling import Ceiling, WrongLabel
 from tta_lib.methods.rta import Predictor, RegressedLoss
+from tta_lib.methods.rta_plus import CUES, RtaPlus
 from tta_lib.methods.selection import Selector, ViewSelection
 from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.methods.sure_plus import SurePlus
@@ -96,6 +99,9 @@ def _using(method: Callable[..., Method], selector: str, **options: Any) -> Call
     return partial(method, selector=selector, **options)
 
 
+_RTA_PLUS = read_json(Path(__file__).parent / "samples" / "rta-plus.json")
+_CUE_WEIGHTS = [_RTA_PLUS["cue_weights"][cue] for cue in CUES]
+
 METHODS: dict[str, Callable[..., Method]] = {
     "zero-shot": ZeroShot,
     **{name: _using(ViewSelection, name) for name in SELECTORS},
@@ -105,6 +111,8 @@ METHODS: dict[str, Callable[..., Method]] = {
     "sure": IncrementalSure,
     "proto-only": partial(IncrementalSure, graph=False),
     "sure-plus": SurePlus,
+    "rta-plus": partial(RtaPlus, cue_weights=_CUE_WEIGHTS),
+    "adaptive": partial(Adaptive, cue_weights=_CUE_WEIGHTS),
     "zero": Zero,
     "mta": Mta,
     "tda": Tda,

@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from tta_lib.data.text_files import tidy_name
+
 __all__ = ["BENCHMARKS", "Benchmark"]
 
 _COOP_GUIDE = "https://github.com/KaiyangZhou/CoOp/blob/main/DATASETS.md"
@@ -108,7 +110,7 @@ _EVERYDAY_WORDS = {"pets", "cars", "flowers", "aircraft"}
 
 def plain(name: str) -> str:
     """A name without its case, hyphens, underscores or spaces."""
-    return re.sub(r"[-_ ]", "", name.lower())
+    return re.sub(r"[-_ ]", "", tidy_name(name).lower())
 
 
 _BY_SPELLING = {

@@ -60,6 +60,8 @@ def check_class_names(names: Sequence[str], source: object, known_repeats: bool 
         raise TTAError(f"{source} has {len(names)} class; classifying needs at least 2.")
     if len(names) > MAX_CLASSES:
         raise TTAError(f"{source} has {len(names):,} classes; the limit is {MAX_CLASSES:,}.")
+    if "" in names:
+        raise TTAError(f"{source} has no name for class {names.index('')}. Give it one.")
     repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
     if repeated and not known_repeats:
         warn(

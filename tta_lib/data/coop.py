@@ -6,7 +6,7 @@ from pathlib import Path
 from tta_lib.data.benchmarks import benchmark_at, benchmark_named
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import visible_entries
-from tta_lib.data.text_files import read_json, read_lines
+from tta_lib.data.text_files import read_json, read_lines, tidy_name
 from tta_lib.errors import TTAError, some, warn
 
 __all__: list[str] = []
@@ -43,7 +43,7 @@ def _entries(split: Path, content: object, part: str) -> list[Entry]:
             case [str(path), int(label) | float(label) | str(label), str(name)] if (
                 number := str(label).strip().removesuffix(".0")
             ).isdecimal():
-                entries.append((path.strip().replace("\\", "/"), int(number), name.strip()))
+                entries.append((path.strip().replace("\\", "/"), int(number), tidy_name(name)))
             case _:
                 raise TTAError(
                     f"{split}: the {part} entry {str(row)[:80]} is not [path, label, class name]. "

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import visible_entries
-from tta_lib.data.text_files import read_json, read_lines, read_text
+from tta_lib.data.text_files import read_json, read_lines, read_text, tidy_name
 from tta_lib.errors import TTAError, first_line
 
 __all__: list[str] = []
@@ -90,7 +90,7 @@ def load_coco(root: Path) -> Dataset:
     content = read_json(path)
     try:
         names = dict(
-            sorted((int(each["id"]), each["name"].strip()) for each in content["categories"])
+            sorted((int(each["id"]), tidy_name(each["name"])) for each in content["categories"])
         )
         label_of = {category: label for label, category in enumerate(names)}
         paths = {int(each["id"]): each["file_name"].strip() for each in content["images"]}

@@ -44,10 +44,15 @@ def read_text(path: Path) -> str:
     return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
 
 
+def tidy_name(name: str) -> str:
+    """One spelling for text that looks the same: accents composed, and nothing invisible."""
+    visible = re.sub("[\x00\u200b]", "", unicodedata.normalize("NFC", name))
+    return " ".join(visible.split())
+
+
 def read_lines(path: Path) -> list[str]:
     """The lines that are not blank, with their spacing tidied."""
-    text = unicodedata.normalize("NFC", read_text(path)).replace("\u200b", "")
-    lines = [" ".join(line.split()) for line in text.split("\n") if line.strip()]
+    lines = [tidy for line in read_text(path).split("\n") if (tidy := tidy_name(line))]
     if not lines:
         raise TTAError(f"{path} is empty. Put one entry on each line.")
     return lines

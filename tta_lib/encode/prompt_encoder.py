@@ -92,7 +92,7 @@ class PromptEncoder:
         """(classes, texts, dim): each template, or the basic one and each description."""
         templates = self._prompts.templates
         if descriptions:
-            sentences = _read_descriptions(Path(descriptions).expanduser(), self._class_names)
+            sentences = read_descriptions(Path(descriptions).expanduser(), self._class_names)
             templates_of = [
                 [BASIC_TEMPLATE, *(f"{BASIC_TEMPLATE} {s}" for s in each)] for each in sentences
             ]
@@ -108,7 +108,7 @@ class PromptEncoder:
         return normalize(torch.stack(texts).float(), dim=-1)
 
 
-def _read_descriptions(path: Path, class_names: Sequence[str]) -> list[list[str]]:
+def read_descriptions(path: Path, class_names: Sequence[str]) -> list[list[str]]:
     """Each class's sentences, cut to the fewest that any class has."""
     content = read_json(path)
     usable = {

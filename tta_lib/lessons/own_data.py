@@ -1,5 +1,7 @@
 """The dataset of the own-data lesson: the user's folder, or the example photos."""
 
+from dataclasses import replace
+
 from tta_lib.data import Dataset, load_dataset
 from tta_lib.data.photos import write_example_photos
 from tta_lib.encode import Bank
@@ -10,6 +12,8 @@ from tta_lib.lessons.plan import Source
 from tta_lib.lessons.store import open_source
 
 __all__ = ["own_bank", "own_dataset"]
+
+_EXAMPLES = "scikit-image photos, some with the synthetic shift"
 
 
 def own_dataset(lesson: Lesson) -> Dataset:
@@ -36,8 +40,9 @@ def own_bank(lesson: Lesson, dataset: Dataset) -> Bank:
             raise TTAError(
                 "The bundled photos have the usual views. Set `folder` to use another recipe."
             )
-        return lesson.bank("photos")
+        return replace(lesson.bank("photos"), name=_EXAMPLES)
     source = Source(
         "views", None, dataset, settings.backbones[0], settings.views, None, settings.prompts
     )
-    return open_source(source, settings)
+    bank = open_source(source, settings)
+    return bank if settings.folder else replace(bank, name=_EXAMPLES)

@@ -59,7 +59,7 @@ def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | No
     notebooks = chosen_notebooks(only)
     for path in settings.plugin:  # so that a broken one is reported before any encoding
         load_plugin(path)
-    previous = _previous_manifest(out, settings)
+    _previous_manifest(out, settings)  # refuses a foreign folder before any work
     sources = plan_sources(settings)
     print(describe_plan(sources, settings), flush=True)
     banks = [_bank_record(source, settings) for source in sources]
@@ -69,6 +69,7 @@ def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | No
     with staged_folder(out) as stage:
         for notebook in notebooks:
             runs[notebook.stem] = _run(notebook, settings, sources, stage, out)
+        previous = _previous_manifest(out, settings)
         manifest = {
             "tta_lib": __version__,
             "profile": settings.profile,

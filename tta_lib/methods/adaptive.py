@@ -1,4 +1,4 @@
-"""adaptive, our own view budget: take views a few at a time, and stop once the answer is settled."""
+"""adaptive, our own view budget: take a few views at a time, until the answer is settled."""
 
 from typing import Any
 
@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 from tta_lib.methods.base import require
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
+from tta_lib.methods.rta_plus import RtaPlus
 
 __all__ = ["Adaptive", "margin"]
 
 
-def margin(scores: Tensor) -> float:
-    """Lesson 06, Eq. 7. Logits (classes,) -> the best probability less the second best."""
-    best, second = scores.softmax(dim=0).topk(2).values
+def margin(probabilities: Tensor) -> float:
+    """Lesson 06, Eq. 7. Probabilities (classes,) -> the best less the second best."""
+    best, second = probabilities.topk(2).values
     return float(best - second)
 
 
-class Adaptive(ViewSelection):
+class Adaptive(RtaPlus):
     """It reads `views` in increasing slices, so views that are encoded on demand are saved."""
 
     def __init__(
@@ -25,18 +25,17 @@ class Adaptive(ViewSelection):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        settled: float = 0.9,  # the margin that is enough for the centre view alone
-        relax: float = 0.6,  # how much less is enough by the last view
+        settled: float = 0.5,  # the margin that is enough for the centre view alone
+        relax: float = 0.5,  # how much less is enough by the last view
         batch: int = 4,
-        selector: Selector = by_entropy,
-        keep: float = 0.1,
+        cue_weights: list[float],
     ) -> None:
-        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        super().__init__(text_features, logit_scale, cue_weights=cue_weights)
         require(batch >= 1, f"batch must be at least 1, not {batch}")
         self.settled, self.relax, self.batch = settled, relax, batch
 
     def step(self, views: Any, boxes: Tensor | None = None) -> Tensor:
-        """Anything that slices like (views, dim) -> logits (classes,)."""
+        """Anything that slices like (views, dim) -> probabilities (classes,)."""
         seen, boxes = self.read(views, 0, 1), self.on_device(boxes)
         while True:
             scores = self.score(seen, None if boxes is None else boxes[: len(seen)])

@@ -86,7 +86,7 @@ class SurePlus(Method):
         softness: float = 0.4,
         balance: float = 0.7,
         rounds: int = 4,  # of relabelling the remembered images
-        blend: float = 0.6,  # the adapted answer's share of the output; the rest is zero-shot's
+        cooling: float = 0.17,  # how much flatter than zero-shot's its logits end up
         caution: float = 3.0,  # how fast trust falls as the stream loses variety; 0 for never
         memory: int = 4096,
         centre: bool = True,  # these two are the ablation
@@ -95,9 +95,9 @@ class SurePlus(Method):
         super().__init__(text_features, logit_scale)
         require(min(shrinkage, softness) > 0, "shrinkage and softness must be positive")
         require(rounds >= 0 and memory >= 2, "rounds must be 0 or more, and memory 2 or more")
-        require(0 <= blend <= 1, f"blend must be from 0 to 1, not {blend}")
+        require(0 <= cooling < 1, f"cooling must be from 0 to below 1, not {cooling}")
         self.weight, self.shrinkage, self.softness = weight, shrinkage, softness
-        self.balance, self.rounds, self.blend, self.memory = balance, rounds, blend, memory
+        self.balance, self.rounds, self.cooling, self.memory = balance, rounds, cooling, memory
         self.caution, self.centre, self.whiten = caution, centre, whiten
         self.reset()
 
@@ -108,19 +108,18 @@ class SurePlus(Method):
         self.until_refit = 16
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
-        """Lesson 06, Eq. 4. Views (1, dim) -> probabilities (C,)."""
-        logits = adapted = self.logits(views[0])
+        """Lesson 06, Eq. 4. Views (1, dim) -> logits (C,)."""
+        scores = self.logits(views[0])
         if fit := self.fit:
             point = normalize((views[0] - fit.mean) @ fit.transform, dim=0)
-            adapted = fit.temperature * (logits + fit.prototypes @ point)
+            adapted = scores + fit.prototypes @ point
+            # Evidence inflates confidence more than accuracy, so keep the text logits' spread.
+            scores = fit.temperature * adapted * (scores.std() + 1e-6) / (adapted.std() + 1e-6)
         self.remembered.append(views[0])
         self.until_refit -= 1
         if self.until_refit == 0:
             self.fit = self.refit(torch.stack(list(self.remembered)))
             self.until_refit = max(16, len(self.remembered) // 32)
-        return torch.lerp(logits.softmax(dim=0), adapted.softmax(dim=0), self.blend)
-
-    def probabilities(self, scores: Tensor) -> Tensor:
         return scores
 
     def refit(self, features: Tensor) -> _Fit:
@@ -142,5 +141,4 @@ class SurePlus(Method):
         labels = soft_labels(scores, self.softness, self.balance)
         sums = labels.T @ points
         prototypes = weight * sums / (sums.norm(dim=1, keepdim=True) + DAMPING)
-        # Evidence added to logits inflates confidence more than accuracy, so cool the sum.
-        return _Fit(mean, transform, prototypes, temperature=1 - trust / 4)
+        return _Fit(mean, transform, prototypes, temperature=1 - self.cooling * trust)

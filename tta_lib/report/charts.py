@@ -103,15 +103,18 @@ def curves(
     for ax, (name, rows) in zip(axes, groups.items(), strict=True):
         for label, line in rows.sort_values(x).groupby("label", sort=False):
             index = labels.index(label) % len(COLOURS)
-            (handles[label],) = ax.plot(
-                line[x], line[value], marker=MARKERS[index], color=COLOURS[index]
-            )
+            look: dict[str, Any] = {"marker": MARKERS[index], "color": COLOURS[index], "ms": 8}
+            (handles[label],) = ax.plot(line[x], line[value], **look)
             ax.fill_between(line[x], line[low], line[high], color=COLOURS[index], alpha=0.15, lw=0)
+            if len(line) == 1:  # a band would have no width
+                ax.vlines(line[x], line[low], line[high], color=COLOURS[index])
         if log_x:
             ax.set_xscale("log")
-            ticks = sorted(rows[x].unique())
+            ticks = sorted(rows.loc[rows["label"] == labels[0], x].unique())
             ticks = ticks[:: 1 + len(ticks) // 8]
-            ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+            ax.set_xticks(
+                ticks, [f"{tick / 1000:g}k" if tick >= 1000 else f"{tick:g}" for tick in ticks]
+            )
             ax.minorticks_off()
         ax.set(title=name, xlabel=x.replace("_", " "))
         ax.grid(axis="y")
@@ -190,6 +193,7 @@ def scatters(
     colour: str | None = None,
     group: str | None = None,
     columns: int = 4,
+    legend: bool = False,
 ) -> Figure:
     """A panel for each table, of its first column against its second, shaded by the
     column `colour`, or with a marker for each value of the column `group`."""
@@ -202,9 +206,14 @@ def scatters(
             if colour
             else {"alpha": 0.35}
         )
-        for index, (_, part) in enumerate(cloud.groupby(group) if group else [(0, cloud)]):
+        for index, (kind, part) in enumerate(cloud.groupby(group) if group else [(0, cloud)]):
             if group:
-                look = {"color": COLOURS[index % 6], "marker": MARKERS[index % 7], "alpha": 0.8}
+                look = {
+                    "color": COLOURS[index % 6],
+                    "marker": MARKERS[index % 7],
+                    "alpha": 0.8,
+                    "label": kind,
+                }
             dots = ax.scatter(
                 part[x], part[y], s=26 if colour or group else 12, lw=0, rasterized=True, **look
             )
@@ -213,6 +222,8 @@ def scatters(
             xlabel=x,
             ylabel=y,
         )
+    if legend:
+        legend_below(figure, *axes[0].get_legend_handles_labels())
     if colour:
         figure.colorbar(dots, ax=axes, label=colour, shrink=0.9)
     return figure

@@ -12,6 +12,7 @@ import matplotlib
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 from tta_lib.encode.bank import Bank
 
@@ -21,6 +22,7 @@ __all__: list[str] = []
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = COLOURS = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#555555",
 )  # fmt: skip
+_DPI = {"png": 100, "pdf": 72}  # in a PDF, only photos and dense clouds of dots are pixels
 MARKERS = "osD^vPX"
 _SETTINGS: dict[Any, Any] = {
     "font.size": 13,
@@ -108,5 +110,8 @@ def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     undated = {"CreationDate": None} if kind == "pdf" else {}  # so a rerun gives the same bytes
     with styled(), _quiet_about_glyphs():
-        figure.savefig(buffer, format=kind, dpi=100, bbox_inches="tight", metadata=undated)
+        figure.savefig(buffer, format=kind, dpi=_DPI[kind], bbox_inches="tight", metadata=undated)
+    if kind == "png":  # a palette makes it a third of the size
+        picture, buffer = Image.open(buffer).convert("RGB"), io.BytesIO()
+        picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "PNG", optimize=True)
     return buffer.getvalue()
