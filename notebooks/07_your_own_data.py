@@ -20,7 +20,7 @@ folder = None  # your images: one subfolder for each class
 classes = None  # a file of names to use in place of the subfolders' own
 backbone = None  # "ViT-B/16" is CLIP; the sample profile's own is pocket-rn18
 prompts = "basic"
-method = "entropy"  # the adaptation to look at closely
+adaptation = "entropy"  # the method to look at closely
 plugin = None  # a file of your own methods; they join the comparison
 views = None
 min_area = 0.08  # the smallest crop, as a share of the image
@@ -102,7 +102,9 @@ assert margin(torch.eye(2), torch.tensor([[5.0, 4, 0], [3, 0, 0]]), None).tolist
 # %%
 run = lesson.compare(
     bank,
-    list(dict.fromkeys(["zero-shot", settings.method, "entropy", "margin", "mta", "tda", "sure"])),
+    list(
+        dict.fromkeys(["zero-shot", settings.adaptation, "entropy", "margin", "mta", "tda", "sure"])
+    ),
 )
 lesson.table(run.results(), "07_comparison")
 figure = charts.intervals(
@@ -110,7 +112,7 @@ figure = charts.intervals(
 )
 lesson.figure(figure, "07_comparison", bank, "Bars are paired 95% intervals.")
 say(
-    f"On these {len(run.bank)} images, {tables.verdict(settings.method, 'zero-shot', run.gain(settings.method))}."
+    f"On these {len(run.bank)} images, {tables.verdict(settings.adaptation, 'zero-shot', run.gain(settings.adaptation))}."
 )
 
 # %% [markdown]
@@ -122,10 +124,12 @@ say(
 # %%
 answers = run.predictions().query("order == 0").set_index("path")
 before, after = (
-    answers[answers.method == name].sort_index() for name in ("zero-shot", settings.method)
+    answers[answers.method == name].sort_index() for name in ("zero-shot", settings.adaptation)
 )
 figure = own_images.confusion_matrix(
-    {"zero-shot": before, settings.method: after}, bank.class_names, "Which classes are confused?"
+    {"zero-shot": before, settings.adaptation: after},
+    bank.class_names,
+    "Which classes are confused?",
 )
 lesson.figure(figure, "07_confusion", run.bank, "At most 12 classes are drawn.")
 
@@ -134,13 +138,13 @@ for change, changed in {
     "fixed": after.correct & ~before.correct,
     "broke": before.correct & ~after.correct,
 }.items():
-    say(f"`{settings.method}` {change} {changed.sum()} of {len(changed)} images.")
+    say(f"`{settings.adaptation}` {change} {changed.sum()} of {len(changed)} images.")
     if changed.any():
         captions = ("was " + before.prediction_name + "\nnow " + after.prediction_name)[
             changed
         ].to_dict()
         lesson.figure(
-            own_images.image_grid(dataset, captions, f"Images that {settings.method} {change}"),
+            own_images.image_grid(dataset, captions, f"Images that {settings.adaptation} {change}"),
             f"07_{change}",
             run.bank,
         )

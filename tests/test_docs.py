@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from conftest import class_folders
 
@@ -64,3 +65,16 @@ def test_every_method_and_parameter_is_documented():
     assert [
         name for name in Settings.__dataclass_fields__ if f"`{name}`" not in text("notebooks.md")
     ] == []
+
+
+def test_the_readmes_claims_are_the_recorded_runs():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    recorded = pd.read_csv(ROOT / "outputs/laptop/claims.csv")
+    rows = [
+        f"| {row.claim} | {row.paper_value:+.1f} "
+        f"| {row.measured:+.1f} [{row.ci_low:+.1f}, {row.ci_high:+.1f}] "
+        f"| {row.backbone}, {row.images:,.0f} images | {row.verdict} |"
+        for row in recorded.itertuples()
+    ]
+    assert sum(row in readme for row in rows) == 5
+    assert f"Five of the {recorded.key.nunique()} in" in readme

@@ -61,7 +61,8 @@ def test_only_streaming_methods_depend_on_order(name):
 def test_reset_restores(name):
     method, images = build(name, 5), unit(20, 12, DIM, seed=4)
     first = run(method, images)
-    assert method.views_used == 20 * (method.views_needed or 12)
+    most = 20 * (method.views_needed or 12)
+    assert 20 <= method.views_used <= most if name == "adaptive" else method.views_used == most
     method.reset()
     assert method.views_used == 0
     assert torch.equal(run(method, images), first)

@@ -17,7 +17,7 @@ def _flag(name: str, metavar: str | None, text: str, **details: Any) -> tuple[st
 
 
 _BACKBONES = "ViT-B/16, RN50, pocket-rn18, pocket-rn50, pocket-vit-b16, an open_clip MODEL:TAG, hf-hub:ORG/REPO or a folder"  # noqa: E501
-_PROMPT_SETS = "basic, ensemble-7, ensemble-80, or a file with one template on each line"
+_PROMPT_SETS = "basic, ensemble-7, ensemble-80, a file of templates, or a CoOp checkpoint"
 
 _BANK = _flag("bank", "BANK", "a bank's folder, an .npz, a Tip-Adapter cache, or sample:NAME")
 _BACKBONE = _flag("--backbone", "NAME", _BACKBONES, default="ViT-B/16")
@@ -91,7 +91,7 @@ _COMMANDS = {
         _flag("folder", "FOLDER", "images, flat or nested"),
         _flag("--classes", "A,B|FILE", "the class names", required=True),
         _flag("--out", "FILE.csv", "gets path, label and confidence", required=True),
-        _flag("--method", "NAME", "any but an oracle (default: zero-shot)"),
+        _flag("--method", "NAME", "any but an oracle (default: adaptive)"),
         *_ADAPTING,
         *_ENCODING,
     ],

@@ -29,7 +29,7 @@ from tta_lib.runtime import progress_bar, threads
 
 __all__ = ["predict_folder"]
 
-DEFAULT_METHOD = "zero-shot"
+DEFAULT_METHOD = "adaptive"
 
 
 class ViewsOnDemand:

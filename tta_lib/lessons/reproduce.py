@@ -30,7 +30,17 @@ __all__: list[str] = []
 MANIFEST = "manifest.json"
 _LIBRARIES = "torch torchvision open_clip_torch timm transformers onnxruntime lightgbm numpy "
 _LIBRARIES += "scipy scikit-learn pandas pillow matplotlib papermill"
-_PATHS = ("backbone", "plugin", "coop", "descriptions", "folder", "classes", "regression_set")
+_PATHS = (
+    "backbone",
+    "plugin",
+    "coop",
+    "descriptions",
+    "folder",
+    "classes",
+    "regression_set",
+    "prompts",
+    "sure_prompts",
+)
 # The roles of the banks without which a notebook has nothing to show.
 _NEEDS = {
     "00": ["views"],
@@ -65,10 +75,10 @@ def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | No
     banks = [_bank_record(source, settings) for source in sources]
     cached_backbone.cache_clear()
 
-    runs = {}
+    runs, given = {}, [name for name, value in parameters.items() if value not in (None, [])]
     with staged_folder(out) as stage:
         for notebook in notebooks:
-            runs[notebook.stem] = _run(notebook, settings, sources, stage, out)
+            runs[notebook.stem] = _run(notebook, settings, given, sources, stage, out)
         previous = _previous_manifest(out, settings)
         manifest = {
             "tta_lib": __version__,
@@ -125,13 +135,19 @@ def _bank_record(source: Source, settings: Settings) -> dict[str, object]:
 
 
 def _run(
-    notebook: Path, settings: Settings, sources: list[Source], stage: Path, out: Path
+    notebook: Path,
+    settings: Settings,
+    given: list[str],
+    sources: list[Source],
+    stage: Path,
+    out: Path,
 ) -> dict[str, Any]:
     for role in _NEEDS.get(notebook.stem[:2], []):
         if all(source.role != role for source in sources):
             print(f"{notebook.stem}: not run. It needs {HOW_TO_ADD[role]}.")
             return {"status": f"not run: needs {HOW_TO_ADD[role]}", "files": []}
-    values = {name: asdict(settings)[name] for name in declared_parameters(notebook)}
+    # What the user set goes to every notebook, so that they all open the same banks.
+    values = {name: asdict(settings)[name] for name in [*declared_parameters(notebook), *given]}
     before, start = set(stage.rglob("*.*")), time.perf_counter()
     executed = stage / "notebooks" / notebook.name
     execute(notebook, executed, values | {"out": str(stage)}, settings.progress)

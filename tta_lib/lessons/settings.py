@@ -61,7 +61,7 @@ class Settings:
     folder: str | None = None
     classes: str | None = None
     prompts: str = "basic"
-    method: str = "entropy"
+    adaptation: str = "entropy"
     min_area: Annotated[float, Field(gt=0, le=1)] = 0.08
     flip: bool = True
     skip_unreadable: bool = False

@@ -1,0 +1,135 @@
+"""sure-plus, rta-plus and adaptive. The invariants that all methods share are tested elsewhere."""
+
+import math
+
+import pytest
+import torch
+from conftest import close, unit
+from torch.nn.functional import normalize
+
+from tta_lib import compare, load_bank, make_method
+from tta_lib.data import ViewRecipe
+from tta_lib.evaluate import predict_folder, prediction
+from tta_lib.methods import rta_plus, sure_plus
+
+
+def test_whitening_undoes_the_shared_covariance():
+    # Variances 2 and 0.5, and a ridge of 0.4 * 1.25 * (1 + 2 / 4) = 0.75.
+    centred = torch.tensor([[2.0, 0], [-2, 0], [0, 1], [0, -1]])
+    close(
+        sure_plus.whitener(centred, torch.eye(2)[[0, 0, 1, 1]], 0.4),
+        [[2.75**-0.5, 0], [0, 1.25**-0.5]],
+    )
+
+
+def test_soft_labels_tilt_towards_the_rare_class():
+    logits = torch.tensor([[0.8, 0.2]]).log()
+    close(sure_plus.soft_labels(logits, 1, 0), [[0.8, 0.2]])
+    close(sure_plus.soft_labels(logits, 1, 0.5), [[2 / 3, 1 / 3]], 1e-3)
+    close(sure_plus.soft_labels(logits, 0.5, 0), [[2 / 3, 1 / 3]])
+
+
+def test_held_out_affinities_equal_really_leaving_each_image_out():
+    points, labels = unit(9, 4), unit(9, 3, seed=1).softmax(dim=1)
+    for index, row in enumerate(sure_plus.held_out_affinities(points, labels)):
+        others = torch.arange(9) != index
+        sums = labels[others].T @ points[others]
+        close(row, sums @ points[index] / (sums.norm(dim=1) + sure_plus.DAMPING))
+
+
+def test_variety_by_hand():
+    assert sure_plus.variety(torch.eye(2)[[0, 1, 0, 1, 0]]) == 1
+    assert sure_plus.variety(torch.eye(2)[[0, 0, 0, 1, 1]]) == pytest.approx(0.5)
+    assert sure_plus.variety(torch.eye(2)[[0, 0, 0]]) == 0
+
+
+def test_sure_plus_keeps_a_bounded_memory_and_survives_one_repeated_image():
+    method = make_method("sure-plus", unit(3, 8), memory=20)
+    for _ in range(60):
+        scores = method.step(unit(1, 8, seed=1))
+    assert len(method.remembered) == 20 and scores.isfinite().all()
+
+
+def test_sure_plus_recovers_from_rough_text_across_a_modality_gap():
+    """Synthetic: tight classes far from the text, which points at them only roughly."""
+    centres, labels = unit(8, 32), torch.arange(400) * 7 % 8
+    images = normalize(2 * unit(32, seed=1) + centres[labels] + 0.8 * unit(400, 32, seed=2))
+    text = normalize(0.3 * centres + 0.3 * unit(8, 32, seed=3) + unit(32, seed=4))
+    plain, adapted = (
+        (torch.stack([method.step(image[None]) for image in images]).argmax(dim=1) == labels)[200:]
+        for method in (make_method(name, text, 30) for name in ("zero-shot", "sure-plus"))
+    )
+    assert plain.float().mean() + 0.1 < adapted.float().mean()
+
+
+def test_the_guard_holds_on_a_sorted_stream_of_real_features():
+    bank = load_bank("sample:caltech101").subset(1000)
+    methods = {"guarded": "sure-plus", "bare": ("sure-plus", {"caution": 0})}
+    run = compare(bank, methods, orders=1, stream="sorted")
+    assert run.gain("guarded").value > -0.5 and run.gain("guarded", "bare").value > 0
+
+
+def test_view_cues_by_hand():
+    logits = torch.tensor([[0.5, 0.5], [0.8, 0.2]]).log()
+    boxes = torch.tensor([[0, 0, 1, 1], [0.5, 0, 0, 0.5]])  # the second is mirrored
+    cosine, ln2 = 0.5 / math.sqrt(0.5 * 0.68), math.log(2)
+    close(
+        rta_plus.view_cues(logits, boxes),
+        [
+            [0, -ln2, 0, cosine, 1, 0.5, ln2, ln2 / 2],
+            [1 - 0.50040 / ln2, 0, 0.6, cosine, 0.25, 0.125, 0, 0],
+        ],
+    )
+
+
+def test_rta_plus_ignores_the_order_of_the_classes():
+    text, views, order = unit(6, 8), unit(12, 8, seed=1), torch.tensor([3, 0, 5, 1, 4, 2])
+    close(
+        make_method("rta-plus", text[order], 10).step(views),
+        make_method("rta-plus", text, 10).step(views)[order],
+    )
+
+
+def test_fitting_finds_the_cue_that_marks_the_right_view():
+    probabilities = torch.tensor([[0.9, 0.1], [0.1, 0.9]]).expand(50, 2, 2)
+    labels = torch.arange(50) % 2
+    cues = torch.stack([torch.eye(2)[labels], unit(50, 2)], dim=-1)
+    useful, noise = rta_plus.fit_cue_weights(probabilities, cues, labels)
+    assert useful > 1 and abs(noise) < 0.2 * useful
+
+
+class Watched:
+    def __init__(self, views):
+        self.views, self.slices = views, []
+
+    def __len__(self):
+        return len(self.views)
+
+    def __getitem__(self, part):
+        self.slices.append((part.start, part.stop))
+        return self.views[part]
+
+
+def test_adaptive_reads_increasing_slices_until_it_is_settled():
+    doubtful, clear = normalize(torch.ones(1, 2)), torch.eye(2)[:1]
+    views = Watched(torch.cat([doubtful.expand(6, 2), clear.expand(58, 2)]))
+    method = make_method("adaptive", torch.eye(2))
+    assert method.step(views).argmax() == 0
+    assert (views.slices, method.views_used) == ([(0, 1), (1, 5), (5, 9)], 9)
+
+
+def test_adaptive_that_never_settles_is_rta_plus():
+    text, views, boxes = unit(6, 8), unit(14, 8, seed=1), unit(14, 4).abs()
+    close(
+        make_method("adaptive", text, settled=2).step(views, boxes),
+        make_method("rta-plus", text).step(views, boxes),
+    )
+
+
+def test_predict_really_skips_the_views_that_adaptive_does_not_read(pets, tiny_clip, monkeypatch):
+    encoded, make = [], prediction.make_engine
+    monkeypatch.setattr(
+        prediction, "make_engine", lambda *a: lambda x: encoded.append(len(x)) or make(*a)(x)
+    )
+    table = predict_folder(pets, ["cat", "dog", "eel"], backbone=tiny_clip, recipe=ViewRecipe(64))
+    assert sum(encoded) == round(6 * table.attrs["views_used"]) < 6 * 32
