@@ -69,9 +69,22 @@ def test_the_sample_profile_runs_from_a_wheel_with_no_model(tmp_path):
         "HF_HUB_OFFLINE": "1",
     }
     code = "import sys, tta_lib.cli as c, tta_lib.lessons.settings as s; print(s.NOTEBOOKS); "
-    code += "sys.exit(c.main(['reproduce']))"
+    code += "sys.exit(c.main(sys.argv[1:]))"
     done = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True
+        [
+            sys.executable,
+            "-c",
+            code,
+            "reproduce",
+            "--set",
+            "images=12",
+            "--set",
+            "stream_images=80",
+        ],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(str(tmp_path / "site"))

@@ -1,11 +1,15 @@
-"""Running one notebook with papermill, on this interpreter."""
+"""Running notebooks with papermill, on this interpreter."""
 
 import json
 import logging
+import multiprocessing
 import os
+import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +18,7 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 
 from tta_lib.errors import TTAError
+from tta_lib.runtime import progress_bar
 
 __all__: list[str] = []
 
@@ -23,7 +28,7 @@ def declared_parameters(notebook: Path) -> list[str]:
 
 
 @contextmanager
-def own_kernel() -> Iterator[None]:
+def own_kernel(threads: int | None = None) -> Iterator[None]:
     """Put a "python3" kernel first on Jupyter's path: the user's may be another environment's."""
     previous = os.environ.get("JUPYTER_PATH")
     with tempfile.TemporaryDirectory() as folder:
@@ -31,8 +36,11 @@ def own_kernel() -> Iterator[None]:
         spec.parent.mkdir(parents=True)
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         command.append("--IPKernelApp.log_level=ERROR")
+        limit = {"OMP_NUM_THREADS": str(threads)} if threads else {}
         spec.write_text(
-            json.dumps({"argv": command, "display_name": "Python 3", "language": "python"})
+            json.dumps(
+                {"argv": command, "display_name": "Python 3", "language": "python", "env": limit}
+            )
         )
         os.environ["JUPYTER_PATH"] = folder
         try:
@@ -43,12 +51,20 @@ def own_kernel() -> Iterator[None]:
                 os.environ["JUPYTER_PATH"] = previous
 
 
-def execute(notebook: Path, executed: Path, parameters: Mapping[str, Any], progress: bool) -> None:
+def execute(
+    notebook: Path,
+    executed: Path,
+    parameters: Mapping[str, Any],
+    progress: bool,
+    threads: int | None,
+) -> int:
+    """Run `notebook`, save it as `executed`, and return the seconds that it took."""
+    start = time.perf_counter()
     executed.parent.mkdir(parents=True, exist_ok=True)
     logging.getLogger("papermill").setLevel(logging.ERROR)
     bar = {"desc": notebook.stem, "mininterval": 0.2 if sys.stderr.isatty() else 15.0}
     try:
-        with own_kernel():
+        with own_kernel(threads):
             papermill.execute_notebook(
                 str(notebook),
                 str(executed),
@@ -69,3 +85,33 @@ def execute(notebook: Path, executed: Path, parameters: Mapping[str, Any], progr
             f"The kernel of {notebook.stem} died, perhaps for want of memory. Try fewer images, "
             "with --set images=N. Earlier results are unchanged."
         ) from error
+    return round(time.perf_counter() - start)
+
+
+def execute_all(
+    jobs: Sequence[tuple[Path, Path, Mapping[str, Any]]], progress: bool, side_by_side: bool
+) -> list[int]:
+    """`execute` each job. Small notebooks gain little from threads, so they can share the cores."""
+    workers = min(len(jobs), os.cpu_count() or 1, 4) if side_by_side else 1
+    if workers < 2:
+        return [execute(*job, progress, None) for job in jobs]
+    # Processes, as threads could not be stopped on a failure or on Ctrl-C.
+    pool = ProcessPoolExecutor(
+        workers,
+        multiprocessing.get_context("spawn"),
+        signal.signal,
+        (signal.SIGINT, signal.SIG_IGN),
+    )
+    try:
+        runs = [pool.submit(execute, *job, False, 1) for job in jobs]
+        with progress_bar("notebooks", len(jobs), progress, unit="notebook") as bar:
+            for run in as_completed(runs):
+                run.result()
+                bar.update()
+        return [run.result() for run in runs]
+    except BaseException:
+        for worker in multiprocessing.active_children():
+            worker.terminate()  # a kernel exits when its parent does
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -2,7 +2,6 @@
 
 import json
 import platform
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
@@ -16,7 +15,7 @@ from tta_lib.data.text_files import read_json
 from tta_lib.encode.catalogue import cached_backbone
 from tta_lib.errors import TTAError, unknown
 from tta_lib.files import require_folder_path, staged_folder
-from tta_lib.lessons.execute import declared_parameters, execute
+from tta_lib.lessons.execute import declared_parameters, execute_all
 from tta_lib.lessons.lesson import HOW_TO_ADD
 from tta_lib.lessons.plan import Source, plan_sources
 from tta_lib.lessons.settings import NOTEBOOKS, Settings, resolve_settings
@@ -75,10 +74,9 @@ def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | No
     banks = [_bank_record(source, settings) for source in sources]
     cached_backbone.cache_clear()
 
-    runs, given = {}, [name for name, value in parameters.items() if value not in (None, [])]
+    given = [name for name, value in parameters.items() if value not in (None, [])]
     with staged_folder(out) as stage:
-        for notebook in notebooks:
-            runs[notebook.stem] = _run(notebook, settings, given, sources, stage, out)
+        runs = _run(notebooks, settings, given, sources, stage, out)
         previous = _previous_manifest(out, settings)
         manifest = {
             "tta_lib": __version__,
@@ -135,33 +133,63 @@ def _bank_record(source: Source, settings: Settings) -> dict[str, object]:
 
 
 def _run(
-    notebook: Path,
+    notebooks: list[Path],
     settings: Settings,
     given: list[str],
     sources: list[Source],
     stage: Path,
     out: Path,
 ) -> dict[str, Any]:
-    for role in _NEEDS.get(notebook.stem[:2], []):
-        if all(source.role != role for source in sources):
-            print(f"{notebook.stem}: not run. It needs {HOW_TO_ADD[role]}.")
-            return {"status": f"not run: needs {HOW_TO_ADD[role]}", "files": []}
-    # What the user set goes to every notebook, so that they all open the same banks.
-    values = {name: asdict(settings)[name] for name in [*declared_parameters(notebook), *given]}
-    before, start = set(stage.rglob("*.*")), time.perf_counter()
-    executed = stage / "notebooks" / notebook.name
-    execute(notebook, executed, values | {"out": str(stage)}, settings.progress)
-    # The copy should name the folder that it ends up in.
-    scratch, final = (json.dumps(str(path.absolute()))[1:-1] for path in (stage, out))
+    """Each notebook's entry for the manifest. Its files end up in `stage`."""
+    runs: dict[str, Any] = {}
+    jobs = []
+    for notebook in notebooks:
+        missing = [
+            role
+            for role in _NEEDS.get(notebook.stem[:2], [])
+            if all(s.role != role for s in sources)
+        ]
+        if missing:
+            print(f"{notebook.stem}: not run. It needs {HOW_TO_ADD[missing[0]]}.")
+            runs[notebook.stem] = {
+                "status": f"not run: needs {HOW_TO_ADD[missing[0]]}",
+                "files": [],
+            }
+            continue
+        # What the user set goes to every notebook, so that they all open the same banks.
+        values = {name: asdict(settings)[name] for name in [*declared_parameters(notebook), *given]}
+        own = stage / notebook.stem
+        jobs.append((notebook, own / "notebooks" / notebook.name, values | {"out": str(own)}))
+    times = execute_all(jobs, settings.progress, side_by_side=settings.profile == "sample")
+    for (notebook, executed, values), seconds in zip(jobs, times, strict=True):
+        # A manifest gets shared, so it names no folder of the machine that made it.
+        shared = {
+            name: _file_names(value) if name in _PATHS else value
+            for name, value in values.items()
+            if name not in ("data", "out")
+        }
+        files = _gather(stage / notebook.stem, executed, out)
+        runs[notebook.stem] = {
+            "status": "ok",
+            "seconds": seconds,
+            "parameters": shared,
+            "files": files,
+        }
+    return runs
+
+
+def _gather(own: Path, executed: Path, out: Path) -> list[str]:
+    """Move one notebook's files up into the stage, and return their names."""
+    # The executed copy should name the folder that it ends up in.
+    scratch, final = (
+        json.dumps(str(path.absolute()), ensure_ascii=False)[1:-1] for path in (own, out)
+    )
     executed.write_text(executed.read_text("utf-8").replace(scratch, final), "utf-8")
-    files = sorted(path.relative_to(stage).as_posix() for path in set(stage.rglob("*.*")) - before)
-    # A manifest gets shared, so it names no folder of the machine that made it.
-    values = {name: value for name, value in values.items() if name not in ("data", "out")}
-    values = {
-        name: _file_names(value) if name in _PATHS else value for name, value in values.items()
-    }
-    seconds = round(time.perf_counter() - start)
-    return {"status": "ok", "seconds": seconds, "parameters": values, "files": files}
+    names = sorted(path.relative_to(own).as_posix() for path in own.rglob("*") if path.is_file())
+    for name in names:
+        (own.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        (own / name).replace(own.parent / name)
+    return names
 
 
 def _file_names(value: Any) -> Any:

@@ -113,5 +113,7 @@ def render(figure: Figure, kind: str) -> bytes:
         figure.savefig(buffer, format=kind, dpi=_DPI[kind], bbox_inches="tight", metadata=undated)
     if kind == "png":  # a palette makes it a third of the size
         picture, buffer = Image.open(buffer).convert("RGB"), io.BytesIO()
-        picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "PNG", optimize=True)
+        has_photos = any(len(i.get_shape()) == 3 for ax in figure.axes for i in ax.images)
+        method = Image.Quantize.MEDIANCUT if has_photos else Image.Quantize.MAXCOVERAGE
+        picture.quantize(method=method).save(buffer, "PNG", optimize=True)
     return buffer.getvalue()
