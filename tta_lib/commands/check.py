@@ -1,3 +1,5 @@
+"""`tta check`."""
+
 from argparse import Namespace
 from pathlib import Path
 
@@ -6,6 +8,8 @@ from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.data.images import visible_entries
 from tta_lib.report.inspection import inspect_dataset
 from tta_lib.runtime import pick_device
+
+__all__: list[str] = []
 
 
 def run(arguments: Namespace) -> None:

@@ -1,7 +1,11 @@
+"""`tta encode`."""
+
 from argparse import Namespace
 
 from tta_lib.data import ViewRecipe, load_dataset
 from tta_lib.encode import encode_dataset
+
+__all__: list[str] = []
 
 
 def run(arguments: Namespace) -> None:

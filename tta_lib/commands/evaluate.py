@@ -1,3 +1,5 @@
+"""`tta evaluate`."""
+
 from argparse import Namespace
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from tta_lib.plugins import load_plugin
 from tta_lib.registry import check_options, method_names
 from tta_lib.report.tables import for_reading, write_csv
 from tta_lib.values import assignments
+
+__all__: list[str] = []
 
 
 def method_options(names: list[str], settings: list[str]) -> dict[str, dict[str, str]]:

@@ -1,7 +1,11 @@
+"""`tta fetch`."""
+
 from argparse import Namespace
 
 from tta_lib.data import load_dataset
 from tta_lib.data.fetch import fetch_dataset
+
+__all__: list[str] = []
 
 
 def run(arguments: Namespace) -> None:

@@ -1,3 +1,5 @@
+"""`tta predict`."""
+
 from argparse import Namespace
 from pathlib import Path
 
@@ -9,6 +11,8 @@ from tta_lib.evaluate.prediction import DEFAULT_METHOD, predict_folder
 from tta_lib.files import staged_folder
 from tta_lib.plugins import load_plugin
 from tta_lib.report.tables import write_csv
+
+__all__: list[str] = []
 
 
 def run(arguments: Namespace) -> None:

@@ -1,8 +1,12 @@
+"""`tta reproduce`."""
+
 from argparse import Namespace
 from pathlib import Path
 
 from tta_lib.lessons.reproduce import reproduce
 from tta_lib.values import assignments
+
+__all__: list[str] = []
 
 
 def run(arguments: Namespace) -> None:

@@ -1,7 +1,11 @@
+"""`tta train`."""
+
 from argparse import Namespace
 
 from tta_lib.encode import load_bank
 from tta_lib.evaluate import train_regressor
+
+__all__: list[str] = []
 
 
 def run(arguments: Namespace) -> None:
