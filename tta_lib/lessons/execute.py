@@ -35,7 +35,7 @@ def own_kernel(threads: int | None = None) -> Iterator[None]:
         spec = Path(folder, "kernels", "python3", "kernel.json")
         spec.parent.mkdir(parents=True)
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        command.append("--IPKernelApp.log_level=ERROR")
+        command.append("--IPKernelApp.log_level=CRITICAL")
         limit = {"OMP_NUM_THREADS": str(threads)} if threads else {}
         spec.write_text(
             json.dumps(
