@@ -137,5 +137,5 @@ class LinearPrompts:
 
 
 def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.match(".lock*"))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -18,7 +18,9 @@ LAYERS = [
     "registry",
     "evaluate",
     "report",
+    "bench",
     "lessons",
+    "course",
     "commands",
 ]
 

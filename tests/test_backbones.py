@@ -4,7 +4,7 @@ import numpy as np
 import open_clip
 import pytest
 import torch
-from conftest import TINY_CLIP, class_folders, close, picture, save_clip, unit
+from conftest import class_folders, close, picture, save_clip, unit
 from torch.nn.functional import normalize
 
 from tta_lib import TTAError, compare, load_bank
@@ -13,10 +13,6 @@ from tta_lib.encode import encode_dataset, load_backbone
 from tta_lib.encode.engines import choose_engine, make_engine
 from tta_lib.encode.pocket import POCKET_MODELS, kernel_ridge
 from tta_lib.report.pictures import photo_bank
-
-TINY_RESNET = TINY_CLIP | {
-    "vision_cfg": {"image_size": 64, "layers": [1, 1, 1, 1], "width": 8, "patch_size": None}
-}
 
 
 @pytest.mark.parametrize(
@@ -44,15 +40,8 @@ def test_our_clip_path_equals_open_clips(name, architecture, monkeypatch, tmp_pa
         )
     close(make_engine("torch", backbone)(pixels), expected, 1e-5)
     close(backbone.encode_classes(["cat", "sea_lion"], load_templates("ensemble-7")), text.T, 1e-5)
+    assert choose_engine("auto", backbone) == "onnx"
     assert backbone.logit_scale == pytest.approx(model.logit_scale.exp().item(), abs=1e-3)
-
-
-@pytest.mark.parametrize(("config", "automatic"), [(TINY_CLIP, "torch"), (TINY_RESNET, "onnx")])
-def test_onnx_equals_torch(config, automatic, tmp_path):
-    backbone = load_backbone(str(save_clip(tmp_path / "model", config=config)), "cpu")
-    pixels, _ = make_views(picture(0), "a", ViewRecipe(5), backbone.image_size)
-    close(make_engine("onnx", backbone)(pixels), make_engine("torch", backbone)(pixels), 1e-5)
-    assert choose_engine("auto", backbone) == automatic
 
 
 def test_a_folder_without_weights_is_not_run_on_random_ones(tmp_path):

@@ -43,6 +43,11 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def partial_files(folder: Path) -> list[tuple[str, Path]]:
+    """Each file that `write_atomically` has not finished, after the name that it was to get."""
+    return [(path.name[1:].rsplit(".", 2)[0], path) for path in folder.glob(f".*{PARTIAL_SUFFIX}")]
+
+
 def require_folder_path(out: Path) -> Path:
     """Return the nearest existing folder at or above `out`; refuse a path through a file."""
     absolute = out.absolute()

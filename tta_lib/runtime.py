@@ -1,5 +1,7 @@
 """Where the maths runs, and how long work shows its progress."""
 
+import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +42,23 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(previous)
+
+
+def cores() -> int:
+    """This process's share of the CPU's cores, of which torchrun's other ranks have theirs."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (usable or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+@contextmanager
+def without_library_logs() -> Iterator[None]:
+    """Libraries log advice that is meant for us, and failures that they then raise as well."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(previous)
 
 
 def progress_bar(description: str, total: int, shown: bool, **options: Any) -> Any:

@@ -3,7 +3,9 @@
 from argparse import Namespace
 
 from tta_lib.data import ViewRecipe, load_dataset
-from tta_lib.encode import encode_dataset
+from tta_lib.encode import load_bank
+from tta_lib.encode.ranks import rank_from_environment
+from tta_lib.encode.writer import encode_share
 
 __all__: list[str] = []
 
@@ -13,7 +15,9 @@ def run(arguments: Namespace) -> None:
         arguments.views, arguments.seed, arguments.shift, arguments.min_area, not arguments.no_flip
     )
     dataset = load_dataset(arguments.dataset, arguments.classes, arguments.split)
-    bank = encode_dataset(
+    rank = rank_from_environment()
+    finished = encode_share(
+        rank,
         dataset.subset(arguments.limit, arguments.seed),
         arguments.out,
         backbone=arguments.backbone,
@@ -24,4 +28,7 @@ def run(arguments: Namespace) -> None:
         skip_unreadable=arguments.skip_unreadable,
         progress=True,
     )
-    print(f"{arguments.out}: {bank}")
+    if finished:
+        print(f"{arguments.out}: {load_bank(arguments.out)}")
+    else:
+        print(f"{arguments.out}: rank {rank.number} of {rank.total} is done, and others are not.")

@@ -79,7 +79,7 @@ def run(arguments: Namespace) -> None:
             options=[" ".join(f"{k}={v}" for k, v in each.items()) for each in options.values()],
         )
         write_csv(results, stage / "results.csv")
-        write_csv(comparison.predictions(), stage / "predictions.csv")
+        write_csv(comparison.prediction_parts(), stage / "predictions.csv")
     table = for_reading(results).drop(columns=["dataset", "backbone", "images"])
     print(f"{comparison.bank}\n{table.to_string(index=False)}")
     print(f"Brackets are 95% intervals. Wrote results.csv and predictions.csv to {arguments.out}.")

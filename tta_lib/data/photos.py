@@ -28,6 +28,18 @@ def example_photo(name: str) -> Image.Image:
     return small_object(photo, subject) if shift else photo
 
 
+def varied_photos() -> dict[str, Image.Image]:
+    """Scenes and textures that are installed with scikit-image and scikit-learn."""
+    from skimage import data
+    from sklearn.datasets import load_sample_image
+
+    names = ("astronaut", "cat", "coffee", "rocket", "camera", "brick", "grass", "coins")
+    arrays = {name: getattr(data, name)() for name in names}
+    arrays["motorcycle"] = data.stereo_motorcycle()[0]
+    arrays |= {name: load_sample_image(f"{name}.jpg") for name in ("china", "flower")}
+    return {name: Image.fromarray(array).convert("RGB") for name, array in arrays.items()}
+
+
 def write_example_photos(folder: Path, varied: bool = False) -> Path:
     """Lay the photos out as a dataset, and return its root.
 

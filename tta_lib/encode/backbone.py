@@ -60,6 +60,10 @@ class Backbone:
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
     @property
+    def weight_count(self) -> int:
+        return sum(weights.numel() for weights in self.image_tower.parameters())
+
+    @property
     def is_resnet(self) -> bool:
         return any("ResNet" in type(module).__name__ for module in self.image_tower.modules())
 

@@ -1,8 +1,5 @@
 """From a backbone's name to a loaded model, or to an error that names the alternatives."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,7 +8,7 @@ import torch
 from tta_lib.encode.backbone import Backbone
 from tta_lib.encode.pocket import POCKET_MODELS, load_pocket
 from tta_lib.errors import TTAError, first_line, unknown
-from tta_lib.runtime import pick_device
+from tta_lib.runtime import pick_device, without_library_logs
 
 __all__ = ["load_backbone"]
 
@@ -23,7 +20,7 @@ def load_backbone(name: str = DEFAULT_BACKBONE, device: str = "auto") -> Backbon
     """Load a named backbone, an open_clip MODEL:TAG or hf-hub:REPO, or an open_clip folder."""
     target = pick_device(device)
     try:
-        with _without_library_logs():
+        with without_library_logs():
             return _load(str(name), target)
     except TTAError:
         raise
@@ -37,17 +34,6 @@ def load_backbone(name: str = DEFAULT_BACKBONE, device: str = "auto") -> Backbon
 
 
 cached_backbone = lru_cache(maxsize=1)(load_backbone)
-
-
-@contextmanager
-def _without_library_logs() -> Iterator[None]:
-    """open_clip logs a failure before raising it, and the user should read it once."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        yield
-    finally:
-        logging.disable(previous)
 
 
 def _load(name: str, device: torch.device) -> Backbone:

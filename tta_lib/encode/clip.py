@@ -71,8 +71,13 @@ def load_clip(
 ) -> Backbone:
     # Without `require_pretrained`, open_clip falls back on random weights.
     clip = open_clip.create_model(model, pretrained=tag, require_pretrained=True)
+    return as_backbone(name, source, clip, open_clip.get_tokenizer(model), device)
+
+
+def as_backbone(
+    name: str, source: str, clip: Any, tokenizer: Any, device: torch.device
+) -> Backbone:
     clip = clip.eval().requires_grad_(False).to(device)
-    tokenizer = open_clip.get_tokenizer(model)
     preprocess = open_clip.get_model_preprocess_cfg(clip)
     size = preprocess["size"]
     return Backbone(

@@ -1,22 +1,16 @@
 """Engines run a backbone's image tower: uint8 (batch, size, size, 3) -> float32 (batch, dim)."""
 
-import contextlib
-import io
-import logging
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from tta_lib.encode.backbone import Backbone
-from tta_lib.errors import TTAError, first_line, unknown
-from tta_lib.files import cache_folder, write_atomically
+from tta_lib.errors import TTAError, unknown
 
 __all__: list[str] = []
 
-ENGINES = ("auto", "torch", "onnx")
+ENGINES = ("auto", "torch", "half", "onnx", "int8")
 Engine = Callable[[np.ndarray], np.ndarray]
 
 
@@ -26,67 +20,68 @@ def check_engine(name: str) -> None:
 
 
 def choose_engine(name: str, backbone: Backbone) -> str:
-    """Resolve "auto": ONNX Runtime beats torch on ResNets on a CPU."""
+    """Resolve "auto", which is never int8. docs/performance.md has the measurements behind it."""
     check_engine(name)
     if name != "auto":
         return name
-    return "onnx" if backbone.device.type == "cpu" and backbone.is_resnet else "torch"
+    if backbone.device.type == "cuda":
+        return "half"
+    layers = {type(module).__name__ for module in backbone.image_tower.modules()}
+    # A toy would not repay its export, and ONNX holds at most 2 GB in one file.
+    is_usual_vit = layers & {"VisionTransformer", "ViTModel"} and 1e7 < backbone.weight_count < 4e8
+    exports_well = backbone.is_resnet or is_usual_vit
+    return "onnx" if backbone.device.type == "cpu" and exports_well else "torch"
 
 
 def batch_size(backbone: Backbone) -> int:
     # On a CPU, a small batch keeps the activations in cache.
-    return 8 if backbone.device.type == "cpu" else 128
+    return 8 if backbone.device.type == "cpu" else 256
 
 
 def make_engine(name: str, backbone: Backbone) -> Engine:
-    return _onnx_engine(backbone) if name == "onnx" else _torch_engine(backbone)
-
-
-def _torch_engine(backbone: Backbone) -> Engine:
-    @torch.inference_mode()
-    def run(pixels: np.ndarray) -> np.ndarray:
-        return backbone.image_tower(torch.from_numpy(pixels).to(backbone.device)).cpu().numpy()
-
-    return run
-
-
-def _onnx_engine(backbone: Backbone) -> Engine:
-    import onnxruntime
-
+    if name in ("torch", "half"):
+        return TorchEngine(backbone, half=name == "half")
     if backbone.device.type != "cpu":
-        raise TTAError("The onnx engine runs on the CPU. Add --device cpu, or use --engine torch.")
-    path = cache_folder("onnx") / f"{backbone.fingerprint[:24]}-{backbone.image_size}.onnx"
-    if not path.exists():
-        _export(backbone, path)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    try:
-        session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    except Exception as error:  # ONNX Runtime's errors share no other base
         raise TTAError(
-            f"ONNX Runtime cannot load {path} ({first_line(error)}). "
-            "Delete the file to export it again, or use --engine torch."
-        ) from error
-    return lambda pixels: session.run(None, {"pixels": pixels})[0]
+            f"The {name} engine runs on the CPU. Add --device cpu, or use --engine auto."
+        )
+    from tta_lib.encode.onnx_engines import float_engine, int8_engine
+
+    return int8_engine(backbone) if name == "int8" else float_engine(backbone)
 
 
-def _export(backbone: Backbone, path: Path) -> None:
-    size = backbone.image_size
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            program = torch.onnx.export(
-                backbone.image_tower,
-                (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
-                input_names=["pixels"],
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
-                dynamo=True,
-                verbose=False,
-            )
-        assert program is not None
-        content = program.model_proto.SerializeToString()
-    except Exception as error:  # any layer may be one that the exporter lacks
-        raise TTAError(
-            f"Could not export {backbone.name} to ONNX ({first_line(error)}). Use --engine torch."
-        ) from error
-    write_atomically(path, content)
+class TorchEngine:
+    """Eager torch. After running out of memory, it goes on with batches of half the size."""
+
+    def __init__(self, backbone: Backbone, half: bool = False) -> None:
+        self.backbone, self.half = backbone, half
+        self.batch = batch_size(backbone)
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        while True:
+            try:
+                parts = torch.from_numpy(pixels).split(self.batch)
+                return np.concatenate([self._embed(part) for part in parts])
+            except RuntimeError as error:
+                if "out of memory" not in str(error).lower():  # MPS has no type for it
+                    raise
+            # Outside the handler, whose traceback still holds the failed batch.
+            self.batch = min(self.batch, len(pixels)) // 2
+            if self.batch == 0:
+                raise TTAError(
+                    f"{self.backbone.device} has too little free memory for one view of "
+                    f"{self.backbone.name}. Free some, or use --device cpu."
+                )
+
+    @torch.inference_mode()
+    def _embed(self, pixels: torch.Tensor) -> np.ndarray:
+        device, tower = self.backbone.device, self.backbone.image_tower
+        if device.type == "cuda":
+            pixels = pixels.pin_memory().to(device, non_blocking=True)
+        pixels = pixels.to(device)
+        if self.half:
+            with torch.autocast(device.type, torch.float16):
+                features = tower(pixels)
+            if features.isfinite().all():  # otherwise float16 overflowed
+                return features.cpu().numpy()
+        return tower(pixels).cpu().numpy()

@@ -46,6 +46,11 @@ def _checked(path: Path, tag: str) -> dict[str, np.ndarray]:
     return arrays
 
 
+def missing_files(folder: Path, manifest: Manifest) -> list[str]:
+    files = [TEXT_FILE, *map(shard_file, range(manifest.shard_count))]
+    return [name for name in files if not (folder / name).exists()]
+
+
 def is_whole(folder: Path) -> bool:
     """Whether `folder` holds a finished bank whose checksums all hold."""
     if not (folder / MANIFEST_FILE).exists():
@@ -72,8 +77,7 @@ def _labels(manifest: Manifest) -> torch.Tensor:
 
 def _load_folder(folder: Path) -> Bank:
     manifest = read_manifest(folder)
-    files = [TEXT_FILE, *map(shard_file, range(manifest.shard_count))]
-    if missing := [name for name in files if not (folder / name).exists()]:
+    if missing := missing_files(folder, manifest):
         raise TTAError(f"{folder} is unfinished: it lacks {some(missing)}. {_REPAIR}")
     text = _checked(folder / TEXT_FILE, manifest.text_tag())
 

@@ -6,10 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
-import torch
 
 from tta_lib.encode.engines import Engine
 from tta_lib.errors import TTAError
+from tta_lib.runtime import cores
 
 __all__: list[str] = []
 
@@ -19,12 +19,12 @@ Result = TypeVar("Result")
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on threads, in order, and only a few items ahead so that memory stays flat."""
-    workers = min(8, torch.get_num_threads())
+    workers = min(16, cores())
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 2 * workers:
+            if len(pending) > workers + 2:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,11 +1,10 @@
 """Encoding a dataset into a bank, one atomic shard at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.imagenet import imagenet_names
@@ -15,8 +14,9 @@ from tta_lib.data.views import ViewRecipe, make_views
 from tta_lib.encode.backbone import Backbone
 from tta_lib.encode.bank import Bank
 from tta_lib.encode.catalogue import DEFAULT_BACKBONE, load_backbone
+from tta_lib.encode.drift import check_drift
 from tta_lib.encode.engines import Engine, batch_size, check_engine, choose_engine, make_engine
-from tta_lib.encode.loading import load_bank
+from tta_lib.encode.loading import load_bank, missing_files
 from tta_lib.encode.manifest import (
     MANIFEST_FILE,
     TEXT_FILE,
@@ -30,10 +30,11 @@ from tta_lib.encode.manifest import (
 from tta_lib.encode.pipeline import embed_views, map_ahead
 from tta_lib.encode.prompt_encoder import PromptEncoder
 from tta_lib.encode.prompt_sets import Prompts, load_prompts
+from tta_lib.encode.ranks import Rank, manifest_lock, writing_as
 from tta_lib.encode.shards import read_arrays, write_arrays
 from tta_lib.encode.survey import Survey, survey_images
 from tta_lib.errors import TTAError
-from tta_lib.files import PARTIAL_SUFFIX, require_folder_path
+from tta_lib.files import partial_files, require_folder_path
 from tta_lib.runtime import progress_bar
 
 __all__ = ["encode_dataset"]
@@ -52,31 +53,55 @@ def encode_dataset(
     progress: bool = False,
 ) -> Bank:
     """Encode `dataset` into the folder `out`, or finish or repair the same bank there."""
-    out = Path(out).expanduser()
+    encode_share(
+        Rank(), dataset, out, backbone, recipe, prompts, engine, device, skip_unreadable, progress
+    )
+    return load_bank(out)
+
+
+def encode_share(
+    rank: Rank,
+    dataset: Dataset,
+    out: str | Path,
+    backbone: str | Backbone,
+    recipe: ViewRecipe | None,
+    prompts: str | Path,
+    engine: str,
+    device: str,
+    skip_unreadable: bool,
+    progress: bool,
+) -> bool:
+    """One rank's part of `encode_dataset`. Returns whether the bank now has all of its files."""
+    out, recipe, leads = Path(out).expanduser(), recipe or ViewRecipe(), rank.number == 0
     check_engine(engine)
     prompt_set = load_prompts(prompts, backbone if isinstance(backbone, str) else backbone.name)
     stored = _stored_manifest(out)
+    device = rank.device(device)
     model = backbone if isinstance(backbone, Backbone) else load_backbone(backbone, device)
     survey = survey_images(dataset, progress, {i.sha256 for i in stored.images} if stored else ())
     survey = survey.accepted(skip_unreadable)
     engine = choose_engine(engine, model)
-    manifest = _plan(survey, model, engine, recipe or ViewRecipe(), prompt_set)
+    manifest = _plan(survey, model, engine, recipe, prompt_set)
     _refuse_to_mix(out, stored, manifest)
-    # Both before the folder exists, as an export or a learned context can fail.
+    # All before the folder exists, as an export or a learned context can fail.
     run = make_engine(engine, model)
-    has_text = read_arrays(out / TEXT_FILE, manifest.text_tag()) is not None
-    text = None if has_text else _text(model, dataset.class_names, prompt_set, progress)
+    if engine == "int8" and leads:
+        check_drift(run, model, survey, recipe, progress)
+    needs_text = leads and read_arrays(out / TEXT_FILE, manifest.text_tag()) is None
+    text = _text(model, dataset.class_names, prompt_set, progress) if needs_text else None
 
-    with _sole_writer(out):
-        stored = _stored_manifest(out)
-        _refuse_to_mix(out, stored, manifest)
-        if stored is None:
-            write_manifest(out, manifest)
+    with writing_as(rank, out):
+        with manifest_lock(out):
+            stored = _stored_manifest(out)
+            _refuse_to_mix(out, stored, manifest)
+            _remove_leftovers(out, rank, manifest)
+            if stored is None:
+                write_manifest(out, manifest)
         manifest = stored or manifest
         if text:
             write_arrays(out / TEXT_FILE, text, manifest.text_tag())
-        _write_shards(out, dataset.root, manifest, run, batch_size(model), progress)
-    return load_bank(out)
+        _write_shards(out, dataset.root, manifest, rank, run, batch_size(model), progress)
+    return not missing_files(out, manifest)
 
 
 def _plan(
@@ -112,9 +137,11 @@ def _plan(
 
 def _stored_manifest(out: Path) -> Manifest | None:
     require_folder_path(out)
-    if (out / MANIFEST_FILE).exists():
+    # Listed once, as another rank may start the bank between two looks.
+    entries = visible_entries(out) if out.exists() else []
+    if out / MANIFEST_FILE in entries:
         return read_manifest(out)
-    if out.exists() and visible_entries(out):
+    if entries:
         raise TTAError(f"{out} holds other files and is not a bank. Give a new or empty --out.")
     return None
 
@@ -133,19 +160,13 @@ def _refuse_to_mix(out: Path, stored: Manifest | None, wanted: Manifest) -> None
         )
 
 
-@contextmanager
-def _sole_writer(out: Path) -> Iterator[None]:
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise TTAError(
-            f"Another `tta encode` is writing {out}. Wait for it, or give another --out."
-        ) from None
-    with lock:
-        for leftover in out.glob(f".*{PARTIAL_SUFFIX}"):  # from a writer that was killed
-            leftover.unlink()
-        yield
+def _remove_leftovers(out: Path, rank: Rank, manifest: Manifest) -> None:
+    """Delete what a killed writer left of this rank's files. Others may be writing theirs."""
+    own = {MANIFEST_FILE, *map(shard_file, rank.shards(manifest.shard_count))}
+    own |= {TEXT_FILE} if rank.number == 0 else set()
+    for target, leftover in partial_files(out):
+        if target in own:
+            leftover.unlink(missing_ok=True)
 
 
 def _text(
@@ -161,7 +182,13 @@ def _text(
 
 
 def _write_shards(
-    out: Path, root: Path, manifest: Manifest, engine: Engine, batch: int, progress: bool
+    out: Path,
+    root: Path,
+    manifest: Manifest,
+    rank: Rank,
+    engine: Engine,
+    batch: int,
+    progress: bool,
 ) -> None:
     def cut_views(record: ImageRecord) -> tuple[np.ndarray, np.ndarray]:
         path = root / record.path
@@ -170,23 +197,28 @@ def _write_shards(
         image = open_image(path, manifest.exif_rotation)
         return make_views(image, record.sha256, manifest.recipe, manifest.backbone.image_size)
 
-    def pixels_of(records: list[ImageRecord], boxes: list[np.ndarray]) -> Iterator[np.ndarray]:
-        for pixels, image_boxes in map_ahead(cut_views, records):
+    own = {index: manifest.shard_images(index) for index in rank.shards(manifest.shard_count)}
+    wanted = {
+        index: records
+        for index, records in own.items()
+        if read_arrays(out / shard_file(index), manifest.shard_tag(index)) is None
+    }
+    # Cropping runs on into the next shard. Batches do not, so resuming cannot change one.
+    ready = map_ahead(cut_views, chain.from_iterable(wanted.values()))
+
+    def pixels_of(count: int, boxes: list[np.ndarray]) -> Iterator[np.ndarray]:
+        for pixels, image_boxes in islice(ready, count):
             boxes.append(image_boxes)
             yield pixels
 
-    wanted = [
-        index
-        for index in range(manifest.shard_count)
-        if read_arrays(out / shard_file(index), manifest.shard_tag(index)) is None
-    ]
-    total = len(manifest.images)
-    done = total - sum(len(manifest.shard_images(index)) for index in wanted)
-    with progress_bar(f"encoding {manifest.dataset}", total, progress, initial=done) as bar:
-        for index in wanted:
+    total = sum(map(len, own.values()))
+    done = total - sum(map(len, wanted.values()))
+    title = f"encoding {manifest.dataset}" + (f", rank {rank.number}" if rank.total > 1 else "")
+    with progress_bar(title, total, progress, initial=done) as bar:
+        for index, records in wanted.items():
             features: list[np.ndarray] = []
             boxes: list[np.ndarray] = []
-            for views in embed_views(engine, pixels_of(manifest.shard_images(index), boxes), batch):
+            for views in embed_views(engine, pixels_of(len(records), boxes), batch):
                 features.append(views.astype(np.float16))
                 bar.update()
             arrays = {"features": np.stack(features), "boxes": np.stack(boxes)}

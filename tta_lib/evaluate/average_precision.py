@@ -9,7 +9,7 @@ from tta_lib.evaluate.metrics import Interval, bootstrap_interval
 __all__ = ["map_difference", "mean_average_precision"]
 
 
-def _statistic(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], float]:
+def map_statistic(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], float]:
     """Scores (images, classes) -> mAP in percent, as a function of which rows are drawn."""
     order = np.argsort(-scores.T, axis=1, kind="stable")
     ranked = np.take_along_axis(-scores.T, order, axis=1)
@@ -29,7 +29,7 @@ def _statistic(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], 
 
 
 def _over_orders(scores: np.ndarray, truth: np.ndarray) -> Callable[[np.ndarray], float]:
-    each = [_statistic(order, truth) for order in scores.reshape(-1, *truth.shape)]
+    each = [map_statistic(order, truth) for order in scores.reshape(-1, *truth.shape)]
     return lambda rows: float(np.mean([statistic(rows) for statistic in each]))
 
 

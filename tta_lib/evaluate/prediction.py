@@ -16,6 +16,7 @@ from tta_lib.data.images import open_image
 from tta_lib.data.views import ViewRecipe, make_views
 from tta_lib.encode.backbone import Backbone
 from tta_lib.encode.catalogue import DEFAULT_BACKBONE, load_backbone
+from tta_lib.encode.drift import check_drift
 from tta_lib.encode.engines import Engine, batch_size, check_engine, choose_engine, make_engine
 from tta_lib.encode.pipeline import embed_views, map_ahead
 from tta_lib.encode.prompt_encoder import PromptEncoder
@@ -92,6 +93,8 @@ def predict_folder(
         raise TTAError(f"{method} is an oracle: it needs the labels. Choose another --method.")
     survey = survey_images(dataset, progress).accepted(skip_unreadable)
     run = make_engine(choose_engine(engine, model), model)
+    if engine == "int8":
+        check_drift(run, model, survey, recipe, progress)
     recipe = replace(recipe, views=min(recipe.views, adapter.views_needed or recipe.views))
     paths = survey.readable.paths
 

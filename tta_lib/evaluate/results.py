@@ -1,6 +1,8 @@
 """What a comparison found, as statistics and as tables."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ from tta_lib.evaluate.runner import Outcome
 __all__ = ["Comparison"]
 
 ZERO_SHOT = "zero-shot"
+_ROWS_AT_ONCE = 5000
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,10 @@ class Comparison:
 
     def predictions(self) -> pd.DataFrame:
         """One row for each method, order and image, in the order of the stream."""
+        return pd.concat(self.prediction_parts(), ignore_index=True)
+
+    def prediction_parts(self) -> Iterator[pd.DataFrame]:
+        """`predictions` a few thousand rows at a time, so that writing it takes little memory."""
         labels, paths = self.bank.labels.numpy(), np.array(self.bank.paths, dtype=object)
         class_names = np.array(self.bank.class_names, dtype=object)
         if self.bank.multi_label:
@@ -109,15 +116,16 @@ class Comparison:
             labels = np.array([" ".join(map(str, mask.nonzero()[0])) for mask in labels])
         else:
             label_names = class_names[labels]
-        tables = []
         for name in self.names:
-            outcome = self.outcomes[name]
-            for order, rows in enumerate(self.orders[: len(outcome.predicted)]):
+            outcome, correct = self.outcomes[name], self.correct(name)
+            starts = range(0, len(labels), _ROWS_AT_ONCE)
+            for order, start in product(range(len(outcome.predicted)), starts):
+                rows = self.orders[order][start : start + _ROWS_AT_ONCE]
                 predicted = outcome.predicted[order, rows]
                 columns = {
                     "method": name,
                     "order": order,
-                    "position": range(len(rows)),
+                    "position": range(start, start + len(rows)),
                     "image": rows,
                     "path": paths[rows],
                     "label": labels[rows],
@@ -125,8 +133,7 @@ class Comparison:
                     "label_name": label_names[rows],
                     "prediction_name": class_names[predicted],
                     "confidence": outcome.confidence[order, rows],
-                    "correct": self.correct(name)[order, rows],
+                    "correct": correct[order, rows],
                     "oracle": outcome.oracle,
                 }
-                tables.append(pd.DataFrame(columns))
-        return pd.concat(tables, ignore_index=True)
+                yield pd.DataFrame(columns)

@@ -16,25 +16,30 @@ __all__ = ["IncrementalSure"]
 
 
 class IncrementalSure(Sure):
-    """The same predictions as `Sure`, in O(k C) a step where that takes O(C^2 dim)."""
+    """The same predictions as `Sure`, in O(C dim) a step where that takes O(C^2 dim)."""
 
     def reset(self) -> None:
         super().reset()
         if not self.uses_graph:
             return
         classes, device = len(self.prototypes), self.prototypes.device
-        self._similarity = sure_graph.similarity(self.prototypes)
+        similarity = sure_graph.similarity(self.prototypes)
+        # Symmetric to the last bit, so that a row can stand for its column.
+        self._similarity = torch.maximum(similarity, similarity.T)
+        self._reliability = self.reliabilities()
         self._sources = torch.arange(classes, device=device)
         self._targets = torch.zeros(classes, self.k, dtype=torch.long, device=device)  # T
         self._strengths = self.prototypes.new_zeros(classes, self.k)  # A, along those edges
         self._lightest = self.prototypes.new_zeros(classes)  # each row's k-th weight in W
-        self._named_by = torch.zeros(classes, classes, dtype=torch.bool, device=device)  # T.T
+        self._summed = torch.zeros_like(self._similarity)  # the window's matrices A, added up
+        self._unsettled = torch.zeros_like(self._sources)  # steps until a row of it stops changing
         self._recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=self.window)
-        self._rank_again(self._sources, self.reliabilities())
+        self._rank_again(self._sources)
 
-    def _rank_again(self, rows: Tensor, reliability: Tensor) -> None:
-        """Eqs. 5 to 7 for some rows (n,), given R (C,)."""
-        weights = self._similarity[rows] * torch.outer(reliability[rows], reliability)
+    def _rank_again(self, rows: Tensor) -> None:
+        """Eqs. 5 to 7 for some rows (n,)."""
+        weights = self._similarity.index_select(0, rows)
+        weights *= torch.outer(self._reliability[rows], self._reliability)
         weights.scatter_(1, rows[:, None], -1)
         heaviest, targets = weights.topk(self.k + 1, dim=1)
         # topk breaks ties as it likes. Only one at the cut matters, and only it costs a sort.
@@ -44,34 +49,52 @@ class IncrementalSure(Sure):
                 :, : self.k + 1
             ]
         heaviest, targets = heaviest[:, :-1], targets[:, :-1]
-        self._named_by[self._targets[rows], rows[:, None]] = False
-        self._named_by[targets, rows[:, None]] = True
+        self._unsettled.index_fill_(0, rows, self.window)
         self._lightest[rows] = heaviest[:, -1]
         # Copies, as the window still holds the old ones.
         strengths = sure_graph.ratio_or_zero(heaviest, heaviest.sum(dim=1, keepdim=True))
         self._targets = self._targets.index_copy(0, rows, targets)
         self._strengths = self._strengths.index_copy(0, rows, strengths)
 
-    def messages(self, raw: Tensor) -> Tensor:
-        """Eqs. 8 and 9 on lists of edges, where Eq. 8's 1 / L cancels. p (C,) -> p_graph (C,)."""
+    def _slide_window(self) -> None:
+        """Eq. 8, whose 1 / L cancels in Eq. 9. Rows are summed afresh, so no error builds up."""
         self._recent.append((self._targets, self._strengths))
-        targets, strengths = (torch.cat(parts, dim=1) for parts in zip(*self._recent, strict=True))
-        if self.edges == "mutual":
-            strengths = strengths * self._named_by.gather(1, targets)
-        heard, total = torch.zeros_like(raw), torch.zeros_like(raw)
-        heard.scatter_add_(0, targets.ravel(), (strengths * raw[:, None]).ravel())
-        total.scatter_add_(0, targets.ravel(), strengths.ravel())
-        return sure_graph.ratio_or_zero(heard, total)
+        rows = self._unsettled.nonzero()[:, 0]
+        self._unsettled.sub_(1).clamp_min_(0)
+        targets, strengths = (
+            torch.cat([part.index_select(0, rows) for part in parts], dim=1)
+            for parts in zip(*self._recent, strict=True)
+        )
+        places = targets + len(self._sources) * rows[:, None]
+        self._summed.index_fill_(0, rows, 0).view(-1).scatter_add_(
+            0, places.ravel(), strengths.ravel()
+        )
+
+    def messages(self, raw: Tensor) -> Tensor:
+        """Eqs. 8 and 9. p (C,) -> p_graph (C,). A class with mutual edges hears only its k."""
+        self._slide_window()
+        if self.edges == "incoming":
+            return sure_graph.propagate(raw, self._summed, None)
+        # On flat tensors, `index_select` is several times faster than `gather`.
+        back = torch.add(self._sources[:, None], self._targets, alpha=len(raw))
+        into = self._summed.view(-1).index_select(0, back.ravel()).view_as(back)
+        heard = into * raw.index_select(0, self._targets.ravel()).view_as(back)
+        return sure_graph.ratio_or_zero(heard.sum(dim=1), into.sum(dim=1))
+
+    def _ranks_highly(self, label: int) -> Tensor:
+        """A mask (C,) of the rows of W in which `label` weighs enough for the top k."""
+        joint = self._reliability * self._reliability[label]
+        return self._similarity[label] * joint >= self._lightest
 
     def learn(self, label: int, feature: Tensor, confidence: float) -> None:
         super().learn(label, feature, confidence)
         if not self.uses_graph:
             return
+        before = self._ranks_highly(label)
         similarity = (self.prototypes @ self.prototypes[label]).clamp_min(0)
         similarity[label] = 0
         self._similarity[label] = self._similarity[:, label] = similarity
-        reliability = self.reliabilities()
-        enters = similarity * (reliability * reliability[label]) >= self._lightest
-        changed = self._named_by[label] | enters
+        self._reliability = self.reliabilities()
+        changed = before | self._ranks_highly(label)
         changed[label] = True
-        self._rank_again(self._sources[changed], reliability)
+        self._rank_again(changed.nonzero()[:, 0])

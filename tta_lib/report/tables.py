@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -15,15 +16,18 @@ def _as_text(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-def to_csv(table: pd.DataFrame) -> str:
+def to_csv(table: pd.DataFrame, header: bool = True) -> str:
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     table = table.assign(**{str(name): table[name].map(_as_text) for name in text_columns})
-    return table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+    return table.to_csv(index=False, header=header, float_format="%.6g", lineterminator="\n")
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    # A file's name need not be valid Unicode; its bytes are kept as they are.
-    path.write_bytes(to_csv(table).encode(errors="surrogateescape"))
+def write_csv(table: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> None:
+    """Write a table, or its parts one after another."""
+    with path.open("wb") as file:
+        for index, part in enumerate([table] if isinstance(table, pd.DataFrame) else table):
+            # A file's name need not be valid Unicode; its bytes are kept as they are.
+            file.write(to_csv(part, header=index == 0).encode(errors="surrogateescape"))
 
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

@@ -1,0 +1,100 @@
+"""The benchmark's arithmetic and its checks. No test here depends on how long anything takes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import TINY_CLIP, save_clip
+
+from tta_lib import compare, load_bank
+from tta_lib.bench import memory, models, sure, text
+from tta_lib.bench.timing import Timing, speed_up
+from tta_lib.evaluate import results
+from tta_lib.report.tables import to_csv, write_csv
+
+CPU = torch.device("cpu")
+
+
+def test_a_speed_up_is_a_ratio_of_medians():
+    baseline, ours = (Timing(np.array(s), None) for s in ([4.0, 6, 50], [2.0, 1, 5]))
+    row = speed_up("work", "model", baseline, ours, 2, "")
+    assert [row[k] for k in ("baseline_ms", "ms", "ratio", "lowest", "highest")] == [
+        3000,
+        1000,
+        3,
+        2,
+        10,
+    ]
+
+
+def test_every_engine_is_timed_and_checked(tta, pets, clip_folder, tmp_path):
+    flags = ["--backbone", clip_folder, "--data", pets, "--views", 4, "--device", "cpu"]
+    status, output, errors = tta("bench", "--only", "encoding", *flags, "--out", tmp_path / "out")
+    assert status == 0 and "threads, device cpu" in output, errors
+    table = pd.read_csv(tmp_path / "out/speed.csv")
+    assert [work.split()[0] for work in table.work] == ["torch", "onnx", "int8", "RTA's"]
+    assert table.ratio.to_numpy() == pytest.approx(table.baseline_ms / table.ms, rel=1e-4)
+    assert all(float(check.split()[-1]) >= 0.9999 for check in table.check[:2])
+
+
+def test_the_baselines_do_the_same_work_as_ours(monkeypatch, tmp_path):
+    assert sure.sure_row(CPU, 1, steps=30)["check"] == "30 of 30 predictions the same"
+    config = TINY_CLIP | {"text_cfg": TINY_CLIP["text_cfg"] | {"context_length": 77}}
+    monkeypatch.setitem(
+        models.OPENAI_MODELS, "ViT-B/16", f"local-dir:{save_clip(tmp_path, 0, config)}"
+    )
+    assert float(text.text_row(CPU, 1, classes=2)["check"].split()[-1]) < 1e-5
+
+
+def test_two_engines_are_compared_on_the_same_views(tta, refused, pets, clip_folder, tmp_path):
+    for name, flags in {"a": [], "b": ["--engine", "half"], "c": ["--seed", 1]}.items():
+        tta(
+            "encode",
+            pets,
+            "--backbone",
+            clip_folder,
+            "--views",
+            2,
+            "--out",
+            tmp_path / name,
+            *flags,
+        )
+    assert tta("bench", "--compare", tmp_path / "a", tmp_path / "b", "--out", tmp_path)[0] == 0
+    table = pd.read_csv(tmp_path / "accuracy.csv")
+    assert list(table.method) == ["zero-shot", "entropy"] and set(table.engine) == {"half"}
+    assert "seed (0, now 1)" in refused("bench", "--compare", tmp_path / "a", tmp_path / "c")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--only", "txet"], "Did you mean 'text'"),
+        (["--repeats", 0], "--repeats must be"),
+        (["--sizes", "10k"], "whole numbers"),
+        (["--data", "nowhere"], "no folder at nowhere"),
+    ],
+)
+def test_bad_flags(refused, flags, message):
+    assert message in refused("bench", *flags)
+
+
+def test_evaluating_a_larger_bank_takes_no_more_memory(tmp_path):
+    peaks = [
+        memory.measure(
+            "evaluate",
+            memory.repeated_bank(tmp_path / str(size), size),
+            *("--methods", "zero-shot", "--out", tmp_path / "out"),
+        )["peak_MB"]
+        for size in (64, 6400)
+    ]
+    features = 6400 * 64 * 512 * 2 / 1e6
+    assert peaks[0] > 100 and peaks[1] - peaks[0] < features / 10
+    assert len(pd.read_csv(tmp_path / "out/predictions.csv")) == 6400
+
+
+def test_predictions_written_in_parts_are_the_whole_table(monkeypatch, tmp_path):
+    comparison = compare(load_bank("sample:caltech101").subset(30), ["zero-shot", "sure"], orders=2)
+    whole = to_csv(comparison.predictions())
+    monkeypatch.setattr(results, "_ROWS_AT_ONCE", 7)
+    write_csv(comparison.prediction_parts(), tmp_path / "parts.csv")
+    assert (tmp_path / "parts.csv").read_text() == whole

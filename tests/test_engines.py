@@ -1,0 +1,148 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from conftest import TINY_CLIP, close, picture, save_clip
+
+from tta_lib import TTAError, load_bank
+from tta_lib.data import ViewRecipe, example_photo, load_dataset, make_views
+from tta_lib.encode import encode_dataset, load_backbone, onnx_engines, quantise, writer
+from tta_lib.encode.engines import TorchEngine, choose_engine, make_engine
+from tta_lib.errors import TTAWarning
+
+TINY_RESNET = TINY_CLIP | {
+    "vision_cfg": {"image_size": 64, "layers": [1, 1, 1, 1], "width": 8, "patch_size": None}
+}
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(scope="module", params=["transformer", "resnet"])
+def model(request, tiny_clip, tmp_path_factory):
+    if request.param == "transformer":
+        return tiny_clip
+    return load_backbone(str(save_clip(tmp_path_factory.mktemp("rn"), config=TINY_RESNET)), "cpu")
+
+
+def views(model, count=5):
+    return make_views(picture(0), "a", ViewRecipe(count), model.image_size)[0]
+
+
+def cosines(name, model, pixels):
+    return (make_engine(name, model)(pixels) * make_engine("torch", model)(pixels)).sum(axis=1)
+
+
+def test_onnx_equals_torch(model):
+    close(make_engine("onnx", model)(views(model)), make_engine("torch", model)(views(model)), 1e-5)
+
+
+def test_auto_is_exact_on_a_cpu_and_half_on_cuda(model):
+    assert choose_engine("auto", model) == ("onnx" if model.is_resnet else "torch")
+    on_cuda = dataclasses.replace(model, device=torch.device("cuda"))
+    assert choose_engine("auto", on_cuda) == "half"
+    with pytest.raises(TTAError, match="int8 engine runs on the CPU"):
+        make_engine("int8", on_cuda)
+
+
+@pytest.mark.parametrize("name", ["half", "int8"])
+def test_an_inexact_engine_is_close_and_returns_float32(model, name):
+    features = make_engine(name, model)(views(model))
+    assert features.dtype == np.float32 and cosines(name, model, views(model)).min() > 0.99
+    assert not np.array_equal(features, make_engine("torch", model)(views(model)))
+
+
+def test_an_int8_view_does_not_depend_on_its_batch(model):
+    engine, pixels = make_engine("int8", model), views(model)
+    close(np.concatenate([engine(view[None]) for view in pixels]), engine(pixels), 1e-6)
+
+
+def test_models_are_exported_and_quantised_once(model, monkeypatch):
+    expected = make_engine("int8", model)(views(model))
+    monkeypatch.delattr(torch.onnx, "export")
+    monkeypatch.delattr(quantise, "_written_by")
+    close(make_engine("int8", model)(views(model)), expected, 0)
+    assert make_engine("onnx", model)(views(model)).shape == expected.shape
+
+
+def test_int8_on_trained_weights_with_either_kind_of_cpu(monkeypatch):
+    try:
+        backbone = load_backbone("pocket-rn18", "cpu")
+    except TTAError:
+        pytest.skip("pocket-rn18 cannot be downloaded here")
+    pixels = make_views(example_photo("cat-small-object"), "a", ViewRecipe(8))[0]
+    assert cosines("int8", backbone, pixels).mean() > 0.99
+    monkeypatch.setattr(onnx_engines, "_products_overflow", lambda: True)
+    assert cosines("int8", backbone, pixels).mean() > 0.99
+
+
+def test_int8_is_recorded_checked_and_never_mixed(tta, refused, pets, clip_folder, tmp_path):
+    command = ["encode", pets, "--backbone", clip_folder, "--views", 2, "--out", tmp_path / "bank"]
+    status, _, errors = tta(*command, "--engine", "int8")
+    assert status == 0 and "on 6 of these images, int8 has a mean cosine of" in errors
+    assert load_bank(tmp_path / "bank").engine == "int8"
+    assert "engine (int8, now torch)" in refused(*command)
+    predict = ["predict", pets, "--classes", "a,b", "--backbone", clip_folder, "--engine", "int8"]
+    assert "int8 has a mean cosine" in tta(*predict, "--out", tmp_path / "labels.csv")[2]
+
+
+@pytest.mark.parametrize(("error", "scale"), [(0.3, 1.0), (0.17, 1000.0)])
+def test_drift_in_the_cosine_or_in_the_probabilities_brings_a_warning(
+    error, scale, pets, tiny_clip, monkeypatch, tmp_path
+):
+    def drifting(pixels):
+        features = make_engine("torch", tiny_clip)(pixels) + error * np.eye(16, dtype="f4")[3]
+        return features / np.linalg.norm(features, axis=1, keepdims=True)
+
+    monkeypatch.setattr(writer, "make_engine", lambda *_: drifting)
+    model = dataclasses.replace(tiny_clip, logit_scale=scale)
+    with pytest.warns(TTAWarning, match="int8 engine drifts"):
+        encode_dataset(load_dataset(pets), tmp_path / "bank", backbone=model, engine="int8")
+
+
+def with_tower(model, tower):
+    return dataclasses.replace(model, image_tower=tower)
+
+
+def test_running_out_of_memory_halves_the_batch(tiny_clip):
+    sizes, room = [], 3
+
+    def tower(pixels):
+        sizes.append(len(pixels))
+        if len(pixels) > room:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return tiny_clip.image_tower(pixels)
+
+    engine, pixels = TorchEngine(with_tower(tiny_clip, tower)), views(tiny_clip, 8)
+    close(engine(pixels), make_engine("torch", tiny_clip)(pixels), 1e-6)
+    engine(pixels[:4])
+    assert sizes == [8, 4, 2, 2, 2, 2, 2, 2]
+    room = 0
+    with pytest.raises(TTAError, match="too little free memory for one view"):
+        engine(pixels)
+
+
+def test_a_batch_that_overflows_half_precision_is_redone_in_float32(tiny_clip):
+    def tower(pixels):
+        return tiny_clip.image_tower(pixels) @ (1e6 * torch.eye(16)) / 1e6
+
+    pixels = views(tiny_clip)
+    features = make_engine("half", with_tower(tiny_clip, tower))(pixels)
+    close(features, make_engine("torch", tiny_clip)(pixels), 1e-6)
+
+
+@needs_cuda
+@pytest.mark.parametrize(("engine", "recorded"), [("auto", "half"), ("torch", "torch")])
+def test_a_bank_from_the_gpu_agrees_with_the_cpus(engine, recorded, pets, clip_folder, tmp_path):
+    cpu, gpu = (
+        encode_dataset(
+            load_dataset(pets),
+            tmp_path / name,
+            backbone=str(clip_folder),
+            engine=engine,
+            device=name,
+        )
+        for name in ("cpu", "cuda")
+    )
+    assert gpu.engine == recorded
+    assert (cpu.features[:] * gpu.features[:]).sum(dim=2).min() > 0.999
+    close(gpu.text_features, cpu.text_features, 2e-3)

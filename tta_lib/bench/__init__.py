@@ -1,0 +1,3 @@
+"""What `tta bench` measures. docs/performance.md has the method and the figures."""
+
+__all__: list[str] = []

@@ -1,0 +1,91 @@
+"""`tta bench`."""
+
+import os
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from unittest.mock import patch
+
+import pandas as pd
+
+from tta_lib.bench import accuracy, encoding, memory, models, sure, text
+from tta_lib.bench.timing import Row, describe_machine
+from tta_lib.data.dataset import unlabelled_dataset
+from tta_lib.data.photos import varied_photos
+from tta_lib.data.views import ViewRecipe
+from tta_lib.encode import load_backbone, load_bank
+from tta_lib.errors import TTAError, unknown
+from tta_lib.files import require_folder_path, staged_folder
+from tta_lib.report.tables import for_reading, write_csv
+from tta_lib.runtime import pick_device
+
+__all__: list[str] = []
+
+PARTS = ("encoding", "text", "sure", "memory")
+
+
+def _images(arguments: Namespace, scratch: Path) -> list[Path]:
+    count = 4 if pick_device(arguments.device).type == "cpu" else 64
+    if arguments.data:
+        dataset = unlabelled_dataset(arguments.data).subset(count)
+        return [dataset.root / path for path in dataset.paths]
+    paths = []
+    for name, photo in varied_photos().items():
+        paths.append(scratch / f"{name}.jpg")
+        photo.save(paths[-1], quality=90)
+    return (paths * count)[:count]
+
+
+def _speed_rows(arguments: Namespace, parts: list[str], scratch: Path) -> Iterator[Row]:
+    device, repeats = pick_device(arguments.device), arguments.repeats
+    if "encoding" in parts:
+        paths = _images(arguments, scratch)
+        for name in arguments.backbone:
+            model = load_backbone(name, arguments.device)
+            yield from encoding.encoding_rows(model, paths, arguments.views, repeats)
+        # Exports of random weights are of no use afterwards.
+        with patch.dict(os.environ, TTA_CACHE_DIR=str(scratch)):
+            for name in [] if arguments.backbone else models.ARCHITECTURES:
+                model = models.random_backbone(name, device)
+                yield from encoding.encoding_rows(model, paths, arguments.views, repeats)
+    if "text" in parts:
+        yield text.text_row(device, repeats)
+    if "sure" in parts:
+        yield sure.sure_row(device, repeats)
+
+
+def _measure(arguments: Namespace) -> dict[str, list[Row]]:
+    parts = [part.strip() for each in arguments.only for part in each.split(",")]
+    if arguments.compare:
+        if parts:
+            raise TTAError("--compare is a benchmark of its own. Leave out --only.")
+        baseline, other = map(load_bank, arguments.compare)
+        return {"accuracy": accuracy.accuracy_rows(baseline, other, arguments.device)}
+    for part in parts:
+        if part not in PARTS:
+            raise unknown("part of the benchmark", part, PARTS)
+    sizes = [size.strip() for size in arguments.sizes.split(",")]
+    if arguments.repeats < 1 or not all(size.isdecimal() and int(size) >= 10 for size in sizes):
+        raise TTAError("--repeats must be 1 or more, and --sizes whole numbers from 10 up.")
+    ViewRecipe(arguments.views)  # refuses a bad count
+    with tempfile.TemporaryDirectory() as folder:
+        found = {"speed": list(_speed_rows(arguments, parts or list(PARTS[:3]), Path(folder)))}
+        if "memory" in parts:
+            counts = sorted(set(map(int, sizes)))
+            found["memory"] = memory.memory_rows(counts, Path(folder), arguments.device)
+    return found
+
+
+def run(arguments: Namespace) -> None:
+    machine = describe_machine(pick_device(arguments.device))
+    if out := arguments.out and Path(arguments.out).expanduser():
+        require_folder_path(out)
+    tables = {name: pd.DataFrame(rows) for name, rows in _measure(arguments).items() if rows}
+    print(machine)
+    for table in tables.values():
+        print(f"\n{for_reading(table).to_string(index=False)}")
+    if out:
+        with staged_folder(out) as stage:
+            for name, table in tables.items():
+                write_csv(table.assign(machine=machine), stage / f"{name}.csv")

@@ -1,0 +1,112 @@
+"""The engines that use ONNX Runtime, and their cache of exported and quantised models."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+import onnxruntime
+import torch
+from filelock import FileLock
+
+from tta_lib.encode.backbone import Backbone
+from tta_lib.encode.engines import Engine
+from tta_lib.errors import TTAError, first_line
+from tta_lib.files import cache_folder, write_atomically
+
+__all__: list[str] = []
+
+_CPU = ["CPUExecutionProvider"]
+
+
+def float_engine(backbone: Backbone) -> Engine:
+    return _open(_exported(backbone))
+
+
+def int8_engine(backbone: Backbone) -> Engine:
+    from tta_lib.encode import quantise
+
+    def build() -> bytes:
+        if backbone.is_resnet:
+            return quantise.convolutions(_exported(backbone), backbone.image_size)
+        return quantise.linear_layers(_exported(backbone))
+
+    path = _cached(backbone, f"int8-v{quantise.RECIPE_VERSION}", build)
+    if backbone.is_resnet:
+        return _open(path, careful=_products_overflow())
+    run = _open(path)
+    # A dynamic range spans its batch, and a view must not depend on the views beside it.
+    return lambda pixels: np.concatenate([run(view[None]) for view in pixels])
+
+
+def _products_overflow() -> bool:
+    """Whether this CPU's fast 8-bit product saturates, as it does on x86 without VNNI."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 13]>
+        probe (uint8[8, 64] a, int8[64, 64] b) => (int32[8, 64] c) { c = MatMulInteger(a, b) }"""
+    )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=_CPU)
+    largest = {"a": np.full((8, 64), 255, np.uint8), "b": np.full((64, 64), 127, np.int8)}
+    return bool((session.run(None, largest)[0] != 64 * 255 * 127).any())
+
+
+def _exported(backbone: Backbone) -> Path:
+    def build() -> bytes:
+        size = backbone.image_size
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        program = torch.onnx.export(
+            backbone.image_tower,
+            (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
+            input_names=["pixels"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+        assert program is not None
+        return program.model_proto.SerializeToString()
+
+    return _cached(backbone, "float32", build)
+
+
+def _cached(backbone: Backbone, kind: str, build: Callable[[], bytes]) -> Path:
+    path = cache_folder("onnx") / f"{backbone.fingerprint[:24]}-{backbone.image_size}-{kind}.onnx"
+    if path.exists():
+        return path
+    with FileLock(path.with_suffix(".lock")):  # one rank builds it, and the others wait
+        if not path.exists():
+            try:
+                with (
+                    warnings.catch_warnings(action="ignore"),
+                    contextlib.redirect_stdout(io.StringIO()),
+                ):
+                    content = build()
+            except (TTAError, OSError):
+                raise
+            except Exception as error:  # any layer may be one that these tools lack
+                raise TTAError(
+                    f"Could not make a {kind} ONNX model of {backbone.name} "
+                    f"({first_line(error)}). Use --engine torch."
+                ) from error
+            write_atomically(path, content)
+    return path
+
+
+def _open(path: Path, careful: bool = False) -> Engine:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Threads that spin between calls would take the cores from cropping.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if careful:  # an 8-bit product that gives the right answer at about half the speed
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    try:
+        session = onnxruntime.InferenceSession(str(path), options, _CPU)
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise TTAError(
+            f"ONNX Runtime cannot load {path} ({first_line(error)}). "
+            "Delete the file to make it again, or use --engine torch."
+        ) from error
+    return lambda pixels: session.run(None, {"pixels": pixels})[0]
