@@ -1,8 +1,11 @@
 PYTHON ?= python3
+LESSONS ?= notebooks
+RUN ?= outputs/sample
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+OFFLINE = $(if $(wildcard wheels/*.whl),--no-index --find-links wheels)
 
-.PHONY: reproduce test lint lab sync install
+.PHONY: reproduce test lint lab sync course site wheels install
 
 ## Run every notebook on the bundled banks, into outputs/sample. More flags: ARGS="--only 04".
 reproduce: $(INSTALLED)
@@ -16,18 +19,35 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python scripts/notebook_pairs.py
+	$(BIN)/python scripts/make_course.py --check
 
+## For the student copies: LESSONS=course/student.
 lab: $(INSTALLED)
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab notebooks $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab $(LESSONS) $(ARGS)
 
 ## Write each .ipynb again from its script, without outputs.
 sync: $(INSTALLED)
 	$(BIN)/python scripts/notebook_pairs.py --write
+
+## Write the student copies into course/student.
+course: sync
+	$(BIN)/python scripts/make_course.py
+
+## Build site/index.html from an executed run. Another one: RUN=outputs/laptop.
+site: $(RUN)/manifest.json $(INSTALLED)
+	$(BIN)/python scripts/make_site.py $(RUN) site
+
+outputs/sample/manifest.json: $(wildcard notebooks/*.ipynb) | $(INSTALLED)
+	$(BIN)/tta reproduce
+
+## Download every package into wheels/, for machines with no network.
+wheels: $(INSTALLED)
+	$(BIN)/python -m pip download --quiet -r requirements.txt editables --dest wheels
 
 install: $(INSTALLED)
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tta_lib needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements.txt
+	$(BIN)/python -m pip install --quiet $(OFFLINE) -r requirements.txt
 	touch $@

@@ -21,6 +21,12 @@
 # Its image tower was trained on ImageNet's classes, so on those it is not zero-shot either. The
 # profile's multi-view banks are small, so their intervals are wide. Brackets and bars are 95% intervals.
 
+# %% [markdown]
+# **How a lesson works.** Run the cells in order. Each section asks a question, gives an equation, checks it on
+# numbers that are small enough to do by hand, and then tries real data. In an exercise of the student copy,
+# replace the `...` and run the cell: a checker answers at once. Nothing later depends on it. The next two cells
+# only set things up, so run them as they are.
+
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
 data = None  # the folder of datasets, for laptop and paper
@@ -42,7 +48,9 @@ photo = "coffee"  # or "cat"
 import pandas as pd
 import torch
 from PIL import Image
+from torch import Tensor
 
+from tta_lib.course import check, check_prediction
 from tta_lib.data import ViewRecipe, make_views
 from tta_lib.encode import Bank
 from tta_lib.evaluate import accuracy_interval, describe_views, mean_by_image, view_logits
@@ -56,7 +64,8 @@ settings = lesson.settings
 # %% [markdown]
 # ## 1. How does a model classify with no classifier?
 #
-# It has two encoders that map into one space. The image encoder gives a unit vector $\mathbf f$. The text
+# It has two encoders that map into one space. CLIP's were trained together on images and their captions, to put
+# each image nearer its own caption than the others in its batch. The image encoder gives a unit vector $\mathbf f$. The text
 # encoder gives a unit vector $\mathbf t_c$, the **prototype**, for a prompt such as "a photo of a {class}."
 # The nearest prototype wins, and a softmax turns the cosines into probabilities:
 #
@@ -64,7 +73,25 @@ settings = lesson.settings
 #
 # The **logit scale** $s$ is one over the paper's temperature $\tau$. CLIP's is 100.
 
+# %% [markdown]
+# ### Exercise 00.1 · Implement
+#
+# Write the equation for a batch. Here the vectors come straight from the encoders, so they do not have unit
+# length yet.
+
+
 # %%
+def class_probabilities(features: Tensor, prototypes: Tensor, scale: float) -> Tensor:
+    """Features (images, dim) and prototypes (classes, dim) -> (images, classes)."""
+    # BEGIN SOLUTION
+    features, prototypes = (v / v.norm(dim=1, keepdim=True) for v in (features, prototypes))
+    return (scale * features @ prototypes.T).softmax(dim=1)
+    # END SOLUTION
+
+
+check("zero-shot", class_probabilities)
+
+# %% tags=["solution"]
 show_source(cosine_logits)
 
 # %% [markdown]
@@ -81,7 +108,25 @@ toy
 
 # %% [markdown]
 # The scale never changes the winner. It does decide the confidence, and both papers put thresholds on that.
+
+# %% [markdown]
+# ### Exercise 00.2 · Break it and explain
 #
+# Suppose that we forgot to normalise the prototypes, and used plain dot products. Give two prototypes, as a list
+# of two lists, such that class 0 points exactly at `toy_image` and still loses. Then explain: which classes would
+# such a bug favour?
+
+# %%
+unnormalised = [[0.8, 0.6], [0.0, 5.0]]  # SOLUTION
+
+check("long prototype", unnormalised, toy_image)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** Those with long prototypes. The encoders were trained on cosines, so a vector's length says nothing
+# about the match, but in a dot product it multiplies the class's logit for every image. That is why a prototype
+# is normalised again after prompts are averaged, or after it is updated.
+
+# %% [markdown]
 # **On real data.** Encoding is nearly all of the cost, so it is done once and kept in a **bank**. Every
 # method in this course then reads the same embeddings.
 
@@ -113,7 +158,8 @@ figure = charts.bars(
 lesson.figure(figure, "00_top_five", plain)
 
 # %% [markdown]
-# The classes are only sentences, so you can write your own. This is the one cell that needs the model.
+# The classes are only sentences, so you can write your own. The wording matters a little, so papers often average
+# a class's features over 80 **templates** such as "a drawing of a {class}." This is the one cell that needs the model.
 
 # %%
 own_classes = ["pet", "hot drink", "spacecraft"]
@@ -235,7 +281,32 @@ for bank, table in described.items():
 # **What to notice.** A crop can cut the object away, or it can zoom in on it. Which happens more depends on
 # the images, so compare the slopes in the two panels. The gap between "the centre view is right" and "some
 # view is right" is what a perfect choice of one view could win.
+
+# %% [markdown]
+# ### Exercise 00.3 · Predict, then run
 #
+# There are two obvious ways to use all of the views. One classifies each view and averages the **logits**. The
+# other averages the **features**, normalises the mean, and classifies that. On what percentage of the images will
+# they give different answers?
+
+# %%
+guess = 0  # SOLUTION
+
+text = clean.text_features.double()
+disagree = []
+for all_views in studied[0].features:
+    by_logits = cosine_logits(all_views.double(), text, clean.logit_scale).mean(dim=0)
+    mean_view = all_views.double().mean(dim=0)
+    by_features = cosine_logits(mean_view / mean_view.norm(), text, clean.logit_scale)
+    disagree.append(bool(by_logits.argmax() != by_features.argmax()))
+check_prediction(guess, 100 * sum(disagree) / len(disagree))
+
+# %% [markdown] tags=["solution"]
+# **Answer.** On none. Logits are linear in the feature, so the two differ only by a positive factor, the length
+# of the mean. That factor does change the confidence. Averaging *probabilities* is another method, as the softmax
+# is not linear.
+
+# %% [markdown]
 # ## Summary
 #
 # A zero-shot answer has two ingredients, and each paper adapts one of them.

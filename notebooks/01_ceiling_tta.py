@@ -41,7 +41,9 @@ import pandas as pd
 import torch
 from scipy.stats import pearsonr, spearmanr
 from sklearn.manifold import TSNE
+from torch import Tensor
 
+from tta_lib.course import check, check_prediction
 from tta_lib.evaluate import describe_views, view_logits, wrong_label_wins
 from tta_lib.evaluate.correlations import (
     correlation_over_views,
@@ -72,7 +74,24 @@ banks = lesson.banks("views")
 # Either way, we keep the lowest few and average their logits.
 
 # %%
-show_source(entropy, label_loss, keep_lowest)
+show_source(label_loss)
+
+# %% [markdown]
+# ### Exercise 01.1 · Implement
+#
+# Write Eq. 1, with natural logarithms. It has to survive a view that is completely sure.
+
+
+# %%
+def view_entropy(logits: Tensor) -> Tensor:
+    """Logits (views, classes) -> (views,)."""
+    return torch.special.entr(logits.softmax(dim=1)).sum(dim=1)  # SOLUTION
+
+
+check("entropy", view_entropy)
+
+# %% tags=["solution"]
+show_source(entropy, keep_lowest)
 
 # %% [markdown]
 # **By hand**, with three invented views of an image whose label is class 0. The undecided view has entropy
@@ -143,7 +162,24 @@ for bank in banks:
 # **What to notice.** Follow each line as views are added. Every new view is another chance for the oracle to
 # find one that happens to favour the right class. It is also another chance for entropy to find a view that
 # is sure and wrong.
+
+# %% [markdown]
+# ### Exercise 01.2 · Predict, then run
 #
+# Let both methods keep *every* view. By how many points does the oracle beat entropy now?
+
+# %%
+guess = 0  # SOLUTION
+
+keeping_all = {name: (name, {"keep": 1.0}) for name in ("entropy", "ceiling")}
+trial = lesson.compare(banks[0].subset(100, settings.seed), keeping_all, join=False)
+check_prediction(guess, trial.gain("ceiling", "entropy").value)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** By none. The label enters only through the choice of views, and there is no choice left. So the
+# ceiling is not one number: it depends on how small a share of the views the label may pick.
+
+# %% [markdown]
 # ## 3. Do the logits reveal the loss?
 #
 # RTA wants to predict a view's loss from its logits. Its first evidence (Figure 2) is a t-SNE map, which
@@ -269,7 +305,25 @@ for (name, _), rows in wins.groupby(["dataset", "backbone"], sort=False):
 # %% [markdown]
 # **What to notice.** Whatever the rival gains here comes from the label flowing through the selection into the
 # answer. The true label enjoys the same advantage.
+
+# %% [markdown]
+# ### Exercise 01.3 · Break it and explain
 #
+# "The oracle can only succeed if some view is right." Refute that. Give logits for 4 views and 3 classes, where
+# the label is class 0 and half of the views are kept. Class 0 must lose in every view, and under entropy
+# selection, and yet win under the ceiling. Then explain what the oracle has found.
+
+# %%
+all_wrong = [[1, 1.2, -5], [1, -5, 1.2], [0, 9, 0], [0, 9, 0]]  # SOLUTION
+
+check("oracle from nothing", all_wrong)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** Two views that lose narrowly to *different* rivals. In their mean each rival is dragged down by the
+# other view, and class 0 is not. Nothing marks these views as good except the label, so the oracle has assembled
+# the answer that it was given.
+
+# %% [markdown]
 # ## Summary
 #
 # - The ceiling uses the label, so it is not a target that a label-free selector can be expected to approach.

@@ -38,7 +38,9 @@ import math
 
 import pandas as pd
 import torch
+from torch import Tensor
 
+from tta_lib.course import check, check_prediction
 from tta_lib.data import imagenet_names
 from tta_lib.evaluate import base_logits, describe_views, method_for, without_images_of
 from tta_lib.evaluate.correlations import explained_variance, within_image_correlation
@@ -168,6 +170,28 @@ lesson.figure(figure, "02_stratified_sampling", pool)
 #
 # $$\min \sum_m \sum_{w \in R_m} (\mathcal L^w - c_m)^2 \tag{RTA 7}$$
 
+# %% [markdown]
+# ### Exercise 02.1 · Implement
+#
+# Write the error that Eq. 7 minimises, for a tree with one input and one cut. Rows whose input is at most `cut`
+# go left, and the others go right. Each side predicts as Eq. 6 says.
+
+
+# %%
+def split_error(inputs: Tensor, targets: Tensor, cut: float) -> float:
+    """Inputs (rows,) and targets (rows,) -> the summed squared error of both sides."""
+    # BEGIN SOLUTION
+    sides = targets[inputs <= cut], targets[inputs > cut]
+    return sum(float(((side - side.mean()) ** 2).sum()) for side in sides)
+    # END SOLUTION
+
+
+check("split error", split_error)
+
+# %% [markdown]
+# LightGBM searches the cuts for us. It also **boosts**: it fits many small trees, each to the errors that those
+# before it left, and adds a small share of each, the learning rate.
+
 # %%
 show_source(rta.fit_trees)
 
@@ -229,6 +253,26 @@ tracking = agreement[agreement.method == "predicted loss"][["correlation", "ci_l
 lesson.evidence("rta-tracks-loss", dict(zip(described, tracking.to_numpy().tolist(), strict=True)))
 
 # %% [markdown]
+# ### Exercise 02.2 · Predict, then run
+#
+# Add 5 to every logit of every regression image. What changes: the `"target"` of Eq. 4, the regressor's
+# `"prediction"`, `"both"` or `"neither"`?
+
+# %%
+guess = "prediction"  # SOLUTION
+
+rows, raised = logits[:200], logits[:200] + 5
+target_moves = (pseudo_label_loss(rows) - pseudo_label_loss(raised)).abs().max() > 1e-3
+prediction_moves = (regressor.predict(rows.numpy()) != regressor.predict(raised.numpy())).any()
+outcomes = ["neither", "target", "prediction", "both"]
+check_prediction(guess, outcomes[int(target_moves) + 2 * int(prediction_moves)], outcomes)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** Only the prediction. A softmax ignores a common offset, but a tree compares one logit with a fixed
+# number. So the regressor responds to something that cannot matter to its target, and a shift in the images may
+# well move all of the cosines together.
+
+# %% [markdown]
 # ## 4. What did the trees learn?
 #
 # The target depends on the largest logit, *whichever class it belongs to*. A tree can only ask about one
@@ -274,7 +318,28 @@ lesson.table(pd.DataFrame(fits), "02_held_out_fit")
 # %% [markdown]
 # **What to notice.** The two inputs hold the same numbers and have the same target. A fit that is good on the
 # training rows and poor on held-out ones has memorised images; it has not found the rule.
+
+# %% [markdown]
+# ### Exercise 02.3 · Break it and explain
 #
+# The tree below is trained on four invented rows of two logits. Give two views, each a pair of logits, such that
+# the first is the surer and the tree still predicts a lower loss for the second. Then explain how much training
+# data would mend this with 1,000 classes.
+
+# %%
+toy_training = torch.tensor([[0.0, 0], [1, 0], [4, 0], [5, 0]])
+toy_tree = rta.fit_trees(toy_training, **one_tree)
+
+two_views = [[0, 9], [4, 4]]  # SOLUTION
+
+check("fooled tree", two_views, toy_tree)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** The tree has only seen confidence in class 0, so it has learnt that a high first logit means a low
+# loss. It would have to learn the rule again for each class, from sure and unsure rows of that class. With 1,000
+# rows for 1,000 classes, and at least 20 rows in a leaf, it cannot.
+
+# %% [markdown]
 # ## Summary
 #
 # - With the model's own answer as the label, the target is a known function of the input.

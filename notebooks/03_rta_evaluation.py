@@ -41,12 +41,15 @@ from dataclasses import replace
 
 import pandas as pd
 import torch
+from torch import Tensor
 
+from tta_lib.course import ViewExplorer, check, check_prediction
 from tta_lib.encode import Bank
 from tta_lib.evaluate import describe_views, mean_by_image, method_for, paired_difference
 from tta_lib.lessons import open_lesson, say, show_source
 from tta_lib.methods import ViewSelection
 from tta_lib.methods.rta import RegressedLoss
+from tta_lib.methods.selection import keep_lowest
 from tta_lib.report import charts, diagrams, pictures, tables
 
 lesson = open_lesson(globals())
@@ -73,7 +76,25 @@ lesson.figure(
     "A diagram, not a result. The heavy box is what RTA stores.",
 )
 
+# %% [markdown]
+# ### Exercise 03.1 · Implement
+#
+# Write Eq. 10 and the answer that follows from it. $k$ is `keep` times the number of views, rounded down, and at
+# least 1.
+
+
 # %%
+def pooled_logits(logits: Tensor, costs: Tensor, keep: float) -> Tensor:
+    """Logits (views, classes) and predicted losses (views,) -> logits (classes,)."""
+    # BEGIN SOLUTION
+    k = max(1, int(keep * len(costs)))
+    return logits[costs.topk(k, largest=False).indices].mean(dim=0)
+    # END SOLUTION
+
+
+check("view selection", pooled_logits)
+
+# %% tags=["solution"]
 show_source(ViewSelection.select, ViewSelection.score)
 
 # %% [markdown]
@@ -115,6 +136,26 @@ for task in (full_task, two_classes):
 assert kept[0] == kept[1]
 
 # %% [markdown]
+# ### Exercise 03.2 · Predict, then run
+#
+# Lesson 02 found that the predicted losses are far too small. Suppose that we mend their range, by multiplying
+# each by 100 and adding 2. On what percentage of the images will RTA then keep other views?
+
+# %%
+guess = 0  # SOLUTION
+
+regressed = method_for(full_task, "rta", regressor=lesson.regressor(like=full_task), device="cpu")
+changed = []
+for one_image in full_task.subset(50, settings.seed).features:
+    losses = regressed.costs(one_image, regressed.logits(one_image), None).double()
+    changed.append(not torch.equal(keep_lowest(losses), keep_lowest(100 * losses + 2)))
+check_prediction(guess, 100 * sum(changed) / len(changed))
+
+# %% [markdown] tags=["solution"]
+# **Answer.** On none. Eq. 10 uses only the order of one image's views, and any increasing function keeps that. So
+# a large squared error does not condemn a selector, and a small one does not clear it.
+
+# %% [markdown]
 # ## 2. How do we compare two methods?
 #
 # Most images are right under both methods or wrong under both, and say nothing about which is better. A
@@ -128,6 +169,20 @@ assert kept[0] == kept[1]
 toy_new = [True] * 12 + [False] * 4 + [True] * 184
 toy_old = [False] * 12 + [True] * 4 + [True] * 184
 print(paired_difference(toy_new, toy_old))
+
+# %% [markdown]
+# ### Exercise 03.3 · Implement
+#
+# Write the standard error of Eq. 1, as a share and not in points.
+
+
+# %%
+def paired_error(new: Tensor, old: Tensor) -> float:
+    """Whether each method is right on each image, as booleans (images,) -> the standard error."""
+    return float((new != old).sum().sqrt() / len(new))  # SOLUTION
+
+
+check("paired error", paired_error)
 
 # %% [markdown]
 # ## 3. Is RTA better than its controls?
@@ -213,6 +268,18 @@ figure = pictures.view_rows(
 lesson.figure(figure, "03_kept_views", example)
 
 # %% [markdown]
+# **Play.** Page through all of a photo's views, from the best to the worst of each selector. Where does each one
+# rank the views that show nothing?
+
+# %%
+photos = lesson.bank("photos")
+rankers = {
+    name: method_for(photos, name, regressor=lesson.regressor(like=photos), device="cpu").selector
+    for name in ("rta", "max-prob", "max-prob-base", "random")
+}
+ViewExplorer(photos, rankers, f"{settings.photo}-small-object").show()
+
+# %% [markdown]
 # And over many images: how many of the kept views are right on their own?
 
 # %%
@@ -234,7 +301,35 @@ lesson.table(
 # %% [markdown]
 # **What to notice.** The `random` row is what no skill looks like. A selector's distance from it is its skill,
 # and the crop areas show whether it zooms in or out to get there.
+
+# %% [markdown]
+# ### Exercise 03.4 · Break it and explain
 #
+# Write a selector that uses no label and is as bad as you can make it. A selector returns a cost for each view,
+# and the lowest are kept. Once it passes, it runs on real images. Then explain: if it does far worse than
+# `random`, does it follow that its opposite does far better?
+
+
+# %%
+def worst(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
+    """Features (views, dim), logits (views, classes) and boxes (views, 4) -> costs (views,)."""
+    return logits.softmax(dim=1).amax(dim=1)  # SOLUTION
+
+
+if check("worst selector", worst):
+    sabotage = {"random": "random", "worst": ("entropy", {"selector": worst})}
+    trial = lesson.compare(studied[0], sabotage, join=False)
+    say(
+        f"{trial.bank.name} ({trial.bank.backbone}, {len(trial.bank)} images): "
+        f"{tables.verdict('yours', 'random', trial.gain('worst', 'random'))}."
+    )
+
+# %% [markdown] tags=["solution"]
+# **Answer.** It does not. The most doubtful views often show no object at all, so a mean of those alone can fail
+# badly. But in a random choice a few such views do little harm, as their logits are nearly flat and the others
+# decide. Spotting the worst views is easier than choosing among the good ones.
+
+# %% [markdown]
 # ## Summary
 #
 # - RTA is ordinary view selection with a learned ranking.

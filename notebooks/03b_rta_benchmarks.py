@@ -44,11 +44,13 @@ descriptions = None  # a folder with DATASET.json for AWT; without it, AWT uses 
 
 # %%
 import pandas as pd
+from torch import Tensor
 
 from tta_lib.baselines.regressors import REGRESSORS
 from tta_lib.baselines.zero import Zero
+from tta_lib.course import check, check_prediction
 from tta_lib.encode import Bank
-from tta_lib.evaluate import paired_difference
+from tta_lib.evaluate import mean_average_precision, paired_difference
 from tta_lib.lessons import open_lesson, rta_studies, show_source
 from tta_lib.report import charts
 
@@ -132,6 +134,25 @@ if (counts[0], counts[-1]) == (8, 64):
 # %%
 show_source(Zero.score)
 
+# %% [markdown]
+# ### Exercise 03b.1 · Break it and explain
+#
+# ZERO counts votes where RTA averages logits. Give logits for 3 kept views and 2 classes on which the vote
+# chooses class 0 and the mean chooses class 1. Then explain when you would trust each.
+
+# %%
+split_vote = [[1, 0], [1, 0], [0, 9]]  # SOLUTION
+
+check("outvoted", split_vote)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** One very sure view outweighs two mild ones in a mean, and has one vote like any other. The mean is
+# better if sure views are usually right. The vote is safer if crops are sometimes sure and wrong, which is ZERO's
+# argument.
+
+# %% [markdown]
+# Now the single-label tables.
+
 
 # %%
 def rivals(bank: Bank) -> dict:
@@ -165,6 +186,50 @@ lesson.paper_table("rta_table04", "across domains", main.on(cross).cells(rows))
 # With several labels in an image, the measure is **mean average precision**. Each class ranks the images by their raw
 # logit, and its AP is the mean precision at its positives. For the ranking right, wrong, right, that is
 # $(1/1 + 2/3) / 2 = 83\%$. On a subset, we average over the classes that are present.
+
+# %% [markdown]
+# ### Exercise 03b.2 · Implement
+#
+# Write the average precision of one class, as a share. No two scores are equal, and at least one image is
+# positive.
+
+
+# %%
+def average_precision(scores: Tensor, positive: Tensor) -> float:
+    """Scores (images,), and whether each image shows the class, as booleans (images,)."""
+    # BEGIN SOLUTION
+    ranks = 1 + positive[scores.argsort(descending=True)].nonzero()[:, 0]
+    return sum(hits / int(rank) for hits, rank in enumerate(ranks, 1)) / len(ranks)
+    # END SOLUTION
+
+
+check("average precision", average_precision)
+
+# %% [markdown]
+# ### Exercise 03b.3 · Predict, then run
+#
+# Add 100 to one class's logit on every image, so that it wins everywhere and accuracy collapses. By how many
+# points does mAP fall?
+
+# %%
+guess = 0  # SOLUTION
+
+scored = (natural + cross)[0].subset(100, settings.seed)
+truth = pd.get_dummies(scored.labels.numpy())
+fair = (scored.logit_scale * scored.features[:, 0] @ scored.text_features.T).double().numpy()
+fair = fair[:, truth.columns]  # the classes that are present
+biased = fair.copy()
+biased[:, 0] += 100
+before, after = (mean_average_precision(s, truth.to_numpy()).value for s in (fair, biased))
+check_prediction(guess, before - after)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** By none. AP compares *images* within one class, and accuracy compares *classes* within one image. A
+# gain in one does not imply a gain in the other, and a softmax, which ties the classes together, would change
+# mAP.
+
+# %% [markdown]
+# Now the two multi-label tables.
 
 # %%
 several = lesson.banks("multi-label")

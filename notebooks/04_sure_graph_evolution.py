@@ -43,7 +43,9 @@ prior_counts = None  # for the sweep
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
+from tta_lib.course import GraphExplorer, check, check_prediction
 from tta_lib.evaluate import calibration_error, method_for, stream_order
 from tta_lib.evaluate.runner import walk
 from tta_lib.lessons import open_lesson, say, show_source
@@ -95,6 +97,22 @@ S
 
 # %%
 show_source(sure.confidence_statistics)
+
+# %% [markdown]
+# ### Exercise 04.1 · Implement
+#
+# Write Eq. 4, and keep its result from 0 to 1.
+
+
+# %%
+def class_reliability(mean: Tensor, deviation: Tensor, sigma_max: float) -> Tensor:
+    """The mean and deviation (classes,) of recent confidences -> R (classes,)."""
+    return torch.clamp(mean - mean * deviation / sigma_max, 0, 1)  # SOLUTION
+
+
+check("reliability", class_reliability)
+
+# %% tags=["solution"]
 show_source(sure_graph.reliability)
 
 # %% [markdown]
@@ -118,7 +136,24 @@ R
 # $$A_{jk} = \frac{W_{jk}}{\sum_{k' \in \mathcal T_j} W_{jk'}} \text{ if } k \in \mathcal T_j, \text{ and } 0 \text{ otherwise} \tag{SURE 7}$$
 
 # %%
-show_source(sure_graph.weights, sure_graph.top_neighbours, sure_graph.adjacency)
+show_source(sure_graph.weights, sure_graph.top_neighbours)
+
+# %% [markdown]
+# ### Exercise 04.2 · Implement
+#
+# Write Eq. 7. The paper does not say what happens to a row with no weight at all; leave it at 0.
+
+
+# %%
+def normalised_edges(weights: Tensor, neighbours: Tensor) -> Tensor:
+    """W (classes, classes), and a boolean mask of the same shape for the sets T -> A."""
+    return torch.nn.functional.normalize(weights * neighbours, p=1, dim=1)  # SOLUTION
+
+
+check("adjacency", normalised_edges)
+
+# %% tags=["solution"]
+show_source(sure_graph.adjacency)
 
 # %% [markdown]
 # **By hand**, with $k = 2$. Cat's edge to fox falls to $0.8 \cdot 0.6 = 0.48$, below its 0.6 to dog. Its row
@@ -191,6 +226,40 @@ pd.DataFrame({"p": p, "p_graph": p_graph, "posterior": posterior}, index=toy_nam
 # %%
 certain = torch.tensor([1.0, 0, 0, 0])
 sure_graph.combine(certain, sure_graph.propagate(certain, A, T))
+
+# %% [markdown]
+# ### Exercise 04.3 · Break it and explain
+#
+# Can the graph overturn an answer? Give four probabilities for cat, fox, dog and car whose winner is no longer
+# the winner after Eq. 10. Then explain which classes the graph puts at a disadvantage.
+
+# %%
+fragile = [0.25, 0.2, 0.25, 0.3]  # SOLUTION
+
+check("overturned", fragile, A, T)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** Isolated ones. Cat, fox and dog add each other's probability to their own, and car hears nothing. So
+# a class in a cluster of similar names can beat a class that was more probable, whatever the image shows.
+
+# %% [markdown]
+# ### Exercise 04.4 · Predict, then run
+#
+# A task has only two classes, each the other's neighbour. The model gives the first a probability of 0.9. What is
+# its posterior?
+
+# %%
+guess = 0.5  # SOLUTION
+
+each_other = torch.tensor([[0.0, 1], [1, 0]])
+lopsided = torch.tensor([0.9, 0.1])
+heard = sure_graph.propagate(lopsided, each_other, each_other > 0)
+check_prediction(guess, sure_graph.combine(lopsided, heard)[0])
+
+# %% [markdown] tags=["solution"]
+# **Answer.** One half, for any input: each class hears exactly the other's probability, and the two sum to one.
+# With two classes, SURE as printed erases the prediction. Try an equation on its smallest case before you trust
+# it.
 
 # %% [markdown]
 # ## 3. How does the graph learn?
@@ -298,10 +367,7 @@ trace.head(8)
 # %%
 busiest = int(np.argmax(method.counts))
 start = snapshots["before any image"]
-circle = [
-    busiest,
-    *[i for i in start.similarity[busiest].argsort(descending=True).tolist() if i != busiest][:5],
-]
+circle = graphs.nearest_classes(start, busiest)
 
 figure = graphs.networks(
     snapshots, stream.class_names, circle, "A corner of SURE's graph as the stream passes"
@@ -337,7 +403,23 @@ say(
 # %% [markdown]
 # **What to notice.** An untouched class has $R = 1$, and any doubt in an update takes it below that. So the graph comes to
 # favour the classes about which it knows *least*.
-#
+
+# %% [markdown]
+# **Play.** Step through the start of the stream: click a slider's handle, and use the arrow keys. Then raise the
+# threshold until nothing updates, cut the neighbours to one, or lower the prior count until a few classes take
+# every image.
+
+# %%
+explorer = GraphExplorer(stream, settings.seed, **options)
+explorer.show()
+
+# %% [markdown]
+# The same as an animation for slides, at the sliders' present settings. Save it from your browser, or set `out`.
+
+# %%
+lesson.animation(explorer.animation(), "04_graph_evolution", "SURE's graph along a stream")
+
+# %% [markdown]
 # ## 6. Which parts help?
 #
 # The paper's Table 4 adds one part at a time. It does not say what the graph does before "logit propagation"

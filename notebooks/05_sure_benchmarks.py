@@ -41,7 +41,10 @@ coop = None  # a CoOp checkpoint for each backbone, for Table 9
 
 # %%
 import pandas as pd
+import torch
+from torch import Tensor
 
+from tta_lib.course import check, check_prediction
 from tta_lib.data import load_templates
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.encode import with_prompts
@@ -228,6 +231,67 @@ lesson.evidence(
     "sure-calibration",
     {run.bank: run.calibration_gain("SURE", "ProtoOnly") for run in main.on(cross).runs},
 )
+
+# %% [markdown]
+# ### Exercise 05.1 · Implement
+#
+# Write the ECE, as a share. The bins $B_m$ cut the range from 0 to 1 into equal parts, and each includes its
+# upper edge.
+#
+# $$\text{ECE} = \sum_m \frac{|B_m|}{N} \left|\operatorname{acc}(B_m) - \operatorname{conf}(B_m)\right| \tag{SURE 14}$$
+
+
+# %%
+def expected_calibration_error(confidences: Tensor, correct: Tensor, bins: int) -> float:
+    """Each answer's confidence (images,), and whether it is right, as booleans (images,)."""
+    # BEGIN SOLUTION
+    bin_of = (confidences * bins).ceil().long()
+    gaps = torch.bincount(bin_of, weights=correct.float() - confidences)
+    return float(gaps.abs().sum() / len(correct))
+    # END SOLUTION
+
+
+check("calibration error", expected_calibration_error)
+
+# %% [markdown]
+# ### Exercise 05.2 · Break it and explain
+#
+# A classifier with five classes is right on only one of these five images. Give five confidences that earn it an
+# ECE of 0, without revealing which answer is the right one. Then explain why Table 10 shows accuracy beside ECE.
+
+# %%
+one_in_five = torch.tensor([True, False, False, False, False])
+
+stated = [0.2] * 5  # SOLUTION
+
+check("calibrated but useless", stated, one_in_five)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** Guessing, and saying so, is perfectly calibrated. ECE asks whether confidence is honest on average,
+# and not whether the answers are good, or whether confidence tells good ones from bad. A method can lower it just
+# by doubting everything.
+
+# %% [markdown]
+# ### Exercise 05.3 · Predict, then run
+#
+# With a threshold of 1, SURE never updates anything. Is its mean confidence then `"lower"` than zero-shot's, the
+# `"same"`, or `"higher"`?
+
+# %%
+guess = "lower"  # SOLUTION
+
+frozen = {"frozen": ("sure", {"threshold": 1})}
+trial = lesson.compare(
+    (streams or multi_view)[0].subset(200, settings.seed), frozen, False, orders=1
+)
+change = (trial.outcomes["frozen"].confidence - trial.outcomes["zero-shot"].confidence).mean()
+outcome = "same" if abs(change) < 1e-6 else "lower" if change < 0 else "higher"
+check_prediction(guess, outcome, ["lower", "same", "higher"])
+
+# %% [markdown] tags=["solution"]
+# **Answer.** Lower. The graph is built from the text alone, and Eq. 10 hands the favourite's probability to its
+# neighbours from the first image on. That helps a model that is too sure and hurts one that is not, so a change
+# in ECE need not come from adaptation at all.
 
 # %% [markdown]
 # ## 7. Figure 3: do the settings matter?

@@ -40,7 +40,9 @@ from dataclasses import replace
 import pandas as pd
 import torch
 from sklearn.decomposition import PCA
+from torch import Tensor
 
+from tta_lib.course import check, check_prediction
 from tta_lib.encode import Bank
 from tta_lib.evaluate import method_for
 from tta_lib.lessons import open_lesson, say, show_source
@@ -98,8 +100,32 @@ lesson.figure(
 #
 # Class means with a shared covariance come from Gaussian discriminant analysis, which DOTA and ADAPT (2025) brought to TTA.
 
+# %% [markdown]
+# ### Exercise 06.1 · Implement
+#
+# Write Eq. 2. Each image's labels sum to one.
+
+
 # %%
-show_source(sure_plus.soft_labels, sure_plus.held_out_affinities)
+def tilted_labels(logits: Tensor, tau: float, beta: float) -> Tensor:
+    """Logits s (images, classes) -> soft labels q (images, classes)."""
+    # BEGIN SOLUTION
+    p = torch.softmax(tau * logits, dim=1)
+    q = p / p.sum(dim=0) ** beta
+    return q / q.sum(dim=1, keepdim=True)
+    # END SOLUTION
+
+
+check("soft labels", tilted_labels)
+
+# %% tags=["solution"]
+show_source(sure_plus.soft_labels)
+
+# %% [markdown]
+# Eq. 3 leaves each image out without building a prototype for each:
+
+# %%
+show_source(sure_plus.held_out_affinities)
 
 # %% [markdown]
 # **By hand.** Three invented points. The first two share class 0 and have cosine 0.6, which a small damping of 0.05 turns into
@@ -317,6 +343,45 @@ for toy_view, cost in [([1.0, 0], 1), ([1.0, 1], 9)]:
     toy_method = adaptive.Adaptive(torch.eye(2), cue_weights=learnt.tolist(), settled=0.5, relax=0)
     toy_method.step(torch.tensor([toy_view] * 9))
     assert toy_method.views_used == cost
+
+# %% [markdown]
+# ### Exercise 06.2 · Predict, then run
+#
+# An invented image has 64 views, all exactly undecided. With `settled=0.5`, `relax=1` and 4 views at a time, how
+# many views does `adaptive` read?
+
+# %%
+guess = 33  # SOLUTION
+
+relaxed = adaptive.Adaptive(torch.eye(2), cue_weights=learnt.tolist(), settled=0.5, relax=1)
+relaxed.step(torch.ones(64, 2))
+check_prediction(guess, relaxed.views_used)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** 33. The margin stays 0, so it stops when the right side of Eq. 7 falls to 0, at $n - 1 = 32$.
+# `relax` is what stops a hopeless image from using up the whole budget.
+
+# %% [markdown]
+# ### Exercise 06.3 · Break it and explain
+#
+# Give nine views, each a pair of numbers, on which `adaptive` stops after the first, and all nine would have
+# given the other answer. The two prototypes are the axes, and the scale is 10. Then explain which real images are
+# like this.
+
+# %%
+hasty, patient = (
+    kind(torch.eye(2), 10, cue_weights=learnt.tolist())
+    for kind in (adaptive.Adaptive, rta_plus.RtaPlus)
+)
+
+misleading = [[0.76, 0.64]] + [[0, 1]] * 8  # SOLUTION
+
+check("hasty answer", misleading, hasty, patient)
+
+# %% [markdown] tags=["solution"]
+# **Answer.** Those whose centre crop is fairly sure and wrong: a small object at the edge, on a background that
+# looks like some class. No rule that stops after one view can notice this. A higher `settled` makes it rarer, and
+# costs views on every easy image.
 
 # %% [markdown]
 # **Accuracy against cost.** The fixed budgets spend the same on every image.

@@ -19,10 +19,9 @@ def cells(notebook: Any) -> list[tuple[Any, ...]]:
 
 def from_script(script: Path) -> Any:
     notebook = jupytext.read(script)
-    notebook.metadata.pop("jupytext", None)  # pyproject.toml holds the pairing
+    notebook.metadata.pop("jupytext", None)  # jupytext.toml holds the pairing
     for index, cell in enumerate(notebook.cells):
         cell.id = f"cell-{index}"  # random ids would change on every run
-        cell.metadata.pop("lines_to_next_cell", None)
     return notebook
 
 

@@ -57,6 +57,8 @@ def test_links_lead_somewhere_and_commands_parse(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
     for command in commands(content):
         make_parser().parse_args(command)
+    targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert set(re.findall(r"(?:`|^)make (\w+)", content, re.MULTILINE)) <= set(targets)
 
 
 def test_every_method_and_parameter_is_documented():

@@ -16,8 +16,10 @@ import papermill
 import pytest
 from conftest import class_folders, contents
 from nbclient import NotebookClient
+from site_checks import check_site
 from test_plugins import METHOD
 
+from tta_lib.course import checking
 from tta_lib.lessons import reproduce
 from tta_lib.lessons.execute import declared_parameters, own_kernel
 from tta_lib.lessons.plan import plan_sources
@@ -26,6 +28,16 @@ from tta_lib.report.claims import claims
 
 ROOT = Path(__file__).parent.parent
 LESSONS = sorted(NOTEBOOKS.glob("*.ipynb"))
+# The library's functions that an exercise asks the student to write.
+ASKED_FOR = [
+    "cosine_logits",
+    "entropy",
+    "keep_lowest",
+    "select",
+    "reliability",
+    "adjacency",
+    "soft_labels",
+]
 TABLES = [f"rta_table{n:02}" for n in range(1, 14)] + [f"sure_table{n:02}" for n in range(1, 11)]
 FIGURES = [f"rta_figure{n:02}" for n in range(2, 9)] + [
     "sure_figure03",
@@ -33,6 +45,15 @@ FIGURES = [f"rta_figure{n:02}" for n in range(2, 9)] + [
     "rta_diagram",
     "sure_diagram",
 ]
+
+
+def exercise_count(path):
+    return path.read_text("utf-8").count("### Exercise")
+
+
+def shown_text(notebook):
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    return "\n".join(output.get("data", {}).get("text/markdown", "") for output in outputs)
 
 
 def assert_complete(out):
@@ -53,7 +74,7 @@ def assert_complete(out):
     return manifest
 
 
-def test_the_sample_profile_runs_from_a_wheel_with_no_model(tmp_path):
+def test_the_sample_profile_runs_from_a_wheel_with_no_model_and_makes_a_site(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)  # through an sdist, as pip would
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
@@ -93,6 +114,16 @@ def test_the_sample_profile_runs_from_a_wheel_with_no_model(tmp_path):
         manifest["versions"]["torch"]
         and manifest["notebooks"]["01_ceiling_tta"]["parameters"]["keep"] == 0.1
     )
+    for path in LESSONS:
+        executed = nbformat.read(tmp_path / "outputs/sample/notebooks" / path.name, 4)
+        assert shown_text(executed).count(checking.RIGHT) == exercise_count(path), path.name
+        stills = [cell for cell in executed.cells if ".show()" in cell.source]
+        assert len(stills) == (path.name[:3] in ("03_", "04_"))
+        assert all("image/png" in cell.outputs[0].data for cell in stills)
+    measured = (tmp_path / "outputs/sample/tables/rta_table01.md").read_text().split("\n## ")[1]
+    assert "entropy, 8 views" in measured and "n/a" not in measured
+    assert (tmp_path / "outputs/sample/figures/04_graph_evolution.gif").is_file()
+    check_site(tmp_path / "outputs/sample", tmp_path / "html")
 
 
 def test_the_paper_profile_on_miniatures_of_all_18_datasets(tta, clip_folder, tmp_path):
@@ -160,9 +191,9 @@ def test_the_laptop_profile_fits_its_time_on_any_backbone(tmp_path):
 
 
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
-def test_each_cell_can_be_run_twice_with_other_parameters(path, tmp_path):
+def test_a_blank_student_copy_runs_each_cell_twice_and_shows_no_answer(path, tmp_path):
     assert set(declared_parameters(path)) <= set(Settings.__dataclass_fields__)
-    notebook = nbformat.read(path, 4)
+    notebook = nbformat.read(ROOT / "course/student" / path.name, 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     code[0].source += "\nimages, stream_images, views, orders, seed, sweep_step = 5, 40, 9, 1, 3, 9"
     # Each cell twice, and then the set-up again among all of the lesson's variables.
@@ -173,6 +204,10 @@ def test_each_cell_can_be_run_twice_with_other_parameters(path, tmp_path):
             notebook, kernel_name="python3", resources={"metadata": {"path": str(tmp_path)}}
         ).execute()
     assert list(tmp_path.iterdir()) == []
+    shown = shown_text(notebook)
+    assert shown.count(checking.OPEN) == 2 * exercise_count(path)
+    assert checking.RIGHT not in shown and checking.WRONG not in shown
+    assert [name for name in ASKED_FOR if f"def {name}(" in shown] == []
 
 
 def test_own_data_and_a_plugin_in_a_notebook(tta, pets, clip_folder, tmp_path):

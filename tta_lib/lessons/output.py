@@ -1,5 +1,7 @@
 """Showing figures and tables in a notebook, and saving them if there is a folder for it."""
 
+import base64
+import html
 import inspect
 import json
 from collections.abc import Collection, Iterable, Mapping
@@ -59,6 +61,13 @@ class Output:
         self._save(f"figures/{name}.png", picture)
         if self.settings.out:
             self._save(f"figures/{name}.pdf", style.render(figure, "pdf"))
+
+    def animation(self, gif: bytes, name: str, description: str) -> None:
+        """Show a GIF, and save it beside the figures."""
+        # As HTML, which every front end and site builder shows.
+        source = f"data:image/gif;base64,{base64.b64encode(gif).decode()}"
+        display(HTML(f'<img src="{source}" width="900" alt="{html.escape(description)}">'))
+        self._save(f"figures/{name}.gif", gif)
 
     def table(self, table: pd.DataFrame, name: str, shown: pd.DataFrame | None = None) -> None:
         """Save a table in full, and show it, or the shorter `shown`, with its intervals."""

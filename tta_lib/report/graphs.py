@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 from torch import Tensor
 
 from tta_lib.methods.sure import Graph, Sure
-from tta_lib.report.style import GREY, panels, short, styled
+from tta_lib.report.style import GREY, fixed_page, panels, short, styled
 
-__all__ = ["describe_graph", "describe_step", "matrices", "networks"]
+__all__ = ["describe_graph", "describe_step", "matrices", "nearest_classes", "networks"]
 
 
 def describe_graph(
@@ -72,62 +74,85 @@ def matrices(
     return figure
 
 
+def nearest_classes(graph: Graph, centre: int, count: int = 5) -> list[int]:
+    """`centre`, then the classes that are most like it."""
+    ranking = graph.similarity[centre].argsort(descending=True, stable=True).tolist()
+    return [centre, *[index for index in ranking if index != centre][:count]]
+
+
+def _edges(graph: Graph, classes: Sequence[int]) -> np.ndarray:
+    return graph.adjacency[list(classes)][:, list(classes)].cpu().numpy()
+
+
+def _draw_network(
+    ax: Axes, graph: Graph, class_names: Sequence[str], classes: Sequence[int], heaviest: float
+) -> PathCollection:
+    angles = [2 * math.pi * (index + 0.5) / len(classes) for index in range(len(classes))]
+    places = np.array([(math.sin(angle), math.cos(angle)) for angle in angles])
+    edges = _edges(graph, classes)
+    look: dict[str, Any] = {"color": GREY, "alpha": 0.55, "arrowstyle": "-|>"}
+    look |= {"connectionstyle": "arc3,rad=0.1", "mutation_scale": 14, "shrinkA": 20, "shrinkB": 20}
+    for source, target in zip(*edges.nonzero(), strict=True):
+        width = 3 * edges[source, target] / heaviest
+        ax.add_artist(FancyArrowPatch(places[source], places[target], lw=width, **look))
+    scores = graph.reliability[list(classes)].cpu().numpy()
+    look = {"s": 1300, "cmap": "Blues", "vmin": 0, "vmax": 1, "ec": "black", "zorder": 3}
+    nodes = ax.scatter(places[:, 0], places[:, 1], c=scores, **look)
+    for (x, y), index, score in zip(places, classes, scores, strict=True):
+        colour = "white" if score > 0.6 else "black"
+        ax.text(x, y, f"{score:.2f}", ha="center", va="center", color=colour, fontsize=11)
+        ax.text(
+            1.1 * x,
+            y + math.copysign(0.24, y),
+            textwrap.fill(short(class_names[index].replace("_", " "), 22), 12),
+            ha="center",
+            va="bottom" if y > 0 else "top",
+            fontsize=12,
+            bbox={"fc": "white", "ec": "none", "alpha": 0.8, "pad": 1},
+        )
+    ax.set(xlim=(-1.45, 1.45), ylim=(-1.5, 1.5), aspect="equal")
+    ax.axis("off")
+    return nodes
+
+
 @styled()
 def networks(
     graphs: Mapping[str, Graph], class_names: Sequence[str], classes: Sequence[int], title: str
 ) -> Figure:
     """The same few classes in each graph. Shade is reliability; an arrow's width is its weight."""
     figure, axes = panels(len(graphs), title, (5.2, 4.8), columns=3)
-    angles = [2 * math.pi * (index + 0.5) / len(classes) for index in range(len(classes))]
-    places = np.array([(math.sin(angle), math.cos(angle)) for angle in angles])
-    parts = [
-        graph.adjacency[list(classes)][:, list(classes)].cpu().numpy() for graph in graphs.values()
-    ]
-    heaviest = max(1e-9, *(part.max() for part in parts))
-    for ax, (name, graph), part in zip(axes, graphs.items(), parts, strict=True):
-        for source, target in zip(*part.nonzero(), strict=True):
-            look: dict[str, Any] = {
-                "lw": 3 * part[source, target] / heaviest,
-                "color": GREY,
-                "alpha": 0.55,
-            }
-            look |= {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.1", "mutation_scale": 14}
-            ax.add_patch(
-                FancyArrowPatch(places[source], places[target], shrinkA=20, shrinkB=20, **look)
-            )
-        scores = graph.reliability[list(classes)].cpu().numpy()
-        nodes = ax.scatter(
-            places[:, 0],
-            places[:, 1],
-            c=scores,
-            s=1300,
-            cmap="Blues",
-            vmin=0,
-            vmax=1,
-            ec="black",
-            zorder=3,
-        )
-        for (x, y), index, score in zip(places, classes, scores, strict=True):
-            ax.text(
-                x,
-                y,
-                f"{score:.2f}",
-                ha="center",
-                va="center",
-                color="white" if score > 0.6 else "black",
-                fontsize=11,
-            )
-            label = textwrap.fill(short(class_names[index].replace("_", " "), 22), 12)
-            ax.text(
-                1.1 * x,
-                y + math.copysign(0.24, y),
-                label,
-                ha="center",
-                va="bottom" if y > 0 else "top",
-                fontsize=12,
-                bbox={"fc": "white", "ec": "none", "alpha": 0.8, "pad": 1},
-            )
-        ax.set(title=name, xlim=(-1.45, 1.45), ylim=(-1.5, 1.5), aspect="equal")
-        ax.axis("off")
+    heaviest = max(1e-9, *(_edges(graph, classes).max() for graph in graphs.values()))
+    for ax, (name, graph) in zip(axes, graphs.items(), strict=True):
+        nodes = _draw_network(ax, graph, class_names, classes, heaviest)
+        ax.set_title(name)
     figure.colorbar(nodes, ax=axes, label="reliability R", shrink=0.7)
+    return figure
+
+
+@styled()
+def stream_step(
+    method: Sure, class_names: Sequence[str], centre: int, titles: tuple[str, str], caption: str
+) -> Figure:
+    """The graph around one class, and what it did to the latest image's probabilities."""
+    assert method.trace
+    graph, trace = method.graph(), method.trace
+    # By the text, which never moves, so that each class keeps its place from frame to frame.
+    unmoved = graph._replace(similarity=method.text_features @ method.text_features.T)
+    classes = nearest_classes(unmoved, centre)
+    figure = fixed_page((11, 5.8), f"Nodes give reliability R; arrows are edges of A. {caption}")
+    left, right = figure.add_axes((0.01, 0.11, 0.46, 0.8)), figure.add_axes((0.66, 0.23, 0.3, 0.68))
+    _draw_network(left, graph, class_names, classes, max(1e-9, _edges(graph, classes).max()))
+    left.set_title(titles[0], y=1, fontweight="bold")
+
+    best = trace.posterior.topk(min(5, len(class_names))).indices
+    rows = np.arange(len(best))
+    right.barh(rows - 0.2, trace.raw[best].tolist(), 0.4, label="before the graph")
+    right.barh(rows + 0.2, trace.posterior[best].tolist(), 0.4, label="after it", hatch="//")
+    right.axvline(method.threshold, color=GREY, linestyle=":", label="threshold")
+    right.set_yticks(rows, [short(class_names[index].replace("_", " ")) for index in best])
+    outcome = "updates" if trace.updated else "updates nothing"
+    right.set(xlim=(0, 1), xticks=[0, 0.5, 1], ylim=(len(best) + 0.9, -0.6))
+    right.set_xlabel(f"probability; this image {outcome}")
+    right.set_title(titles[1], y=1, fontweight="bold")
+    right.legend(loc="lower right", fontsize=11)
     return figure

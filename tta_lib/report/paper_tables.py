@@ -139,8 +139,13 @@ def layout(name: str, table: pd.DataFrame) -> tuple[list[Section], list[str]]:
     remarks = table["note"].where(table["status"] == MEASURED, table["status"]).fillna("")
     numbers = {remark: number for number, remark in enumerate(remarks[remarks != ""].unique(), 1)}
 
+    # Where the rows name their views, each dataset keeps to one column.
+    views_vary = table["method"].str.contains(r", \d+ views$").any()
+
     def heading(row: Any) -> str:
-        views = f" x {row.views}" if pd.notna(row.views) and row.views > 1 else ""
+        views = (
+            f" x {row.views}" if not views_vary and pd.notna(row.views) and row.views > 1 else ""
+        )
         return row.dataset if pd.isna(row.images) else f"{row.dataset} ({row.images:,}{views})"
 
     def value(row: Any) -> str:
@@ -167,7 +172,8 @@ def layout(name: str, table: pd.DataFrame) -> tuple[list[Section], list[str]]:
         grid = _grid(rows, lambda row: row.dataset, printed)
         sections.append(Section("quoted", f"Quoted from the paper: {metric}, {backbone}", grid))
     notes = [f"({number}) {remark}" for remark, number in numbers.items()]
-    return sections, ["Headings give (images x views). Brackets are 95% intervals.", *notes]
+    sizes = "images" if views_vary else "images x views"
+    return sections, [f"Headings give ({sizes}). Brackets are 95% intervals.", *notes]
 
 
 def as_markdown(title: str, sections: list[Section], notes: list[str]) -> str:

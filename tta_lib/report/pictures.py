@@ -11,7 +11,7 @@ from PIL import Image
 from tta_lib.data.photos import example_photo
 from tta_lib.encode.bank import Bank
 from tta_lib.evaluate.view_analysis import view_logits
-from tta_lib.report.style import BLUE, RED, panels, short, styled
+from tta_lib.report.style import BLUE, RED, fixed_page, panels, short, styled
 
 __all__ = ["photo_bank", "view_rows"]
 
@@ -34,28 +34,44 @@ def _bare(ax: Axes) -> None:
     ax.spines[:].set_visible(False)
 
 
-@styled()
-def view_rows(bank: Bank, rows: Mapping[str, Sequence[int]], title: str) -> Figure:
-    """For each row of view numbers: where they lie in the photo, then each with its answer."""
+def _draw_views(axes: Sequence[Axes], bank: Bank, views: Sequence[int]) -> None:
+    """Where `views` lie in the photo, on the first axes; then each of them with its answer."""
     assert bank.boxes is not None
     photo, boxes = example_photo(PurePosixPath(bank.paths[0]).stem), bank.boxes[0].tolist()
     confidences, answers = view_logits(bank, 0, "cpu").softmax(dim=1).max(dim=1)
+    for ax in axes:
+        _bare(ax)
+    axes[0].imshow(photo)
+    for ax, view in zip(axes[1:], views, strict=False):
+        left, top, right, bottom = boxes[view]
+        corner = (left * photo.width, top * photo.height)
+        sides = (right - left) * photo.width, (bottom - top) * photo.height
+        axes[0].add_patch(Rectangle(corner, *sides, fill=False, ec="white", lw=1.2))
+        ax.imshow(_crop(photo, boxes[view]))
+        right_answer = bool(answers[view] == bank.labels[0])
+        answer = f"{'✓' if right_answer else '✗'} {short(bank.class_names[answers[view]], 15)}"
+        text = f"{answer}\nview {view}, {confidences[view]:.0%}"
+        ax.set_title(text, color=BLUE if right_answer else RED, fontsize=12)
+
+
+@styled()
+def view_rows(bank: Bank, rows: Mapping[str, Sequence[int]], title: str) -> Figure:
+    """For each row of view numbers: where they lie in the photo, then each with its answer."""
     shown = {name: [int(view) for view in views][:6] for name, views in rows.items()}
     columns = 1 + max(map(len, shown.values()))
     figure, axes = panels(columns * len(shown), title, (1.95, 2.15), columns)
-    for ax in axes:
-        _bare(ax)
     for start, (name, views) in zip(range(0, len(axes), columns), shown.items(), strict=True):
-        axes[start].imshow(photo)
+        _draw_views(axes[start : start + columns], bank, views)
         axes[start].set_title(name, fontweight="bold")
-        for ax, view in zip(axes[start + 1 :], views, strict=False):
-            left, top, right, bottom = boxes[view]
-            corner = (left * photo.width, top * photo.height)
-            sides = (right - left) * photo.width, (bottom - top) * photo.height
-            axes[start].add_patch(Rectangle(corner, *sides, fill=False, ec="white", lw=1.2))
-            ax.imshow(_crop(photo, boxes[view]))
-            right_answer = bool(answers[view] == bank.labels[0])
-            answer = f"{'✓' if right_answer else '✗'} {short(bank.class_names[answers[view]], 15)}"
-            text = f"{answer}\nview {view}, {confidences[view]:.0%}"
-            ax.set_title(text, color=BLUE if right_answer else RED, fontsize=12)
+    return figure
+
+
+@styled()
+def view_page(bank: Bank, views: Sequence[int], title: str, caption: str) -> Figure:
+    """The photo, large, beside at most six of its views."""
+    figure = fixed_page((11, 5.4), caption)
+    figure.suptitle(title)
+    corners = [(0.44 + 0.185 * (i % 3), 0.51 - 0.4 * (i // 3)) for i in range(len(views))]
+    places = [(0.02, 0.1, 0.4, 0.76), *((x, y, 0.17, 0.3) for x, y in corners)]
+    _draw_views([figure.add_axes(place) for place in places], bank, views)
     return figure

@@ -106,6 +106,22 @@ def add_caption(figure: Figure, caption: str) -> None:
         figure.text(0.5, -0.01, text, ha="center", va="top", fontsize=11.5, color="#333333")
 
 
+def fixed_page(size: tuple[float, float], caption: str) -> Figure:
+    """A figure that is laid out by hand, so that it is quick to draw and does not shift."""
+    figure = Figure(figsize=size)
+    text = textwrap.fill(caption, int(size[0] * 10.5))
+    figure.text(0.5, 0.015, text, ha="center", va="bottom", fontsize=11.5, color="#333333")
+    return figure
+
+
+def render_quickly(figure: Figure) -> bytes:
+    """A `fixed_page` as a PNG."""
+    buffer = io.BytesIO()
+    with styled(), _quiet_about_glyphs():
+        figure.savefig(buffer, format="png", dpi=_DPI["png"], pil_kwargs={"compress_level": 2})
+    return buffer.getvalue()
+
+
 def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     undated = {"CreationDate": None} if kind == "pdf" else {}  # so a rerun gives the same bytes

@@ -1,0 +1,71 @@
+"""Write the student copies of the lessons; with --check, only say whether they are current.
+
+docs/architecture.md explains how a solution is marked.
+"""
+
+import ast
+import re
+import sys
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from notebook_pairs import NOTEBOOKS, cells, from_script
+
+STUDENT = NOTEBOOKS.parent / "course" / "student"
+_BLOCK = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)^\1# END SOLUTION$", re.MULTILINE | re.DOTALL)
+_LINE = re.compile(r"^( *)(.+?) +# SOLUTION$", re.MULTILINE)
+
+
+def _placeholder(found: re.Match[str]) -> str:
+    """What a solution ends by returning or assigning becomes `...`."""
+    indent, solution = found.groups()
+    last = ast.parse(textwrap.dedent(solution)).body[-1]
+    if isinstance(last, ast.Return):
+        return f"{indent}return ...  # your code here"
+    if isinstance(last, ast.Assign):
+        return f"{indent}{ast.unparse(last.targets[0])} = ...  # your answer here"
+    raise SyntaxError("a solution must end with a return or an assignment")
+
+
+def without_solutions(source: str) -> str:
+    source = _LINE.sub(_placeholder, _BLOCK.sub(_placeholder, source))
+    if re.search(r"#.*SOLUTION", source):
+        raise SyntaxError("a SOLUTION marker is misspelt or has no partner")
+    return source
+
+
+def student_copy(script: Path) -> Any:
+    notebook, kept = from_script(script), []
+    for cell in notebook.cells:
+        if "solution" not in cell.metadata.get("tags", []):
+            try:
+                cell.source = without_solutions(cell.source)
+            except SyntaxError as error:
+                sys.exit(f"{script.name}: {error.msg}, in this cell:\n{cell.source}")
+            kept.append(cell)
+        elif cell.cell_type == "markdown":
+            cell.source, cell.metadata = "*Your explanation:*", {}
+            kept.append(cell)
+    notebook.cells = kept
+    return notebook
+
+
+if __name__ == "__main__":
+    copies = {STUDENT / f"{s.stem}.ipynb": student_copy(s) for s in sorted(NOTEBOOKS.glob("*.py"))}
+    if sys.argv[1:] != ["--check"]:
+        STUDENT.mkdir(parents=True, exist_ok=True)
+        for path, notebook in copies.items():
+            nbformat.write(notebook, path)
+    stale = [
+        path.name
+        for path in sorted({*copies, *STUDENT.glob("*.ipynb")})
+        if not (path in copies and path.exists())
+        or cells(nbformat.read(path, 4)) != cells(copies[path])
+    ]
+    if stale:
+        sys.exit(
+            f"Stale in course/student: {', '.join(stale)}. Run `make course`, "
+            "and delete any copy that has no lesson."
+        )

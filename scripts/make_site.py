@@ -1,0 +1,147 @@
+"""Build a static site of a run's executed lessons, the claims and the manual, with Sphinx.
+
+python scripts/make_site.py RUN OUT
+"""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from make_course import without_solutions
+
+ROOT = Path(__file__).parent.parent
+MANUAL = ["docs/*.md", "tta_lib/samples/*.md", "outputs/laptop/*.md"]
+CONFIGURATION = {
+    "project": "tta_lib",
+    "html_title": "tta_lib",
+    "extensions": ["myst_nb", "sphinx-mathjax-offline"],
+    "html_theme": "furo",
+    "html_static_path": ["_static"],
+    "html_css_files": ["tables.css"],
+    "html_show_copyright": False,
+    "html_copy_source": False,
+    "myst_enable_extensions": ["dollarmath"],
+    "myst_heading_anchors": 3,
+    "nb_execution_mode": "off",
+    "nb_render_markdown_format": "myst",
+    "nb_merge_streams": True,
+    "nb_output_stderr": "remove",
+}
+STYLE = """
+.main, .content { min-width: 0; }
+.content { width: 58em; }
+.cell pre { white-space: pre-wrap; }
+article details { margin-bottom: 1em; }
+.cell_output .text_html { overflow-x: auto; background: none !important; }
+.cell_output table { border-collapse: collapse; font-size: 0.85em; margin-bottom: 1em; }
+.cell_output th, .cell_output td { padding: 0.25em 0.6em; text-align: left; }
+div.cell_output table { color: var(--color-foreground-primary); }
+div.cell_output tbody tr:nth-child(odd) { background: var(--color-background-secondary); }
+div.cell_output tbody tr:hover { background: var(--color-background-hover); }
+div.cell_output img { height: auto; }
+"""
+
+
+def _folded(cell: Any, what: str) -> Any:
+    prompts = {"code_prompt_show": f"Show {what}", "code_prompt_hide": f"Hide {what}"}
+    cell.metadata |= {"tags": ["hide-cell"], "mystnb": prompts}
+    return cell
+
+
+def for_reading(cell: Any) -> list[Any]:
+    """Fold solutions and parameters away, and drop what only a running kernel can show."""
+    tags = cell.metadata.get("tags", [])
+    if cell.cell_type == "markdown":
+        if "solution" in tags:
+            answer = cell.source.removeprefix("**Answer.** ")
+            cell.source = f"<details><summary>Answer</summary>\n\n{answer}\n\n</details>"
+        return [cell]
+    cell.outputs = [output for output in cell.outputs if not _is_widget(output)]
+    if "injected-parameters" in tags:  # it names folders of the machine that ran it
+        return []
+    if "parameters" in tags or "solution" in tags:
+        return [_folded(cell, "the library's code" if "solution" in tags else "the parameters")]
+    if (blank := without_solutions(cell.source)) != cell.source:
+        cell.source = re.sub(r"\n *# (BEGIN|END) SOLUTION| +# SOLUTION", "", cell.source)
+        return [nbformat.v4.new_code_cell(blank), _folded(cell, "the solution")]
+    return [cell]
+
+
+def _is_widget(output: Any) -> bool:
+    return "application/vnd.jupyter.widget-view+json" in output.get("data", {})
+
+
+def _contents(caption: str, entries: list[str]) -> str:
+    return "\n".join(["\n```{toctree}", ":hidden:", f":caption: {caption}", "", *entries, "```\n"])
+
+
+def gather(run: Path, source: Path) -> None:
+    """Lay the pages out as the repository does, so that their links hold."""
+    lessons = sorted(run.glob("notebooks/*.ipynb"))
+    if not lessons:
+        sys.exit(f"{run} has no executed lessons. Make them with `tta reproduce --out {run}`.")
+    if absent := {p.name for p in ROOT.glob("notebooks/*.ipynb")} - {p.name for p in lessons}:
+        print(f"Not in {run}, and so not in the site: {', '.join(sorted(absent))}.")
+    (source / "lessons").mkdir()
+    for path in lessons:
+        notebook = nbformat.read(path, 4)
+        notebook.metadata.pop("widgets", None)
+        notebook.cells = [shown for cell in notebook.cells for shown in for_reading(cell)]
+        nbformat.write(notebook, source / "lessons" / path.name)
+    shutil.copy(run / "claims.md", source)
+    pages = [ROOT / "README.md", *(path for pattern in MANUAL for path in ROOT.glob(pattern))]
+    for page in pages:
+        links = re.findall(r"\]\(([^):#]+)[^):]*\)", page.read_text("utf-8"))
+        for path in (page, *((page.parent / link).resolve() for link in links)):
+            target = source / path.resolve().relative_to(ROOT.resolve())
+            if (path.is_file() and path.name != "README.md") or path == page:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, target)
+
+    profile = json.loads((run / "manifest.json").read_text("utf-8"))["profile"]
+    readme = source / "README.md"
+    claims = [
+        f"These lessons' run ({profile}) <claims>",
+        "The recorded run <outputs/laptop/claims>",
+    ]
+    data = ["outputs/laptop/README", "tta_lib/samples/README", "tta_lib/samples/PHOTOGRAPHERS"]
+    (source / "index.md").write_text(
+        readme.read_text("utf-8")
+        + _contents("Lessons", [f"lessons/{path.stem}" for path in lessons])
+        + _contents("Claims", claims)
+        + _contents("Manual", [f"docs/{path.stem}" for path in sorted(ROOT.glob("docs/*.md"))])
+        + _contents("Data and credits", data),
+        "utf-8",
+    )
+    readme.unlink()
+    (source / "conf.py").write_text("".join(f"{k} = {v!r}\n" for k, v in CONFIGURATION.items()))
+    (source / "_static").mkdir()
+    (source / "_static" / "tables.css").write_text(STYLE)
+
+
+def build(run: Path, out: Path) -> None:
+    """`out` changes only if Sphinx has no warning."""
+    if out.exists() and any(out.iterdir()) and not (out / ".buildinfo").exists():
+        sys.exit(f"{out} holds other files and is not a site. Give another folder.")
+    with tempfile.TemporaryDirectory() as folder:
+        source, built, trees = (Path(folder, name) for name in ("source", "html", "trees"))
+        source.mkdir()
+        gather(run, source)
+        flags = ["--quiet", "--fail-on-warning", "--doctree-dir", str(trees)]
+        if subprocess.run([sys.executable, "-m", "sphinx", *flags, source, built]).returncode:
+            sys.exit(f"Sphinx could not build the site, and {out} is unchanged.")
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.copytree(built, out)
+    print(f"Open {out / 'index.html'} in a browser.")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    build(*map(Path, sys.argv[1:]))

@@ -1,0 +1,37 @@
+"""What must hold of the site that is built from a run."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from browsing import CHROMIUM, browser_page, photograph
+
+ROOT = Path(__file__).parent.parent
+
+
+def check_site(run, out):
+    command = [sys.executable, ROOT / "scripts/make_site.py", run, out]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    lessons = sorted(out.glob("lessons/*.html"))
+    assert [page.stem for page in lessons] == sorted(p.stem for p in ROOT.glob("notebooks/*.py"))
+    assert [page.name for page in lessons if str(run) in page.read_text("utf-8")] == []
+    if not CHROMIUM:
+        return
+    with browser_page() as page:
+        page.goto((out / "index.html").as_uri())
+        page.locator(".sidebar-tree").get_by_text("These lessons").click()
+        assert page.locator("article tr").count() > 20
+        for lesson in lessons:
+            page.locator(f".sidebar-tree a[href$='{lesson.name}']").click()
+            page.wait_for_load_state()
+            page.evaluate("() => window.MathJax?.startup.promise")
+            equations = page.locator("article .math").count()
+            assert page.locator("article .math mjx-container").count() == equations
+            assert equations > 0 or lesson.stem.startswith("07")
+            assert page.locator("mjx-merror").count() == 0
+            assert "$$" not in page.locator("article").inner_text()
+            widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+            assert widths and all(widths)
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            photograph(page, f"site-{lesson.stem}")

@@ -1,0 +1,67 @@
+import io
+
+import pytest
+from conftest import close
+from PIL import Image
+
+from tta_lib import load_bank, make_method
+from tta_lib.course import GraphExplorer, ViewExplorer
+from tta_lib.evaluate import method_for, view_logits
+from tta_lib.methods.selection import entropy
+
+
+def graph_explorer():
+    return GraphExplorer(load_bank("sample:caltech101"), images=60)
+
+
+def view_explorer():
+    photos = load_bank("sample:photos")
+    return ViewExplorer(photos, {"rta": method_for(photos, "rta").selector})
+
+
+@pytest.mark.parametrize(
+    ("make", "moves"),
+    [
+        (
+            graph_explorer,
+            {
+                "seen": 60,
+                "focus": 3,
+                "threshold": 0.9,
+                "neighbours": 1,
+                "window": 1,
+                "prior_count": 3,
+            },
+        ),
+        (view_explorer, {"image": 1, "ranking": "rta", "page": 11}),
+    ],
+)
+def test_every_control_redraws_the_picture(make, moves):
+    explorer = make()
+    image = explorer.widget().children[1]
+    pictures = {bytes(image.value)}
+    for name, control in explorer.controls.items():
+        control.value = moves[name]
+        pictures.add(bytes(image.value))
+    assert len(pictures) == len(moves) + 1
+
+
+def test_the_graph_is_sures_whichever_way_the_sliders_got_there():
+    explorer = graph_explorer()
+    for seen, options in [(20, {}), (50, {}), (10, {}), (30, {"prior_count": 3, "window": 2})]:
+        fresh = make_method("sure", explorer.bank.text_features, 40, **options)
+        for views in explorer.bank.features[:seen]:
+            fresh.step(views)
+        close(explorer.after(seen, **options).graph().adjacency, fresh.graph().adjacency, 1e-6)
+
+
+def test_views_are_paged_from_the_best():
+    explorer = view_explorer()
+    expected = entropy(view_logits(explorer.photos, 2)).argsort(stable=True).tolist()
+    assert explorer.ranked(2, "entropy") == expected
+    titles = [ax.get_title() for ax in explorer.figure(image=2, ranking="entropy", page=2).axes]
+    assert f"view {expected[6]}," in titles[1] and len(titles) == 7
+
+
+def test_the_animation_has_its_frames():
+    assert Image.open(io.BytesIO(graph_explorer().animation(frames=3))).n_frames == 3
