@@ -100,6 +100,8 @@ def test_pocket_backbones_know_a_cat_from_a_coffee(name):
         close(features, torch.cat([photo_bank(bundled, p).features[:, 0] for p in photos]), 1e-3)
         close(normalize(backbone.base_text_features), bundled.base_text_features, 1e-3)
         assert backbone.fingerprint == bundled.fingerprint
+        # Random weights are too kind to show a poor quantisation.
+        assert (make_engine("int8", backbone)(pixels) * features.numpy()).sum(axis=1).min() > 0.995
 
 
 @pytest.mark.skipif(

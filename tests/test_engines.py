@@ -3,12 +3,14 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from conftest import TINY_CLIP, close, picture, save_clip
+from conftest import TINY_CLIP, close, picture, save_clip, unit
+from torch.nn.functional import normalize
 
 from tta_lib import TTAError, load_bank
-from tta_lib.data import ViewRecipe, example_photo, load_dataset, make_views
-from tta_lib.encode import encode_dataset, load_backbone, onnx_engines, quantise, writer
+from tta_lib.data import ViewRecipe, load_dataset, make_views
+from tta_lib.encode import drift, encode_dataset, load_backbone, quantise, rounding
 from tta_lib.encode.engines import TorchEngine, choose_engine, make_engine
+from tta_lib.encode.survey import survey_images
 from tta_lib.errors import TTAWarning
 
 TINY_RESNET = TINY_CLIP | {
@@ -64,15 +66,21 @@ def test_models_are_exported_and_quantised_once(model, monkeypatch):
     assert make_engine("onnx", model)(views(model)).shape == expected.shape
 
 
-def test_int8_on_trained_weights_with_either_kind_of_cpu(monkeypatch):
-    try:
-        backbone = load_backbone("pocket-rn18", "cpu")
-    except TTAError:
-        pytest.skip("pocket-rn18 cannot be downloaded here")
-    pixels = make_views(example_photo("cat-small-object"), "a", ViewRecipe(8))[0]
-    assert cosines("int8", backbone, pixels).mean() > 0.99
-    monkeypatch.setattr(onnx_engines, "_products_overflow", lambda: True)
-    assert cosines("int8", backbone, pixels).mean() > 0.99
+def test_rounding_minds_the_inputs_and_keeps_the_mean_output():
+    inputs = 1 + unit(500, 4) @ unit(4, 150, seed=1)  # strongly correlated
+    weights, bias = unit(6, 150, seed=2), torch.ones(6)
+    moments = rounding.PatchMoments(kernel=1)
+    for part in inputs.split(250):
+        moments.add(part[:, :, None, None])
+    close(moments.covariance, inputs.T.cov(correction=0))
+    rounded, corrected = rounding.rounded_layer(weights, bias, moments.mean, moments.covariance)
+    step = weights.abs().amax(dim=1, keepdim=True) / 64
+    close(rounded / step, (rounded / step).round(), 1e-3)
+    close(rounded.abs().amax(dim=1), weights.abs().amax(dim=1), 1e-6)
+    errors = inputs @ (rounded - weights).T + corrected - bias
+    nearest = inputs @ ((weights / step).round() * step - weights).T
+    close(errors.mean(dim=0), torch.zeros(6), 1e-5)
+    assert errors.std() < (nearest - nearest.mean(dim=0)).std() / 2
 
 
 def test_int8_is_recorded_checked_and_never_mixed(tta, refused, pets, clip_folder, tmp_path):
@@ -85,18 +93,23 @@ def test_int8_is_recorded_checked_and_never_mixed(tta, refused, pets, clip_folde
     assert "int8 has a mean cosine" in tta(*predict, "--out", tmp_path / "labels.csv")[2]
 
 
-@pytest.mark.parametrize(("error", "scale"), [(0.3, 1.0), (0.17, 1000.0)])
+@pytest.mark.parametrize(
+    ("error", "scale", "warning"),
+    [(0.3, 0.1, "cosine of 0.958"), (0.05, 100.0, "moves 50%"), (0.05, 1.0, None)],
+)
 def test_drift_in_the_cosine_or_in_the_probabilities_brings_a_warning(
-    error, scale, pets, tiny_clip, monkeypatch, tmp_path
+    error, scale, warning, pets, tiny_clip, monkeypatch, recwarn
 ):
-    def drifting(pixels):
-        features = make_engine("torch", tiny_clip)(pixels) + error * np.eye(16, dtype="f4")[3]
-        return features / np.linalg.norm(features, axis=1, keepdims=True)
+    def engine(*feature):
+        return lambda pixels: normalize(torch.tensor([feature] * len(pixels))).numpy()
 
-    monkeypatch.setattr(writer, "make_engine", lambda *_: drifting)
     model = dataclasses.replace(tiny_clip, logit_scale=scale)
-    with pytest.warns(TTAWarning, match="int8 engine drifts"):
-        encode_dataset(load_dataset(pets), tmp_path / "bank", backbone=model, engine="int8")
+    model.base_text_features = torch.tensor([[0.0, 1], [0, -1]])
+    monkeypatch.setattr(drift, "TorchEngine", lambda _: engine(1.0, 0))
+    survey = survey_images(load_dataset(pets), False)
+    drift.check_drift(engine(1.0, error), model, survey, ViewRecipe(), False)
+    found = [str(each.message) for each in recwarn if each.category is TTAWarning]
+    assert [warning in message for message in found] == ([True] if warning else [])
 
 
 def with_tower(model, tower):

@@ -80,8 +80,7 @@ def _equation_problem(equation: Equation, answer: Any) -> str | None:
         return "Pass the function itself, without calling it."
 
     def agree(ours: Tensor, theirs: Tensor) -> bool:
-        close = {"rtol": 1e-4, "atol": equation.tolerance, "equal_nan": True}
-        return ours.shape == theirs.shape and torch.allclose(ours, theirs, **close)
+        return ours.shape == theirs.shape and torch.allclose(ours, theirs, 1e-4, equation.tolerance)
 
     cases, results = equation.cases(), []
     for case in cases:

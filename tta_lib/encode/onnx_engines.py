@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
 import onnxruntime
 import torch
 from filelock import FileLock
@@ -19,8 +18,6 @@ from tta_lib.errors import TTAError, first_line
 from tta_lib.files import cache_folder, write_atomically
 
 __all__: list[str] = []
-
-_CPU = ["CPUExecutionProvider"]
 
 
 def float_engine(backbone: Backbone) -> Engine:
@@ -35,23 +32,11 @@ def int8_engine(backbone: Backbone) -> Engine:
             return quantise.convolutions(_exported(backbone), backbone.image_size)
         return quantise.linear_layers(_exported(backbone))
 
-    path = _cached(backbone, f"int8-v{quantise.RECIPE_VERSION}", build)
+    run = _open(_cached(backbone, f"int8-v{quantise.RECIPE_VERSION}", build))
     if backbone.is_resnet:
-        return _open(path, careful=_products_overflow())
-    run = _open(path)
+        return run
     # A dynamic range spans its batch, and a view must not depend on the views beside it.
     return lambda pixels: np.concatenate([run(view[None]) for view in pixels])
-
-
-def _products_overflow() -> bool:
-    """Whether this CPU's fast 8-bit product saturates, as it does on x86 without VNNI."""
-    model = onnx.parser.parse_model(
-        """<ir_version: 8, opset_import: ["" : 13]>
-        probe (uint8[8, 64] a, int8[64, 64] b) => (int32[8, 64] c) { c = MatMulInteger(a, b) }"""
-    )
-    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=_CPU)
-    largest = {"a": np.full((8, 64), 255, np.uint8), "b": np.full((64, 64), 127, np.int8)}
-    return bool((session.run(None, largest)[0] != 64 * 255 * 127).any())
 
 
 def _exported(backbone: Backbone) -> Path:
@@ -95,15 +80,13 @@ def _cached(backbone: Backbone, kind: str, build: Callable[[], bytes]) -> Path:
     return path
 
 
-def _open(path: Path, careful: bool = False) -> Engine:
+def _open(path: Path) -> Engine:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Threads that spin between calls would take the cores from cropping.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if careful:  # an 8-bit product that gives the right answer at about half the speed
-        options.add_session_config_entry("session.x64quantprecision", "1")
     try:
-        session = onnxruntime.InferenceSession(str(path), options, _CPU)
+        session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise TTAError(
             f"ONNX Runtime cannot load {path} ({first_line(error)}). "

@@ -2,17 +2,19 @@
 view's embedding does not depend on the dataset that it is in."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
+import torch
 from onnx import numpy_helper
 from onnxruntime import quantization
 
 from tta_lib.data.photos import varied_photos
 from tta_lib.data.views import ViewRecipe, make_views
+from tta_lib.encode.rounding import PatchMoments, rounded_layer
 from tta_lib.runtime import without_library_logs
 
 __all__: list[str] = []
@@ -21,10 +23,7 @@ RECIPE_VERSION = 1  # names the cached models
 
 
 def linear_layers(source: Path) -> bytes:
-    """For a transformer: its weights now, and each input's range as it arrives.
-
-    Seven bits cost next to nothing here, and cannot overflow on a CPU without VNNI.
-    """
+    """For a transformer: 7-bit weights now, and each input's range as it arrives."""
     return _written_by(
         lambda target: quantization.quantize_dynamic(
             source, target, ["MatMul"], per_channel=True, reduce_range=True
@@ -49,60 +48,79 @@ def convolutions(source: Path, image_size: int) -> bytes:
     ]
     nodes = list(model.graph.node)
     places = [index for index, node in enumerate(nodes) if node.op_type == "Conv"]
-    # In a deep ResNet, rounding in the first few layers makes half of the whole error.
+    # In a deep ResNet, the first few layers have outliers that spoil an 8-bit range.
     start = places[5 if len(places) >= 50 else 0]
     body = nodes[start : places[-1] + 3]  # to the last block's Add and Relu; pooling stays float
-    _correct_biases(model, [node for node in body if node.op_type == "Conv"], batches)
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    layers = [node for node in body if _is_plain_convolution(node, stored)]
+    sums = [n for n in body if n.op_type == "Add" and not set(n.input) & set(stored)]
+    moments = {layer.name: PatchMoments(stored[layer.input[1]].dims[2]) for layer in layers}
+    extremes: dict[str, list[float]] = {name: [] for node in sums for name in node.input}
+    for values in _values(model, {*extremes, *(layer.input[0] for layer in layers)}, batches):
+        for layer in layers:
+            moments[layer.name].add(torch.from_numpy(values[layer.input[0]]))
+        for name, found in extremes.items():
+            found += [values[name].min(), values[name].max()]
+    for layer in layers:
+        _round(model, layer, stored, moments.pop(layer.name))
     return _written_by(
         lambda target: quantization.quantize_static(
             model,
             target,
             _Batches(batches),
             per_channel=True,
+            reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
             nodes_to_quantize=[node.name for node in body],
+            extra_options={"TensorQuantOverrides": dict(_narrowed_ranges(sums, extremes))},
         )
     )
 
 
-def _correct_biases(
-    model: onnx.ModelProto, layers: Sequence[onnx.NodeProto], batches: Sequence[np.ndarray]
-) -> None:
-    """Rounding a filter shifts its mean output, so take that shift out of its bias.
-
-    The idea is from Nagel et al., 2019.
-    """
-    means = _channel_means(model, sorted({layer.input[0] for layer in layers}), batches)
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
-    for layer in layers:
-        if len(layer.input) < 3 or not set(layer.input[1:]) <= set(stored):
-            continue
-        weight, bias = (numpy_helper.to_array(stored[name]) for name in layer.input[1:])
-        mean = means[layer.input[0]]
-        if weight.shape[1] != len(mean):  # a grouped convolution
-            continue
-        step = np.abs(weight).max(axis=(1, 2, 3), keepdims=True).clip(1e-12) / 127
-        lost = (weight - np.round(weight / step) * step).sum(axis=(2, 3)) @ mean
-        # A new tensor, as the exporter lets layers share equal ones.
-        layer.input[2] = f"{layer.name}.corrected_bias"
-        model.graph.initializer.append(numpy_helper.from_array(bias + lost, layer.input[2]))
+def _is_plain_convolution(node: onnx.NodeProto, stored: Mapping[str, onnx.TensorProto]) -> bool:
+    is_grouped = any(each.name == "group" and each.i > 1 for each in node.attribute)
+    has_constants = len(node.input) == 3 and set(node.input[1:]) <= set(stored)
+    return node.op_type == "Conv" and has_constants and not is_grouped
 
 
-def _channel_means(
-    model: onnx.ModelProto, names: list[str], batches: Sequence[np.ndarray]
-) -> dict[str, np.ndarray]:
-    probe = onnx.ModelProto()
+def _values(
+    model: onnx.ModelProto, names: Iterable[str], batches: Sequence[np.ndarray]
+) -> Iterator[dict[str, np.ndarray]]:
+    """Tensors from inside the model, for each batch."""
+    names, probe = sorted(names), onnx.ModelProto()
     probe.CopyFrom(model)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     session = onnxruntime.InferenceSession(
         probe.SerializeToString(), providers=["CPUExecutionProvider"]
     )
-    per_batch = [
-        [values.mean(axis=(0, 2, 3)) for values in session.run(names, {"pixels": pixels})]
-        for pixels in batches
-    ]
-    per_name = zip(names, zip(*per_batch, strict=True), strict=True)
-    return {name: np.mean(means, axis=0) for name, means in per_name}
+    for pixels in batches:
+        yield dict(zip(names, session.run(names, {"pixels": pixels}), strict=True))
+
+
+def _round(
+    model: onnx.ModelProto,
+    layer: onnx.NodeProto,
+    stored: Mapping[str, onnx.TensorProto],
+    moments: PatchMoments,
+) -> None:
+    weights, bias = (torch.tensor(numpy_helper.to_array(stored[n])) for n in layer.input[1:])
+    flat, bias = rounded_layer(weights.flatten(1), bias, moments.mean, moments.covariance)
+    for place, values in ((1, flat.reshape(weights.shape)), (2, bias)):
+        # A new tensor, as the exporter lets layers share equal ones.
+        layer.input[place] = f"{layer.name}.rounded_{place}"
+        model.graph.initializer.append(numpy_helper.from_array(values.numpy(), layer.input[place]))
+
+
+def _narrowed_ranges(
+    sums: Sequence[onnx.NodeProto], extremes: Mapping[str, list[float]]
+) -> Iterator[tuple[str, list[dict[str, np.float32]]]]:
+    """A ReLU follows each residual sum, so a term needs no levels for values so far below zero
+    that the other term never makes up for them."""
+    for node in sums:
+        for term, other in (node.input, node.input[::-1]):
+            floor = -max(extremes[other])
+            if min(extremes[term]) < floor < 0:
+                yield term, [{"rmin": np.float32(floor), "rmax": np.float32(max(extremes[term]))}]
 
 
 def _written_by(write: Callable[[Path], object]) -> bytes:
