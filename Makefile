@@ -40,9 +40,10 @@ site: $(RUN)/manifest.json $(INSTALLED)
 outputs/sample/manifest.json: $(wildcard notebooks/*.ipynb) | $(INSTALLED)
 	$(BIN)/tta reproduce
 
-## Download every package into wheels/, for machines with no network.
+## Download every package into wheels/, for machines with no network. Given "-e .", pip would
+## archive this folder as well. `editables` is what installing that line needs.
 wheels: $(INSTALLED)
-	$(BIN)/python -m pip download --quiet -r requirements.txt editables --dest wheels
+	$(BIN)/python -m pip download --quiet $$(grep '==' requirements.txt) editables --dest wheels
 
 install: $(INSTALLED)
 
