@@ -23,8 +23,8 @@ from tta_lib.runtime import progress_bar
 
 __all__: list[str] = []
 
-METHODS = "zero-shot,entropy,sure"
-ENCODED_VIEWS = 8
+METHODS = "zero-shot,entropy"
+ENCODED_VIEWS = 4
 # Its embeddings are as wide as CLIP's, and it costs next to nothing.
 _TINY_CLIP = {
     "embed_dim": 512,

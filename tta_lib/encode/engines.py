@@ -77,7 +77,8 @@ class TorchEngine:
     def _embed(self, pixels: torch.Tensor) -> np.ndarray:
         device, tower = self.backbone.device, self.backbone.image_tower
         if device.type == "cuda":
-            pixels = pixels.pin_memory().to(device, non_blocking=True)
+            with torch.cuda.device(device):  # or every rank would claim memory on the first GPU
+                pixels = pixels.pin_memory().to(device, non_blocking=True)
         pixels = pixels.to(device)
         if self.half:
             with torch.autocast(device.type, torch.float16):
