@@ -38,7 +38,7 @@ def test_every_engine_is_timed_and_checked(tta, pets, clip_folder, tmp_path):
 
 
 def test_the_baselines_do_the_same_work_as_ours(monkeypatch, tmp_path):
-    assert sure.sure_row(CPU, 1, steps=30)["check"] == "30 of 30 predictions the same"
+    assert sure.sure_rows(CPU, 1, steps=30)[0]["check"] == "30 of 30 answers the same"
     config = TINY_CLIP | {"text_cfg": TINY_CLIP["text_cfg"] | {"context_length": 77}}
     monkeypatch.setitem(
         models.OPENAI_MODELS, "ViT-B/16", f"local-dir:{save_clip(tmp_path, 0, config)}"

@@ -6,18 +6,16 @@ import torch
 
 from tta_lib.bench.timing import Row, speed_up, take_turns
 from tta_lib.encode import load_bank
-from tta_lib.evaluate.runner import take_step
 from tta_lib.methods import sure_graph
 from tta_lib.methods.sure import Graph, Sure
 from tta_lib.methods.sure_fast import IncrementalSure
+from tta_lib.runtime import threads
 
 __all__: list[str] = []
 
 
 class DenseSure(Sure):
-    """A fairer baseline than the lesson's form: `topk` in place of a sort, on every thread."""
-
-    heavy = True
+    """A fairer baseline than the lesson's form: `topk` in place of a sort."""
 
     def graph(self) -> Graph:
         similarity, reliability = sure_graph.similarity(self.prototypes), self.reliabilities()
@@ -28,16 +26,27 @@ class DenseSure(Sure):
         return Graph(similarity, reliability, weights, neighbours, adjacency)
 
 
-def sure_row(device: torch.device, repeats: int, steps: int = 500) -> Row:
+def sure_rows(device: torch.device, repeats: int, steps: int = 500) -> list[Row]:
+    """Ours gains nothing from threads and the baseline does, so that runs both ways."""
     bank = load_bank("sample:regression").subset(steps)
     images, text = bank.features[:].to(device), bank.text_features.to(device)
 
-    def stream(kind: type[Sure]) -> list[int]:
+    def stream(kind: type[Sure], thread_count: int) -> list[str]:
         method = kind(text, bank.logit_scale, threshold=0)  # so that every step updates
-        return [int(take_step(method, views, None).argmax()) for views in images]
+        # By name: ImageNet has two identical prompts, and `topk` breaks their tie as it likes.
+        with threads(thread_count):
+            return [bank.class_names[int(method.step(views).argmax())] for views in images]
 
-    contenders = {"dense": partial(stream, DenseSure), "ours": partial(stream, IncrementalSure)}
-    baseline, ours = take_turns("sure", contenders, repeats).values()
-    same = sum(a == b for a, b in zip(baseline.result, ours.result, strict=True))
-    work, on = f"SURE step, {len(text)} classes", f"{bank.backbone}, {bank.name}"
-    return speed_up(work, on, baseline, ours, steps, f"{same} of {steps} predictions the same")
+    counts = sorted({1, torch.get_num_threads()})
+    contenders = {f"dense on {n} thread(s)": partial(stream, DenseSure, n) for n in counts}
+    timings = take_turns(
+        "sure", contenders | {"ours": partial(stream, IncrementalSure, 1)}, repeats
+    )
+    ours, rows = timings.pop("ours"), []
+    for name, baseline in timings.items():
+        same = sum(a == b for a, b in zip(baseline.result, ours.result, strict=True))
+        work, on = f"SURE step, {len(text)} classes, {name}", f"{bank.backbone}, {bank.name}"
+        rows.append(
+            speed_up(work, on, baseline, ours, steps, f"{same} of {steps} answers the same")
+        )
+    return rows

@@ -52,7 +52,7 @@ def _speed_rows(arguments: Namespace, parts: list[str], scratch: Path) -> Iterat
     if "text" in parts:
         yield text.text_row(device, repeats)
     if "sure" in parts:
-        yield sure.sure_row(device, repeats)
+        yield from sure.sure_rows(device, repeats)
 
 
 def _measure(arguments: Namespace) -> dict[str, list[Row]]:
