@@ -21,10 +21,11 @@ def check_site(run, out):
     with browser_page() as page:
         page.goto((out / "index.html").as_uri())
         page.locator(".sidebar-tree").get_by_text("These lessons").click()
+        page.wait_for_url((out / "claims.html").as_uri())
         assert page.locator("article tr").count() > 20
         for lesson in lessons:
             page.locator(f".sidebar-tree a[href$='{lesson.name}']").click()
-            page.wait_for_load_state()
+            page.wait_for_url(lesson.as_uri())
             page.evaluate("() => window.MathJax?.startup.promise")
             equations = page.locator("article .math").count()
             assert page.locator("article .math mjx-container").count() == equations

@@ -20,11 +20,11 @@ ROOT = Path(__file__).parent.parent
 LESSON = "04_sure_graph_evolution"
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, pause=lambda: time.sleep(0.2), seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.2)
+        pause()
     return result
 
 
@@ -107,5 +107,9 @@ def test_run_a_lesson_move_a_slider_and_save_an_edit(lab, tmp_path):
         replace_text(page, cells.last, 'say("Edited in the browser.")')
         page.keyboard.press("ControlOrMeta+s")
         script = tmp_path / f"notebooks/{LESSON}.py"
-        wait_for(lambda: 'say("Edited in the browser.")' in script.read_text("utf-8"))
+        # Paused through the page, whose requests stall while Python sleeps.
+        wait_for(
+            lambda: 'say("Edited in the browser.")' in script.read_text("utf-8"),
+            lambda: page.wait_for_timeout(200),
+        )
         assert '# %% tags=["solution"]' in script.read_text("utf-8")
