@@ -136,6 +136,26 @@ class LinearPrompts:
         return self.texts
 
 
+def pausing_tta(shard):
+    """The source of `tta`, but it waits with this shard on disk and not yet renamed into place."""
+    return f"""
+import os, pathlib, signal, sys, time
+from tta_lib.cli import main
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rename = pathlib.Path.replace
+
+def pause(partial, target):
+    if target.name == "shard-{shard:05d}.safetensors":
+        print("paused", os.getpid(), flush=True)
+        time.sleep(120)
+    return rename(partial, target)
+
+pathlib.Path.replace = pause
+sys.exit(main(sys.argv[1:]))
+"""
+
+
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and not path.match(".lock*"))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -8,30 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import class_folders, close, contents
+from conftest import class_folders, close, contents, pausing_tta
 
 from tta_lib import load_bank
 from tta_lib.encode import manifest
 from tta_lib.regressor import FORMAT_VERSION, load_regressor
 
 FORMATS = Path(__file__).parent / "formats"
-# `tta`, but it waits with its second shard on disk and not yet renamed into place.
-PAUSING_TTA = """
-import pathlib, signal, sys, time
-from tta_lib.cli import main
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-rename = pathlib.Path.replace
-
-def pause(partial, target):
-    if target.name == "shard-00001.safetensors":
-        print("paused", flush=True)
-        time.sleep(120)
-    return rename(partial, target)
-
-pathlib.Path.replace = pause
-sys.exit(main(sys.argv[1:]))
-"""
 
 
 @pytest.fixture
@@ -52,9 +35,9 @@ def encode(tta, clip_folder, tmp_path):
 @pytest.mark.parametrize(("stop", "status"), [("SIGKILL", -9), ("SIGINT", 130)])
 def test_a_stopped_encode_resumes_to_the_same_bank(tta, refused, encode, tmp_path, stop, status):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", PAUSING_TTA, *encode], **pipes) as first:
+    with subprocess.Popen([sys.executable, "-c", pausing_tta(1), *encode], **pipes) as first:
         try:
-            assert first.stdout.readline() == "paused\n"
+            assert first.stdout.readline() == f"paused {first.pid}\n"
             assert "Another `tta encode` is writing" in refused(*encode)
         finally:
             first.send_signal(getattr(signal, stop))

@@ -9,26 +9,9 @@ import time
 
 import pytest
 import torch
-from conftest import class_folders, contents
+from conftest import class_folders, contents, pausing_tta
 
 from tta_lib.encode import ranks
-
-# `tta`, but rank 1 waits with its second shard on disk and not yet renamed into place.
-PAUSING_TTA = """
-import os, pathlib, sys, time
-from tta_lib.cli import main
-
-rename = pathlib.Path.replace
-
-def pause(partial, target):
-    if target.name == "shard-00003.safetensors":
-        print("paused", os.getpid(), flush=True)
-        time.sleep(120)
-    return rename(partial, target)
-
-pathlib.Path.replace = pause
-sys.exit(main(sys.argv[1:]))
-"""
 
 
 @pytest.fixture
@@ -60,7 +43,7 @@ def test_two_ranks_make_the_single_process_bank(encode, tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_a_job_with_one_rank_killed_resumes(encode, tmp_path):
     bank = tmp_path / "bank"
-    (tmp_path / "pausing.py").write_text(PAUSING_TTA)
+    (tmp_path / "pausing.py").write_text(pausing_tta(3))  # rank 1's second shard
     with torchrun(tmp_path / "pausing.py", *encode) as job:
         paused = next(line for line in job.stdout if line.startswith("paused"))
         deadline = time.monotonic() + 60
