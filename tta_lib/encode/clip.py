@@ -5,6 +5,7 @@ from typing import Any
 
 import open_clip
 import torch
+from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor, nn
 
 from tta_lib.encode.backbone import Backbone, ImageTower
@@ -13,10 +14,31 @@ from tta_lib.errors import TTAError, unknown
 __all__: list[str] = []
 
 
+class _ClassTokenOnly(nn.Module):
+    """A ViT's last block, for the one token that is read. It saves a fifteenth of ViT-B's work."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.block = block
+
+    def get_weight_dtype(self) -> torch.dtype:
+        return self.block.get_weight_dtype()
+
+    def forward(self, tokens: Tensor, attn_mask: None = None) -> Tensor:
+        block, normed = self.block, self.block.ln_1(tokens)
+        token = tokens[:, :1] + block.ls_1(block.attention(normed[:, :1], normed, normed))
+        return token + block.ls_2(block.mlp(block.ln_2(token)))
+
+
 class _ImageEncoder(nn.Module):
     def __init__(self, clip: Any) -> None:
         super().__init__()
-        self.visual = clip.visual
+        self.visual = visual = clip.visual
+        is_vit = type(visual) is VisionTransformer
+        if is_vit and visual.pool_type == "tok" and visual.attn_pool is None:
+            blocks = visual.transformer.resblocks
+            if type(blocks[-1]) is ResidualAttentionBlock:
+                blocks[-1] = _ClassTokenOnly(blocks[-1])
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.visual(images)
