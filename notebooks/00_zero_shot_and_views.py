@@ -17,8 +17,7 @@
 # 2. What does a shift in the images do to it?
 # 3. What are "views", and why might they help?
 #
-# **Read the captions.** The `sample` profile uses `pocket-rn18`, a small stand-in that is **not CLIP**.
-# Its image tower was trained on ImageNet's classes, so on those it is not zero-shot either. The
+# **Read the captions.** The `sample` profile holds embeddings from OpenAI's CLIP ViT-B/16, which both papers use. The
 # profile's multi-view banks are small, so their intervals are wide. Brackets and bars are 95% intervals.
 
 # %% [markdown]
@@ -132,7 +131,8 @@ check("long prototype", unnormalised, toy_image)
 
 # %%
 banks = lesson.banks("views")
-clean, shifted = banks[:2]
+clean = banks[0]
+shifted = [bank for bank in banks[1:2] if bank.synthetic]  # its twin in section 2, if there is one
 print(clean)
 print("features", tuple(clean.features.shape), "text features", tuple(clean.text_features.shape))
 
@@ -164,15 +164,13 @@ lesson.figure(figure, "00_top_five", plain)
 # %%
 own_classes = ["pet", "hot drink", "spacecraft"]
 
-if model := lesson.model():
+if model := lesson.model(like=plain):
     own_logits = cosine_logits(
         plain.features[0, 0], model.encode_classes(own_classes), model.logit_scale
     )
     print(dict(zip(own_classes, own_logits.softmax(dim=0).numpy().round(3).tolist(), strict=True)))
 else:
-    say(
-        '**Not run:** this profile has no model. Set `profile = "laptop"` and `data` above to run it.'
-    )
+    say('**Not run:** this needs the model. Set `profile = "laptop"` and `data` above to run it.')
 
 # %% [markdown]
 # ## 2. What does shift do?
@@ -191,14 +189,15 @@ for count in (100, 10_000):
 # %%
 zero_shot = pd.concat(lesson.compare(bank, ["zero-shot"], join=False).results() for bank in banks)
 lesson.table(zero_shot.drop(columns=["gain", "gain_low", "gain_high"]), "00_zero_shot")
-say(
-    f"On the same {len(clean)} images, the shift takes accuracy from "
-    f"{zero_shot.accuracy.iloc[0]:.1f}% to {zero_shot.accuracy.iloc[1]:.1f}%."
-)
+if shifted:
+    say(
+        f"On {clean.name}, the shift takes accuracy from "
+        f"{zero_shot.accuracy.iloc[0]:.1f}% to {zero_shot.accuracy.iloc[1]:.1f}%."
+    )
 
 # %% [markdown]
 # ECE, the expected calibration error, is the average gap between confidence and accuracy; lesson 04 defines
-# it. And here is **real CLIP**, from stored features of the papers' test splits.
+# it. And here are two other CLIP models on more of the papers' datasets, from stored features.
 
 # %%
 if feature_banks := lesson.banks("features"):
@@ -252,7 +251,7 @@ lesson.figure(
 # Is a random view any good? Here is the share of single views that are right, by the size of the crop.
 
 # %%
-studied = [bank.subset(300, settings.seed) for bank in (clean, shifted)]
+studied = [bank.subset(300, settings.seed) for bank in (clean, *shifted)]
 described = {bank: describe_views(bank, device=settings.device) for bank in studied}
 
 by_area = pd.DataFrame(

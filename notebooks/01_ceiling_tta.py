@@ -13,8 +13,8 @@
 # with the **true label** instead, and accuracy leaps. It calls this "Ceiling TTA", and concludes that a view's
 # loss is worth learning to predict. We repeat the experiment, then ask what it really shows.
 #
-# Brackets and bands are 95% intervals; the `sample` profile has few images, so they are wide. A pocket
-# backbone is not CLIP, and its numbers do not reproduce the paper's.
+# Brackets and bands are 95% intervals; the `sample` profile has few images, so they are wide. Its model
+# is the paper's, CLIP ViT-B/16, and its photos are not, so compare gains and not accuracies.
 
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
@@ -136,11 +136,14 @@ show_source(Ceiling.step)
 # The first $n$ views of a bank are exactly a bank of $n$ views, so one encoding serves every count.
 
 # %%
-counts = sorted({min(count, settings.views) for count in settings.view_counts})
 contenders = {"zero-shot": "zero-shot"} | {
     name: (name, {"keep": settings.keep}) for name in ("entropy", "ceiling")
 }
-runs = {(bank, n): lesson.compare(bank.take(views=n), contenders) for bank in banks for n in counts}
+runs = {
+    (bank, n): lesson.compare(bank.take(views=n), contenders)
+    for bank in banks
+    for n in lesson.view_counts(bank)
+}
 by_count = pd.concat(run.results().assign(views=n) for (_, n), run in runs.items())
 
 figure = charts.curves(
@@ -149,14 +152,15 @@ figure = charts.curves(
 lesson.figure(figure, "01_entropy_against_label_loss", banks, "Bands are 95% intervals.")
 
 # %%
+most = {bank: runs[bank, lesson.view_counts(bank)[-1]] for bank in banks}
 lesson.table(
     by_count,
     "01_entropy_against_label_loss",
-    tables.for_reading(by_count[by_count.views == counts[-1]]),
+    tables.for_reading(pd.concat(run.results() for run in most.values())),
 )
-for bank in banks:
-    gain = runs[bank, counts[-1]].gain("ceiling", "entropy")
-    say(f"{bank.name}, {counts[-1]} views: {tables.verdict('the oracle', 'entropy', gain)}.")
+for run in most.values():
+    found = tables.verdict("the oracle", "entropy", run.gain("ceiling", "entropy"))
+    say(f"{run.bank.name} ({run.bank.backbone}, {run.bank.views} views): {found}.")
 
 # %% [markdown]
 # **What to notice.** Follow each line as views are added. Every new view is another chance for the oracle to
@@ -297,9 +301,9 @@ lesson.figure(
 )
 lesson.save_table(wins, "01_wrong_label")
 
-for (name, _), rows in wins.groupby(["dataset", "backbone"], sort=False):
+for (name, model), rows in wins.groupby(["dataset", "backbone"], sort=False):
     say(
-        f"{name}: the rival wins {rows.percent.iloc[0]:.0f}% of the images when entropy ranks the views, and {rows.percent.iloc[1]:.0f}% when it ranks them itself."
+        f"{name} ({model}): the rival wins {rows.percent.iloc[0]:.0f}% of the images when entropy ranks the views, and {rows.percent.iloc[1]:.0f}% when it ranks them itself."
     )
 
 # %% [markdown]

@@ -13,7 +13,7 @@
 # the test images. We follow Algorithm 1 and Appendix A step by step: filter, sample, fit. Then we open the
 # model and see what it learnt.
 #
-# Brackets are 95% intervals. A pocket backbone is not CLIP, and its numbers do not reproduce the paper's.
+# Brackets are 95% intervals. The `sample` profile has the paper's model, CLIP ViT-B/16, and fewer images.
 
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
@@ -87,7 +87,8 @@ toy_loss
 show_source(rta.confident_rows)
 
 # %%
-pool = without_images_of(lesson.bank("regression"), lesson.banks("views"))
+banks = lesson.regressable(lesson.banks("views"))
+pool = without_images_of(lesson.bank("regression", like=banks[0]), banks)
 logits = base_logits(pool, settings.device).cpu()
 confident, sampled = rta.training_rows(logits, settings.confidence, settings.budget, settings.seed)
 
@@ -101,7 +102,7 @@ say(
 # Compare that range with the views that the regressor will have to rank.
 
 # %%
-tests = [bank.subset(300, settings.seed) for bank in lesson.banks("views")[:2]]
+tests = [bank.subset(300, settings.seed) for bank in banks[:2] if bank.backbone == pool.backbone]
 regressor = lesson.regressor(like=pool)
 described = {}
 for bank in tests:

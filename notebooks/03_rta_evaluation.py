@@ -13,8 +13,8 @@
 # reports that this beats ranking by entropy. We run it beside **controls**, simpler methods that each remove
 # one possible reason for a gain, on the same views of the same images.
 #
-# Brackets and bars are 95% intervals; the `sample` profile has few images, so they are wide. A pocket backbone
-# is not CLIP: a result on one neither reproduces the paper nor refutes it.
+# Brackets and bars are 95% intervals; the `sample` profile has few images, so they are wide. Its model is the
+# paper's, CLIP ViT-B/16, and its photos are not: a result on them says whether a claim carries over.
 
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
@@ -34,6 +34,7 @@ views = None
 plugin = None  # a file of your own methods; they join every comparison
 keep = 0.1  # the share of an image's views that is kept
 confidence = 0.8  # the regressor's filter
+rta_prompts = "ensemble-7"  # for the ensemble of section 3
 photo = "coffee"  # or "cat"
 
 # %%
@@ -49,12 +50,12 @@ from tta_lib.evaluate import describe_views, mean_by_image, method_for, paired_d
 from tta_lib.lessons import open_lesson, say, show_source
 from tta_lib.methods import ViewSelection
 from tta_lib.methods.rta import RegressedLoss
-from tta_lib.methods.selection import keep_lowest
+from tta_lib.methods.selection import fuse_views, keep_lowest
 from tta_lib.report import charts, diagrams, pictures, tables
 
 lesson = open_lesson(globals())
 settings = lesson.settings
-banks = lesson.banks("views")
+banks = lesson.regressable(lesson.banks("views"))
 
 # %% [markdown]
 # ## 1. How does RTA classify an image?
@@ -236,6 +237,43 @@ for run in runs:
 # method from entropy; it does not mean that the two are equal. And look at `zero-shot`: where the object already
 # fills the frame, all those extra views may buy nothing.
 #
+# ### Have we given RTA its best chance?
+#
+# Two choices of ours could hide a gain. We **fuse** the kept views by their mean logits, as Appendix B says; other
+# methods average probabilities, or let the views vote. And we use one prompt, while the paper's CLIP row averages
+# an **ensemble** of them. Each choice helps or hurts any selector, so entropy gets the same one.
+
+# %%
+show_source(fuse_views)
+
+# %%
+readings = []
+for bank in banks:
+    settings_tried = {
+        f"mean {fuse}" if fuse != "votes" else fuse: (bank, fuse)
+        for fuse in ("logits", "probabilities", "votes")
+    }
+    ensemble = lesson.reprompted(bank, settings.rta_prompts)
+    if isinstance(ensemble, str):
+        say(f"**Not run** with {settings.rta_prompts} on {bank.name}: {ensemble}.")
+    else:
+        settings_tried[f"mean logits, {ensemble.prompts}"] = (ensemble, "logits")
+    for reading, (task, fuse) in settings_tried.items():
+        pair = {name: (name, {"keep": settings.keep, "fuse": fuse}) for name in ("entropy", "rta")}
+        run = lesson.compare(task, pair, join=False, regressor=lesson.regressor(like=bank))
+        readings.append(
+            run.results(baseline="entropy")
+            .query("method == 'rta'")
+            .assign(method=f"RTA, {reading}")
+        )
+
+readings = pd.concat(readings)
+lesson.table(readings, "03_other_readings")
+say(
+    f"RTA beats entropy beyond its interval in {(readings.gain_low > 0).sum()} of these {len(readings)} rows, and loses to it in {(readings.gain_high < 0).sum()}."
+)
+
+# %% [markdown]
 # ## 4. Which views did each selector keep?
 #
 # The ✓ compares with a model-labelled ImageNet class. One photo is an illustration, not evidence.
@@ -335,5 +373,5 @@ if check("worst selector", worst):
 # - RTA is ordinary view selection with a learned ranking.
 # - A gain over zero-shot does not show that the ranking is good. For that it must beat `random`, and to be worth
 #   training it must beat `entropy` and `max-prob-base`.
-# - To test the paper's own setting, run the `laptop` profile with `backbone = "ViT-B/16"`.
+# - The paper's largest gains are on ImageNet-A. To test them, put it in `data` and run the `paper` profile.
 # - Lesson 03b fills in the paper's own tables.

@@ -13,9 +13,10 @@
 # and prompts, and record the evidence for `claims.md`.
 #
 # **How to read a table.** The grid in view is *measured*, on the backbone that its heading names. Where the profile
-# lacks the paper's datasets, others of the same kind stand in. A cell without data says "not run", and its number
-# leads to the reason. The paper's printed numbers are *quoted*, and folded away below. Do not compare the two grids
-# cell by cell unless backbone and dataset are the same: compare the *differences between rows*.
+# lacks the paper's datasets, others of the same kind stand in. Rows and columns that did not
+# run are left out, and a line below the table names them. The paper's printed numbers are *quoted*, and folded away
+# below; they stand beside ours only where the backbone and the whole test split are the same. Elsewhere, compare the
+# *differences between rows*.
 
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
@@ -36,6 +37,7 @@ plugin = None  # a file of your own methods; they join every comparison
 orders = None
 stream_kind = "shuffled"  # or sorted, or imbalanced
 confidence = 0.8  # the regressor's filter
+rta_prompts = "ensemble-7"  # for the rows with an ensemble
 view_counts = [8, 16, 32, 64]
 row_counts = None  # for Figure 5
 sweep_step = None  # above 1, sweeps skip values
@@ -43,6 +45,8 @@ prompt_limit = None  # the most prompts that one cell may send through the text 
 descriptions = None  # a folder with DATASET.json for AWT; without it, AWT uses the templates
 
 # %%
+from pathlib import Path
+
 import pandas as pd
 from torch import Tensor
 
@@ -53,6 +57,7 @@ from tta_lib.encode import Bank
 from tta_lib.evaluate import mean_average_precision, paired_difference
 from tta_lib.lessons import open_lesson, rta_studies, show_source
 from tta_lib.report import charts
+from tta_lib.report.paper_tables import cell
 
 lesson = open_lesson(globals())
 settings = lesson.settings
@@ -64,57 +69,50 @@ natural, cross = (lesson.banks("views", family) for family in ("natural shift", 
 # Lesson 01 drew these. Table 1 is the paper's ResNet and Table 2 its transformer, so each backbone goes with its kind.
 
 # %%
-counts = sorted({min(count, settings.views) for count in settings.view_counts})
 selectors = {"entropy": "entropy", "ceiling (oracle)": "ceiling", "RTA": "rta"}
+tested = natural or cross
+# Banks may differ in their views, so each has its own counts.
+counts = {bank: lesson.view_counts(bank)[0 if bank in tested else -1 :] for bank in natural + cross}
 by_count = {
-    n: lesson.trials(
-        [bank.take(views=n) for bank in (natural + cross if n == counts[-1] else natural or cross)],
-        selectors,
-    )
-    for n in counts
+    (bank, n): lesson.trials([bank.take(views=n)], selectors)
+    for bank in counts
+    for n in counts[bank]
 }
 
 
-def ceiling_cells(banks: list, shown: list[int]) -> list[dict]:
-    cells = (
-        by_count[counts[-1]].on(bank.take(views=counts[-1]) for bank in banks).cells(["zero-shot"])
-    )
-    for n in shown:
-        rows = {f"{name}, {n} views": name for name in ("entropy", "ceiling (oracle)")}
-        cells += [
-            c
-            for c in by_count[n].on(bank.take(views=n) for bank in banks).cells(rows)
-            if c["method"] in rows
-        ]
+def ceiling_cells(banks: list, first: int = 0) -> list[dict]:
+    cells = [c for bank in banks for c in by_count[bank, counts[bank][-1]].cells(["zero-shot"])]
+    for bank in banks:
+        for n in counts[bank][first:]:
+            rows = {f"{name}, {n} views": name for name in ("entropy", "ceiling (oracle)")}
+            cells += [c for c in by_count[bank, n].cells(rows) if c["method"] in rows]
     return cells
 
 
 resnets = [bank for bank in natural if "rn" in bank.backbone.lower()]
-lesson.paper_table("rta_table01", "the ceiling, on ResNets", ceiling_cells(resnets, counts))
+lesson.paper_table("rta_table01", "the ceiling, on ResNets", ceiling_cells(resnets))
 lesson.paper_table(
     "rta_table02",
     "the ceiling, on other backbones",
-    ceiling_cells([b for b in natural if b not in resnets], counts),
+    ceiling_cells([b for b in natural if b not in resnets]),
 )
-lesson.paper_table("rta_table11", "the ceiling across domains", ceiling_cells(cross, counts[-1:]))
+lesson.paper_table("rta_table11", "the ceiling across domains", ceiling_cells(cross, -1))
 
 # %%
-fewest, most = by_count[counts[0]], by_count[counts[-1]]
-ceiling_gains = most.gains("ceiling (oracle)", "entropy")
-for key, family in {"ceiling-natural": "natural shift", "ceiling-cross": "cross-domain"}.items():
-    lesson.evidence(
-        key, {bank: gain for bank, gain in ceiling_gains.items() if bank.family == family}
-    )
-lesson.evidence("entropy-helps", most.gains("entropy"))
-if (counts[0], counts[-1]) == (8, 64):
-    pairs = zip(fewest.runs, most.runs, strict=False)
-    lesson.evidence(
-        "ceiling-grows",
-        {
-            b.bank: paired_difference(b.correct("ceiling (oracle)"), a.correct("ceiling (oracle)"))
-            for a, b in pairs
-        },
-    )
+most = {bank: by_count[bank, counts[bank][-1]].runs[0] for bank in counts}
+for key, banks in {"ceiling-natural": natural, "ceiling-cross": cross}.items():
+    lesson.evidence(key, {bank: most[bank].gain("ceiling (oracle)", "entropy") for bank in banks})
+lesson.evidence("entropy-helps", {bank: run.gain("entropy") for bank, run in most.items()})
+lesson.evidence(
+    "ceiling-grows",
+    {
+        bank: paired_difference(
+            *(by_count[bank, n].runs[0].correct("ceiling (oracle)") for n in (64, 8))
+        )
+        for bank in counts
+        if {8, 64} <= set(counts[bank])
+    },
+)
 
 # %% [markdown]
 # ## 2. Tables 3 to 6: RTA against other methods
@@ -151,22 +149,30 @@ check("outvoted", split_vote)
 # argument.
 
 # %% [markdown]
-# Now the single-label tables.
+# Now the single-label tables. Across domains, TDA takes the centre view alone, as its authors run it. RTA also
+# appears under the other readings of lesson 03.
 
 
 # %%
+fusions = ["probabilities", "votes"]
+
+
 def rivals(bank: Bank) -> dict:
     awt = {"descriptions": lesson.descriptions(bank)}
     methods = {
         "TPT": "tpt",
         "C-TPT": "c-tpt",
-        "TDA": "tda",
+        "TDA": ("tda", {"views": "centre"}) if bank in cross else "tda",
         "MTA": "mta",
         "ZERO": ("zero", {"keep": 0.1}),
         "BCA": "bca",
         "entropy": "entropy",
         "RTA": "rta",
     }
+    for fuse in fusions:
+        methods |= {
+            f"{name}, {fuse}": (name.lower(), {"fuse": fuse}) for name in ("entropy", "RTA")
+        }
     methods |= {
         "TPT+RTA": "tpt+rta",
         "AWT": ("awt", awt),
@@ -179,8 +185,28 @@ def rivals(bank: Bank) -> dict:
 
 main = lesson.trials(natural + cross, rivals)
 rows = ["zero-shot", "TPT", "C-TPT", "TDA", "MTA", "ZERO", "BCA", "entropy", "RTA"]
-lesson.paper_table("rta_table03", "natural shifts", main.on(natural).cells(rows))
-lesson.paper_table("rta_table04", "across domains", main.on(cross).cells(rows))
+rows += [f"RTA, {fuse}" for fuse in fusions]
+
+reprompted = {bank: lesson.reprompted(bank, settings.rta_prompts) for bank in natural + cross}
+ensembles = lesson.trials(
+    [bank for bank in reprompted.values() if isinstance(bank, Bank)],
+    {"entropy": "entropy", "ZERO": ("zero", {"keep": 0.1}), "RTA": "rta"},
+    join=False,
+)
+ensemble_rows = {
+    f"{name}, {Path(settings.rta_prompts).name}": name for name in ("zero-shot", "RTA")
+}
+for name, title, banks in [
+    ("rta_table03", "natural shifts", natural),
+    ("rta_table04", "across domains", cross),
+]:
+    cells = main.on(banks).cells(rows)
+    for bank in banks:
+        if isinstance(other := reprompted[bank], Bank):
+            cells += ensembles.on([other]).cells(ensemble_rows)
+        else:
+            cells += [cell(bank, row, "accuracy", other) for row in ensemble_rows]
+    lesson.paper_table(name, title, cells)
 
 # %% [markdown]
 # With several labels in an image, the measure is **mean average precision**. Each class ranks the images by their raw
@@ -246,10 +272,22 @@ for name, kind, is_resnet in [
     )
 
 # %%
-lesson.evidence("rta-natural", main.on(natural).gains("RTA"))
-lesson.evidence("rta-beats-entropy", main.gains("RTA", "entropy"))
-lesson.evidence("rta-beats-zero", main.on(natural).gains("RTA", "ZERO"))
-lesson.evidence("rta-cross", main.on(cross).gains("RTA"))
+for key, family, rival in [
+    ("rta-natural", "natural shift", "zero-shot"),
+    ("rta-beats-entropy", None, "entropy"),
+    ("rta-beats-zero", "natural shift", "ZERO"),
+    ("rta-cross", "cross-domain", "zero-shot"),
+]:
+    # The rival gets the same fusion where it has one, and always the same prompts.
+    readings = {"": main.gains("RTA", rival)}
+    for fuse in fusions:
+        same = f"entropy, {fuse}" if rival == "entropy" else rival
+        readings[f"Fusing {fuse}"] = main.gains(f"RTA, {fuse}", same)
+    readings[f"Both with {Path(settings.rta_prompts).name}"] = ensembles.gains("RTA", rival)
+    for reading, gains in readings.items():
+        lesson.evidence(
+            key, {b: gain for b, gain in gains.items() if family in (None, b.family)}, reading
+        )
 lesson.evidence("rta-multi-label", multi.gains("RTA"))
 
 # %% [markdown]
@@ -258,7 +296,7 @@ lesson.evidence("rta-multi-label", multi.gains("RTA"))
 #
 # ## 3. Table 8: RTA as the selector inside other methods
 #
-# TPT, DPE and pooled SURE keep low-entropy views, so RTA's ranking drops straight in. AWT keeps every view and weights
+# TPT, DPE and SURE, the last two pooled on every dataset here, keep low-entropy views, so RTA's ranking drops straight in. AWT keeps every view and weights
 # it by $\exp(-H / 0.5)$. The paper does not say how RTA enters; we put its predicted loss in the place of $H$. That
 # loss spans a far smaller range than entropy does, so the weights come out nearly equal.
 
@@ -276,7 +314,6 @@ for host in ("TPT", "AWT", "DPE"):
 # `random` selection, the level of no skill. Table 12 repeats Table 7, in the paper as here.
 
 # %%
-tested = natural or cross
 noise = sorted({80, *range(100, 0, -20 * settings.sweep_step)})
 studies = lesson.trials(
     tested,
@@ -333,8 +370,9 @@ lesson.evidence("rta-lightgbm", studies.gains("LightGBM", "SVR"))
 # %%
 by_views = pd.concat(
     run.results().assign(views=n)
-    for n in counts
-    for run in by_count[n].on(bank.take(views=n) for bank in tested).runs
+    for bank in tested
+    for n in counts[bank]
+    for run in by_count[bank, n].runs
 )
 by_views = by_views[~by_views.oracle]
 lesson.save_table(by_views, "rta_figure04")
@@ -348,8 +386,11 @@ lesson.figure(
 )
 
 # %%
+regressable = lesson.regressable(tested) or lesson.regressable(cross)
 sized = lesson.trials(
-    tested, lambda bank: rta_studies.by_row_count(lesson, bank, settings.row_counts), join=False
+    regressable,
+    lambda bank: rta_studies.by_row_count(lesson, bank, settings.row_counts),
+    join=False,
 )
 by_rows = pd.concat(run.results() for run in sized.runs).query("method != 'zero-shot'")
 by_rows = by_rows.assign(training_rows=by_rows.method.astype(int), method="RTA")
@@ -365,7 +406,7 @@ figure = charts.curves(
 lesson.figure(
     figure,
     "rta_figure05",
-    tested,
+    regressable,
     "Bands are 95% intervals over test images, for one sample of rows.",
 )
 lesson.evidence(

@@ -13,7 +13,7 @@
 # their class's prototype towards them, and a graph of similar, reliable classes smooths each prediction.
 #
 # We work one step by hand on four classes, repeat the paper's five-class simulation, watch the graph on a real
-# stream, and then measure which parts help. Brackets and bars are 95% intervals. A pocket backbone is not CLIP.
+# stream, and then measure which parts help. Brackets and bars are 95% intervals.
 
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
@@ -228,6 +228,20 @@ certain = torch.tensor([1.0, 0, 0, 0])
 sure_graph.combine(certain, sure_graph.propagate(certain, A, T))
 
 # %% [markdown]
+# Much of that comes from Eq. 9's denominator. It turns a sum into a mean, so every class that hears the favourite
+# gets a large share of it, and together they can get more than there was. Without it, a class hands out at most the
+# probability that it has, since its row of $A$ sums to one. The paper prints the denominator, so it is our default;
+# `denominator=False` leaves it out.
+
+# %%
+handed_out = {
+    "as printed": sure_graph.propagate(certain, A, T).sum(),
+    "no denominator": sure_graph.propagate(certain, A, T, denominator=False).sum(),
+}
+assert handed_out["no denominator"] <= 1 + 1e-6
+handed_out
+
+# %% [markdown]
 # ### Exercise 04.3 · Break it and explain
 #
 # Can the graph overturn an answer? Give four probabilities for cat, fox, dog and car whose winner is no longer
@@ -342,11 +356,11 @@ say(
 #
 # ## 5. What happens on a real stream?
 #
-# We use stored features if the profile has them, and otherwise a stream that our own backbone encoded. The
+# We follow the profile's first stream, and measure up to three; lesson 05 has them all. The
 # library runs the code above with a graph that is patched and not rebuilt; tests hold the two to the same answers.
 
 # %%
-streams = lesson.banks("features") + lesson.banks("stream")
+streams = (lesson.banks("stream") + lesson.banks("features"))[:3]
 stream = streams[0]
 method = method_for(stream, "sure", device=settings.device, **options)
 
@@ -442,6 +456,7 @@ variants = {
     "and reliability": {"propagate": False},
     "and propagation (SURE)": {},
     "SURE, incoming edges": {"edges": "incoming"},
+    "SURE, no denominator": {"denominator": False},
 }
 ablation_methods = {"zero-shot": "zero-shot"} | {
     name: ("sure", options | changes) for name, changes in variants.items()
@@ -458,13 +473,18 @@ lesson.figure(
     f"Means over {settings.orders} orders, with paired 95% intervals.",
 )
 for run in ablations:
-    say(
-        f"{run.bank.name} ({run.bank.backbone}): {tables.verdict('SURE', 'zero-shot', run.gain('and propagation (SURE)'))}."
-    )
+    findings = [
+        tables.verdict(name, "zero-shot", run.gain(label))
+        for name, label in [
+            ("SURE", "and propagation (SURE)"),
+            ("without its denominator it", "SURE, no denominator"),
+        ]
+    ]
+    say(f"{run.bank.name} ({run.bank.backbone}): {'; '.join(findings)}.")
 
 # %%
-if not lesson.banks("features"):
-    lesson.show_recorded("04_ablation", backbone="ViT-B/32")
+if settings.profile == "sample":
+    lesson.show_recorded("04_ablation", dataset="caltech-101")
 
 # %% [markdown]
 # ## 7. Would it help to let the prototypes move?
@@ -490,9 +510,6 @@ figure = charts.curves(
 )
 lesson.figure(figure, "04_prior_count", streams, "One order. Bands are 95% intervals over images.")
 
-if not lesson.banks("features"):
-    lesson.show_recorded("04_prior_count", backbone="ViT-B/32", method="SURE")
-
 # %% [markdown]
 # Why can moving hurt? Compare how close an image is to its *own* class's text with how close it is to images of
 # *other* classes. If the second is larger, the first prototype to drift towards the images attracts all of them.
@@ -515,14 +532,13 @@ for bank in (stream.subset(1000, settings.seed) for stream in streams):
     )
 lesson.table(pd.DataFrame(geometry), "04_modality_gap")
 
-if not lesson.banks("features"):
-    lesson.show_recorded("04_modality_gap", backbone="ViT-B/32")
-
 # %% [markdown]
 # ## 8. Could the reported gain come from somewhere else?
 #
 # The paper says that SURE uses no augmented views. Yet its gain on ImageNet-A is of the size that pooling
 # confident views gives. So we offer `views="pooled"`, beside the control that must go with it: pooling alone.
+# Its rivals TDA and DPE face the same choice. Their authors give them one view across domains, and pool on
+# ImageNet's variants, so they appear both ways.
 
 # %%
 pooled = options | {"views": "pooled"}
@@ -530,6 +546,11 @@ pooling_methods = {
     "SURE, centre view": ("sure", options),
     "pooled, no update, no graph": ("sure", pooled | {"update": False, "graph": False}),
     "SURE, pooled": ("sure", pooled),
+}
+pooling_methods |= {
+    f"{name.upper()}, {views}": (name, {"views": views})
+    for name in ("tda", "dpe")
+    for views in ("centre", "pooled")
 }
 if multi_view := lesson.banks("views")[:2]:
     pooling = pd.concat(
@@ -540,7 +561,7 @@ else:
     say("**Not run:** this needs a folder of labelled images in `data`.")
 
 # %% [markdown]
-# **What to notice.** Only the difference between the last two rows of a dataset can be credited to SURE.
+# **What to notice.** Only the difference between "SURE, pooled" and the row above it can be credited to SURE.
 #
 # ## Summary
 #

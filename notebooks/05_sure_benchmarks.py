@@ -12,9 +12,11 @@
 # Lesson 04 explained SURE. Here we fill in the paper's tables, with its baselines rerun on the same features and
 # prompts, and record the evidence for `claims.md`. Lesson 03b introduces the baselines.
 #
-# **How to read a table.** The grid in view is *measured*, on the backbone that its heading names. A cell without data
-# says "not run", and its number leads to the reason. The paper's printed numbers are *quoted*, and folded away below.
-# Compare differences between rows, not cells from different backbones.
+# **How to read a table.** The grid in view is *measured*, on the backbone that its heading names.
+# Rows and columns that did not
+# run are left out, and a line below the table names them. The paper's printed numbers are *quoted*, and folded away
+# below; they stand beside ours only where the backbone and the whole test split are the same. Elsewhere, compare the
+# *differences between rows*.
 
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
@@ -47,7 +49,7 @@ from torch import Tensor
 from tta_lib.course import check, check_prediction
 from tta_lib.data import load_templates
 from tta_lib.data.benchmarks import BENCHMARKS
-from tta_lib.encode import with_prompts
+from tta_lib.encode import Bank, with_prompts
 from tta_lib.evaluate import accuracy_interval, paired_difference
 from tta_lib.evaluate.metrics import order_deviation
 from tta_lib.lessons import open_lesson, say
@@ -64,7 +66,7 @@ if settings.sure_prompts:
 covered = {(bank.name, bank.backbone, len(bank)) for bank in multi_view}
 streams = [
     b
-    for b in lesson.banks("features") + lesson.banks("stream")
+    for b in lesson.banks("stream") + lesson.banks("features")
     if (b.name, b.backbone, len(b)) not in covered
 ]
 natural, cross = (
@@ -91,6 +93,7 @@ lesson.table(templates, "sure_table06", templates.head())
 # Every method is offered the same views. SURE takes only the centre one, as its paper says; `SURE, pooled` takes them
 # all, and `entropy` is that row's control. The baselines get their authors' values for each benchmark. Those were
 # chosen with no stated validation split, so we also run TDA with one setting throughout.
+# Across domains, TDA and DPE take the centre view alone, as their authors run them; their `pooled` rows take all.
 
 # %%
 rivals = {
@@ -108,23 +111,43 @@ rivals |= {
     "BCA": "bca",
 }
 rivals |= {"entropy": "entropy", "SURE, pooled": ("sure", {"views": "pooled"}), "SURE": "sure"}
+rivals["SURE, no denominator"] = ("sure", {"denominator": False})
 parts = {
     "ProtoOnly": "proto-only",
     "with the graph": ("sure", {"reliability": False, "propagate": False}),
     "and reliability": ("sure", {"propagate": False}),
 }
-main = lesson.trials(natural + cross, rivals | parts | {"C-TPT": "c-tpt", "SaLS": "sals"})
 
-lesson.paper_table("sure_table01", "natural shifts", main.on(natural).cells(["zero-shot", *rivals]))
-lesson.paper_table("sure_table02", "across domains", main.on(cross).cells(["zero-shot", *rivals]))
-if not lesson.banks("features"):
-    lesson.show_recorded("sure_table02", backbone="ViT-B/32")
+
+def methods_on(bank: Bank) -> dict:
+    methods = rivals | parts | {"C-TPT": "c-tpt", "SaLS": "sals"}
+    if bank.family == "cross-domain" and bank.views > 1:
+        for label in ("TDA", "TDA, alpha 2 and beta 5", "DPE"):
+            name, values = methods[label] if "," in label else (methods[label], {})
+            methods[label] = (name, values | {"views": "centre"})
+        methods |= {"TDA, pooled": "tda", "DPE, pooled": "dpe"}
+    return methods
+
+
+main = lesson.trials(natural + cross, methods_on)
+
+rows = ["zero-shot", *rivals, "TDA, pooled", "DPE, pooled"]
+lesson.paper_table("sure_table01", "natural shifts", main.on(natural).cells(rows))
+lesson.paper_table("sure_table02", "across domains", main.on(cross).cells(rows))
+if settings.profile == "sample":
+    lesson.show_recorded("sure_table02", backbone="ViT-B/16")
 
 # %%
-lesson.evidence("sure-natural", main.on(natural).gains("SURE"))
-lesson.evidence("sure-cross", main.on(cross).gains("SURE"))
-for rival in ("TDA", "BCA", "DPE"):
-    lesson.evidence(f"sure-beats-{rival.lower()}", main.on(cross).gains("SURE", rival))
+readings = {"": "SURE", "Without Eq. 9's denominator": "SURE, no denominator"}
+for reading, label in readings.items():
+    lesson.evidence("sure-natural", main.on(natural).gains(label), reading)
+    lesson.evidence("sure-cross", main.on(cross).gains(label), reading)
+    for rival in ("TDA", "BCA", "DPE"):
+        lesson.evidence(f"sure-beats-{rival.lower()}", main.on(cross).gains(label, rival), reading)
+for rival in ("TDA", "DPE"):
+    if pooled := main.on(cross).gains("SURE", f"{rival}, pooled"):
+        gains = main.on(cross).gains("SURE", rival) | pooled
+        lesson.evidence(f"sure-beats-{rival.lower()}", gains, f"{rival} pooling its views")
 
 # %% [markdown]
 # **What to notice.** Where a bank has many views, first see how much `entropy` gains. A method that pools views must be
@@ -150,10 +173,13 @@ lesson.paper_table(
 # Lesson 04 explains how we read the ablation's rows.
 
 # %%
-lesson.paper_table("sure_table04", "one part at a time", main.cells(["zero-shot", *parts, "SURE"]))
+lesson.paper_table(
+    "sure_table04", "one part at a time", main.cells(["zero-shot", *parts, *readings.values()])
+)
 lesson.evidence("sure-prototypes", main.gains("ProtoOnly"))
 lesson.evidence("sure-reliability", main.gains("and reliability", "with the graph"))
-lesson.evidence("sure-propagation", main.gains("SURE", "and reliability"))
+for reading, label in readings.items():
+    lesson.evidence("sure-propagation", main.gains(label, "and reliability"), reading)
 
 # %% [markdown]
 # The paper's ± is the standard deviation between three runs. It says how much the *order* matters, and nothing about how
@@ -184,27 +210,16 @@ cells, prompt_gains = [], {}
 for bank in (bank for bank in natural + streams if bank.fingerprint and not bank.synthetic):
     checkpoints = dict(zip(lesson.backbone_names(), settings.coop, strict=False))
     answers = {}
-    for label, (source, count) in {
-        "basic": ("basic", 1),
-        "CoOp": (checkpoints.get(bank.backbone), 1),
-        "ensemble": ("ensemble-80", 80),
+    for label, source in {
+        "basic": "basic",
+        "CoOp": checkpoints.get(bank.backbone),
+        "ensemble": "ensemble-80",
     }.items():
-        obstacle = (
-            None
-            if source == bank.prompts
-            else lesson.model_obstacle(bank, count * len(bank.class_names))
-        )
-        if obstacle or not source:
-            cells.append(
-                cell(
-                    bank,
-                    f"SURE, {label}",
-                    "accuracy",
-                    obstacle if source else "no checkpoint; set coop",
-                )
-            )
+        task = lesson.reprompted(bank, source) if source else "no checkpoint; set coop"
+        if isinstance(task, str):
+            cells.append(cell(bank, f"SURE, {label}", "accuracy", task))
             continue
-        run = lesson.compare(with_prompts(bank, source, settings.device), ["sure"], join=False)
+        run = lesson.compare(task, ["sure"], join=False)
         answers[label] = run.correct("sure")
         cells.append(
             cell(run.bank, f"SURE, {label}", "accuracy", accuracy_interval(answers[label]))
@@ -225,12 +240,13 @@ lesson.evidence("sure-ensemble", prompt_gains)
 lesson.paper_table(
     "sure_table10",
     "calibration",
-    main.cells(["zero-shot", "TPT", "C-TPT", "SaLS", "ProtoOnly", "SURE"], "accuracy", "ECE"),
+    main.cells(
+        ["zero-shot", "TPT", "C-TPT", "SaLS", "ProtoOnly", *readings.values()], "accuracy", "ECE"
+    ),
 )
-lesson.evidence(
-    "sure-calibration",
-    {run.bank: run.calibration_gain("SURE", "ProtoOnly") for run in main.on(cross).runs},
-)
+for reading, label in readings.items():
+    gains = {run.bank: run.calibration_gain(label, "ProtoOnly") for run in main.on(cross).runs}
+    lesson.evidence("sure-calibration", gains, reading)
 
 # %% [markdown]
 # ### Exercise 05.1 · Implement

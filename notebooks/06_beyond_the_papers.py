@@ -13,8 +13,7 @@
 # own: `sure-plus`, `rta-plus` and `adaptive`. They are **ours, not the papers'**.
 #
 # The rules: no label at test time, no look ahead in the stream, and one setting for every dataset. The settings were chosen
-# on validation features and on views of the regression images, never on the test sets below. Brackets are 95% intervals,
-# and a pocket backbone is not CLIP.
+# on validation features and on views of the regression images, never on the test sets below. Brackets are 95% intervals.
 
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
@@ -51,7 +50,7 @@ from tta_lib.report import charts, tables
 
 lesson = open_lesson(globals())
 settings = lesson.settings
-streams = lesson.banks("features") + lesson.banks("stream")
+streams = lesson.banks("stream") + lesson.banks("features")
 banks = lesson.banks("views")
 
 # %% [markdown]
@@ -178,13 +177,14 @@ for run in stream_runs:
     say(
         f"{run.bank.name} ({run.bank.backbone}): {tables.verdict('sure-plus', 'TDA', run.gain('sure-plus', 'tda'))}."
     )
-if not lesson.banks("features"):
-    lesson.show_recorded("06_sure_plus", backbone="ViT-B/32")
+if settings.profile == "sample":
+    lesson.show_recorded("06_sure_plus", method="sure-plus")
 
 # %% [markdown]
-# Which parts matter? We take one away at a time, in one order.
+# Which parts matter? We take one away at a time, in one order, on up to three streams.
 
 # %%
+few = streams[:3]
 removals = {
     "sure-plus": {},
     "no centring": {"centre": False},
@@ -199,13 +199,13 @@ ablation = pd.concat(
         join=False,
         orders=1,
     ).results()
-    for bank in streams
+    for bank in few
 )
 lesson.save_table(ablation, "06_sure_plus_ablation")
 figure = charts.intervals(
     ablation, "gain", "sure-plus, with one part removed", "gain on zero-shot, points"
 )
-lesson.figure(figure, "06_sure_plus_ablation", streams, "One order, with paired 95% intervals.")
+lesson.figure(figure, "06_sure_plus_ablation", few, "One order, with paired 95% intervals.")
 
 # %% [markdown]
 # And where does it fail? We try hostile streams, with and without the guard.
@@ -226,7 +226,7 @@ def two_commonest_classes(bank: Bank) -> Bank:
 
 guarded = {"sure-plus": "sure-plus", "no guard": ("sure-plus", {"caution": 0})}
 stress = []
-for bank in streams:
+for bank in few:
     pair = two_commonest_classes(bank)
     for case, task, kind in [
         ("sorted", bank, "sorted"),
@@ -244,7 +244,7 @@ figure = charts.intervals(
 lesson.figure(
     figure,
     "06_sure_plus_stress",
-    streams,
+    few,
     "One order, with paired 95% intervals. Imbalanced and 2-class rows use subsets of:",
 )
 
@@ -319,11 +319,11 @@ for run in view_runs:
         tables.verdict("rta-plus", rival, run.gain("rta-plus", rival))
         for rival in ("entropy", "zero-shot")
     ]
-    say(f"{run.bank.name}: {'; '.join(findings)}.")
+    say(f"{run.bank.name} ({run.bank.backbone}): {'; '.join(findings)}.")
 
 # %% [markdown]
-# **What to notice.** The weights were learnt with `pocket-rn18` on 1,000 classes, partly under our synthetic shift. So a gain
-# on that shift is on home ground, and other label sets and backbones are the real test. Compare with `mta`, which learns nothing.
+# **What to notice.** The weights were learnt on another model, the small `pocket-rn18`, and are used here unchanged. They
+# did meet our synthetic shift, so a gain on that is on home ground. Compare with `mta`, which learns nothing.
 #
 # ## 4. adaptive: stop encoding when the answer is settled
 #
@@ -392,16 +392,16 @@ for bank in banks:
     run = lesson.compare(bank, ["entropy", "rta-plus", "adaptive"])
     costs.append(run.results(baseline="entropy"))
     say(
-        f"{bank.name}: with {run.outcomes['adaptive'].views_used:.1f} views on average, {tables.verdict('adaptive', f'entropy on all {bank.views}', run.gain('adaptive', 'entropy'))}."
+        f"{bank.name} ({bank.backbone}): with {run.outcomes['adaptive'].views_used:.1f} views on average, {tables.verdict('adaptive', f'entropy on all {bank.views}', run.gain('adaptive', 'entropy'))}."
     )
 
 if banks:
     lesson.save_table(pd.concat(costs), "06_adaptive")
-    budgets = [n for n in (1, 4, 16) if n < settings.views]
     costs += [
         lesson.compare(bank.take(views=n), ["entropy", "rta-plus"]).results()
         for bank in banks
-        for n in budgets
+        for n in (1, 4, 16)
+        if n < bank.views
     ]
     figure = charts.curves(
         pd.concat(costs),

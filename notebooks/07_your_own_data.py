@@ -18,7 +18,7 @@
 # %% tags=["parameters"]
 folder = None  # your images: one subfolder for each class
 classes = None  # a file of names to use in place of the subfolders' own
-backbone = None  # "ViT-B/16" is CLIP; the sample profile's own is pocket-rn18
+backbone = None  # CLIP's "ViT-B/16", unless you name another, such as "siglip"
 prompts = "basic"
 adaptation = "entropy"  # the method to look at closely
 plugin = None  # a file of your own methods; they join the comparison
@@ -159,7 +159,7 @@ for change, changed in {
 # function, on the folder of one class, and on the centre view alone so that it is quick.
 
 # %%
-if model := lesson.model():
+if model := lesson.model(like=bank):
     labels = predict_folder(
         (dataset.root / bank.paths[0]).parent,
         bank.class_names,

@@ -1,6 +1,7 @@
 """Remake tta_lib/samples with `tta encode` and `tta train`: python scripts/make_samples.py DATA
 
-DATA holds flickr-imagenet, imagenet-regression and caltech-101. Finished banks are only checked.
+DATA holds flickr-imagenet, imagenet-regression, caltech-101 and oxford_flowers. Finished banks
+are only checked.
 """
 
 import csv
@@ -11,9 +12,12 @@ from pathlib import Path
 from tta_lib import load_bank
 from tta_lib.cli import main
 from tta_lib.data.photos import write_example_photos
+from tta_lib.encode import Bank, load_backbone
 from tta_lib.encode.loading import SAMPLES
+from tta_lib.encode.shards import write_arrays
+from tta_lib.encode.text_side import bundled_prompts_file
+from tta_lib.models.prompt_sets import load_prompts
 
-BACKBONE = "pocket-rn18"
 BANKS = SAMPLES / "banks"
 
 
@@ -22,31 +26,55 @@ def tta(*arguments: object) -> None:
         sys.exit(status)
 
 
-def encode(dataset: Path, name: str, *options: object) -> None:
-    tta("encode", dataset, "--out", BANKS / name, "--backbone", BACKBONE, *options)
+def bundle_prompts(bank: Bank, name: str) -> None:
+    """So that lesson 03 can change the prompts with no model."""
+    prompts = load_prompts(name)
+    features = load_backbone(bank.backbone, "cpu").encode_classes(
+        bank.class_names, prompts.templates
+    )
+    path, tag = bundled_prompts_file(bank, prompts)
+    path.parent.mkdir(exist_ok=True)
+    write_arrays(path, {"text_features": features.half().numpy()}, tag)
 
 
 def credit_photographers(listing: Path) -> None:
     with listing.open(encoding="utf-8", newline="") as file:
         by_image = {row["image"]: row for row in csv.DictReader(file)}
-    lines = ["# Photographers", "", "The photos behind the `flickr` banks, all CC BY 2.0.", ""]
+    lines = [
+        "# Photographers",
+        "",
+        "The photos behind the `flickr` and `clip-flickr` banks, all CC BY 2.0.",
+        "",
+    ]
     for path in load_bank(BANKS / "flickr").paths:
         row = by_image[Path(path).stem]
         lines.append(f"- `{row['image']}`: {row['author'].strip()}, <{row['source']}>")
     (SAMPLES / "PHOTOGRAPHERS.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def make_samples(data: Path) -> None:
+def make_banks(data: Path, backbone: str, prefix: str, regressor: str) -> None:
+    def encode(dataset: Path, name: str, *options: object) -> None:
+        tta("encode", dataset, "--out", BANKS / f"{prefix}{name}", "--backbone", backbone, *options)
+
     flickr = data / "flickr-imagenet"
     encode(flickr, "flickr", "--limit", 160)
     encode(flickr, "flickr-small-object", "--limit", 160, "--shift", "small-object")
     encode(data / "imagenet-regression", "regression", "--views", 1)
-    encode(data / "caltech-101", "caltech101", "--views", 1, "--prompts", "ensemble-80")
+    if prefix:
+        encode(data / "oxford_flowers", "stream", "--views", 1)
+    else:
+        encode(data / "caltech-101", "caltech101", "--views", 1, "--prompts", "ensemble-80")
     with tempfile.TemporaryDirectory() as scratch:
         encode(write_example_photos(Path(scratch)), "photos")
-    regressor = SAMPLES / "regressors" / BACKBONE
-    tta("train", BANKS / "regression", "--exclude", BANKS / "flickr", "--out", regressor)
-    credit_photographers(flickr / "CREDITS.csv")
+    pool, test = BANKS / f"{prefix}regression", BANKS / f"{prefix}flickr"
+    tta("train", pool, "--exclude", test, "--out", SAMPLES / "regressors" / regressor)
+
+
+def make_samples(data: Path) -> None:
+    make_banks(data, "ViT-B/16", "clip-", "vit-b16")
+    bundle_prompts(load_bank(BANKS / "clip-flickr"), "ensemble-7")
+    make_banks(data, "pocket-rn18", "", "pocket-rn18")
+    credit_photographers(data / "flickr-imagenet" / "CREDITS.csv")
 
 
 if __name__ == "__main__":

@@ -9,10 +9,11 @@ import pytest
 import torch
 from PIL import Image
 
-from tta_lib import load_bank, plugins, registry
+from tta_lib import TTAError, load_bank, plugins, registry
 from tta_lib.cli import main
 from tta_lib.encode import load_backbone
 
+CODE_FAULTS = (AttributeError, ImportError, LookupError, NameError, TypeError)
 TINY_CLIP = {
     "embed_dim": 16,
     "quick_gelu": True,
@@ -56,6 +57,15 @@ def clip_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_clip(clip_folder):
     return load_backbone(str(clip_folder), "cpu")
+
+
+def downloaded(name):
+    try:
+        return load_backbone(name, "cpu")
+    except TTAError as error:
+        if "Could not get" not in str(error) or isinstance(error.__cause__, CODE_FAULTS):
+            raise
+        pytest.skip(f"{name} cannot be downloaded here: {error.__cause__}")
 
 
 def picture(seed, size=(48, 40)):

@@ -8,17 +8,21 @@ from pathlib import Path
 import pytest
 
 import tta_lib
+from tta_lib.moves import MOVES
 
 PACKAGE = Path(tta_lib.__file__).parent
 LAYERS = [
     "methods",
     "baselines",
     "data",
+    "models",
+    "engines",
     "encode",
     "registry",
     "evaluate",
     "report",
     "bench",
+    "reproduce",
     "lessons",
     "course",
     "commands",
@@ -56,5 +60,15 @@ def test_every_offered_name_exists():
         assert all(hasattr(module, name) for name in getattr(module, "__all__", []))
 
 
-def test_the_samples_fit_in_32_mb():
-    assert 0 < sum(path.stat().st_size for path in (PACKAGE / "samples").rglob("*")) < 32e6
+@pytest.mark.parametrize("old", MOVES)
+def test_a_moved_module_is_the_same_one_at_its_old_place(old):
+    assert importlib.import_module(old) is importlib.import_module(MOVES[old])
+
+
+def test_a_moved_name_is_reached_as_it_was():
+    code = (
+        "import tta_lib.encode; found = tta_lib.encode.backbone.Backbone;"
+        "from tta_lib.encode.catalogue import load_backbone;"
+        "assert (found, load_backbone) == (tta_lib.encode.Backbone, tta_lib.encode.load_backbone)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -4,32 +4,22 @@ import numpy as np
 import open_clip
 import pytest
 import torch
-from conftest import class_folders, close, picture, save_clip, unit
+from conftest import class_folders, close, downloaded, picture, save_clip, unit
 from torch.nn.functional import normalize
 
 from tta_lib import TTAError, compare, load_bank
 from tta_lib.data import ViewRecipe, example_photo, load_dataset, load_templates, make_views
-from tta_lib.encode import encode_dataset, load_backbone
-from tta_lib.encode.engines import choose_engine, make_engine
-from tta_lib.encode.pocket import POCKET_MODELS, kernel_ridge
+from tta_lib.encode import encode_dataset, load_backbone, with_prompts
+from tta_lib.engines.choice import choose_engine, make_engine
+from tta_lib.models.pocket import POCKET_MODELS, kernel_ridge
 from tta_lib.report.pictures import photo_bank
 
 
-@pytest.mark.parametrize(
-    ("name", "architecture"), [("ViT-B/16", "ViT-B-16-quickgelu"), ("RN50", "RN50-quickgelu")]
-)
-def test_our_clip_path_equals_open_clips(name, architecture, monkeypatch, tmp_path):
-    """The real architectures, loaded by name, with seeded random weights as the download."""
-    torch.manual_seed(0)
-    model, _, preprocess = open_clip.create_model_and_transforms(architecture)
-    weights = tmp_path / "weights.pt"
-    torch.save(model.eval().state_dict(), weights)
-    monkeypatch.setattr(open_clip.factory, "download_pretrained", lambda *_, **__: str(weights))
-    backbone = load_backbone(name, "cpu")
-    weights.unlink()
-
+def assert_equals_open_clip(backbone, architecture, tag=None):
+    model, _, preprocess = open_clip.create_model_and_transforms(architecture, tag)
+    model.eval()
     images = [picture(0, (301, 240)), picture(1, (150, 333))]
-    pixels = np.concatenate([make_views(image, "a", ViewRecipe(1))[0] for image in images])
+    pixels = np.concatenate([backbone.cut_views(each, "a", ViewRecipe(1))[0] for each in images])
     with torch.no_grad():
         expected = model.encode_image(torch.stack([preprocess(i) for i in images]), normalize=True)
         text = open_clip.build_zero_shot_classifier(
@@ -40,8 +30,27 @@ def test_our_clip_path_equals_open_clips(name, architecture, monkeypatch, tmp_pa
         )
     close(make_engine("torch", backbone)(pixels), expected, 1e-5)
     close(backbone.encode_classes(["cat", "sea_lion"], load_templates("ensemble-7")), text.T, 1e-5)
-    assert choose_engine("auto", backbone) == "onnx"
     assert backbone.logit_scale == pytest.approx(model.logit_scale.exp().item(), abs=1e-3)
+
+
+def test_our_path_equals_open_clips_on_a_tiny_model(tiny_clip, clip_folder):
+    assert_equals_open_clip(tiny_clip, f"local-dir:{clip_folder}")
+
+
+def test_openais_rn50_equals_open_clips():
+    backbone = downloaded("RN50")
+    assert_equals_open_clip(backbone, "RN50-quickgelu", "openai")
+    assert choose_engine("auto", backbone) == "onnx"
+
+
+def test_openais_vit_b16_equals_open_clips_and_makes_the_bundled_banks():
+    backbone, bundled = downloaded("ViT-B/16"), load_bank("sample:clip-photos")
+    assert_equals_open_clip(backbone, "ViT-B-16-quickgelu", "openai")
+    assert backbone.fingerprint == bundled.fingerprint
+    pixels = make_views(example_photo("cat"), "a", ViewRecipe(1))[0]
+    close(make_engine("torch", backbone)(pixels), photo_bank(bundled, "cat").features[:, 0], 1e-3)
+    ensemble = backbone.encode_classes(bundled.class_names[:2], load_templates("ensemble-7"))
+    close(ensemble, with_prompts(bundled, "ensemble-7").text_features[:2], 1e-3)
 
 
 def test_a_folder_without_weights_is_not_run_on_random_ones(tmp_path):
@@ -84,12 +93,7 @@ def test_kernel_ridge_by_hand():
 
 @pytest.mark.parametrize("name", POCKET_MODELS)
 def test_pocket_backbones_know_a_cat_from_a_coffee(name):
-    try:
-        backbone = load_backbone(name, "cpu")
-    except TTAError as error:
-        if not isinstance(error.__cause__, OSError):
-            raise
-        pytest.skip(f"{name} cannot be downloaded here")
+    backbone = downloaded(name)
     photos = ("cat", "coffee")
     pixels = np.concatenate([make_views(example_photo(p), "a", ViewRecipe(1))[0] for p in photos])
     features = torch.from_numpy(make_engine("torch", backbone)(pixels))

@@ -126,6 +126,18 @@ def test_rta_takes_the_place_of_entropy(name):
     ).abs().max() > 1e-3
 
 
+@pytest.mark.parametrize("name", ["tda", "dpe"])
+def test_a_cache_method_on_the_centre_view_alone(name):
+    text = unit(5, 8)
+    centre, single, pooled = (
+        make_method(name, text, 10, **o) for o in ({"views": "centre"}, {}, {})
+    )
+    for views in unit(6, 20, 8, seed=1):
+        close(centre.step(views), single.step(views[:1]), 0)
+        pooled.step(views)
+    assert (centre.views_used, pooled.views_used) == (6, 120)
+
+
 def test_a_benchmark_brings_its_own_values():
     bank = load_bank("sample:caltech101")
     assert (method_for(bank, "tda").alpha, method_for(bank, "tda", alpha=2).alpha) == (5, 2)

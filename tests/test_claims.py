@@ -8,8 +8,8 @@ from conftest import close
 from tta_lib import load_bank
 from tta_lib.evaluate.metrics import mean_over_datasets, order_deviation
 from tta_lib.lessons import open_lesson
-from tta_lib.report import paper_tables
-from tta_lib.report.claims import claims, judge, paper_value, verdict
+from tta_lib.report import paper_tables, table_layout
+from tta_lib.report.claims import as_markdown, claims, judge, judge_readings, paper_value, verdict
 from tta_lib.report.quoted import disagreements
 
 
@@ -77,10 +77,41 @@ def test_a_quoted_number_stands_only_beside_the_papers_own_setting():
         .status
     )
     assert "quoted only" in reasons["ViT-B/16", "TTL"] and "RN50 is not" in reasons["RN50", "SURE"]
-    sections, _ = paper_tables.layout("sure_table02", table)
-    assert {section.kind for section in sections if "94.89" in section.grid.to_string()} == {
-        "quoted"
-    }
+    sections, _ = table_layout.layout("sure_table02", table)
+    assert [s.heading[-8:] for s in sections if s.kind == "beside"] == ["ViT-B/16"]
+    assert not any("94.89" in s.grid.to_string() for s in sections if s.kind == "measured")
+
+
+def test_a_table_shows_what_ran_and_names_the_rest_in_one_line():
+    flowers = load_bank("sample:clip-stream")
+
+    def laid_out(bank):
+        cells = [
+            paper_tables.cell(bank, "SURE", "accuracy", (66, 64, 68)),
+            paper_tables.cell(bank, "MTA", "accuracy", "it needs views"),
+        ]
+        table = paper_tables.paper_table("sure_table02", cells, ["ViT-B/16"])
+        assert (table.status != "measured").sum() > 100
+        return table_layout.layout("sure_table02", table)
+
+    (measured, beside, *quoted), (_, line) = laid_out(flowers)
+    assert measured.grid.to_numpy().tolist() == [["SURE", "66.00 [64.00, 68.00]"]]
+    assert beside.grid.to_numpy().tolist() == [["SURE", "66.00 [64.00, 68.00]", "77.75"]]
+    assert {section.kind for section in quoted} == {"quoted"}
+    named = ["anything on RN50", "EuroSAT", "TDA", "MTA (it needs views)", "TTL", "--only 05"]
+    assert [name for name in named if name not in line] == [] and "Flowers" not in line
+    assert "beside" not in [section.kind for section in laid_out(flowers.subset(100))[0]]
+
+
+def test_another_reading_stands_beside_the_verdict_and_never_in_it(tmp_path):
+    lesson, bank = open_lesson({"out": tmp_path}), load_bank("sample:clip-stream")
+    lesson.evidence("sure-cross", {bank: (-1, -2, 0)})
+    lesson.evidence("sure-cross", {bank: (5, 4, 6)}, "Without Eq. 9")
+    evidence = {path.stem: pd.read_json(path) for path in tmp_path.glob("evidence/*")}
+    judged = judge(evidence)
+    assert judged.query("key == 'sure-cross'").verdict.tolist() == ["not supported"]
+    page = as_markdown(judged, "sample", judge_readings(evidence))
+    assert "| not supported | Without Eq. 9: +5.00 [+4.00, +6.00], supported. |" in page
 
 
 def test_the_papers_own_arithmetic():

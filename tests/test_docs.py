@@ -9,8 +9,8 @@ import pytest
 from conftest import class_folders
 
 from tta_lib.commands.arguments import make_parser
-from tta_lib.lessons.settings import Settings
 from tta_lib.registry import method_names
+from tta_lib.reproduce.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "tta_lib/samples/README.md"]

@@ -3,15 +3,18 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from conftest import TINY_CLIP, close, picture, save_clip, unit
+from conftest import TINY_CLIP, close, contents, picture, save_clip, unit
 from torch.nn.functional import normalize
 
 from tta_lib import TTAError, load_bank
 from tta_lib.data import ViewRecipe, load_dataset, make_views
-from tta_lib.encode import drift, encode_dataset, load_backbone, quantise, rounding
-from tta_lib.encode.engines import TorchEngine, choose_engine, make_engine
+from tta_lib.encode import drift, encode_dataset, load_backbone
 from tta_lib.encode.survey import survey_images
+from tta_lib.engines import eager, quantise, rounding
+from tta_lib.engines.choice import choose_engine, make_engine
+from tta_lib.engines.eager import TorchEngine
 from tta_lib.errors import TTAWarning
+from tta_lib.models.backbone import Backbone
 
 TINY_RESNET = TINY_CLIP | {
     "vision_cfg": {"image_size": 64, "layers": [1, 1, 1, 1], "width": 8, "patch_size": None}
@@ -46,7 +49,36 @@ def test_auto_is_exact_on_a_cpu_and_half_on_cuda(model):
         make_engine("int8", on_cuda)
 
 
-@pytest.mark.parametrize("name", ["half", "int8"])
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(Backbone, "weight_count", 9e7)
+
+
+@pytest.mark.parametrize("has_it", [True, False])
+def test_auto_gives_a_vit_bfloat16_where_the_cpu_has_it(model, has_it, as_if_large, monkeypatch):
+    monkeypatch.setattr(eager, "cpu_has_bfloat16", lambda: has_it)
+    expected = "bfloat16" if has_it and not model.is_resnet else "onnx"
+    assert choose_engine("auto", model) == expected
+
+
+def test_a_bank_in_progress_keeps_its_engine(pets, tiny_clip, as_if_large, monkeypatch, tmp_path):
+    def encode(out, has_bfloat16, engine="auto"):
+        monkeypatch.setattr(eager, "cpu_has_bfloat16", lambda: has_bfloat16)
+        details = {"backbone": tiny_clip, "recipe": ViewRecipe(2), "engine": engine}
+        return encode_dataset(load_dataset(pets), tmp_path / out, **details).engine
+
+    assert (encode("old", False, "torch"), encode("new", True)) == ("torch", "bfloat16")
+    before = contents(tmp_path)
+    for shard in tmp_path.glob("*/shard-*"):
+        shard.unlink()
+    assert encode("old", True) == "torch"
+    with pytest.warns(TTAWarning, match="lacks avx512_bf16"):
+        assert encode("new", False) == "bfloat16"
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.filterwarnings("ignore:This CPU lacks")
+@pytest.mark.parametrize("name", ["half", "bfloat16", "int8"])
 def test_an_inexact_engine_is_close_and_returns_float32(model, name):
     features = make_engine(name, model)(views(model))
     assert features.dtype == np.float32 and cosines(name, model, views(model)).min() > 0.99

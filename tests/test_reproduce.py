@@ -14,7 +14,7 @@ import nbformat
 import pandas as pd
 import papermill
 import pytest
-from conftest import class_folders, contents
+from conftest import class_folders, contents, save_clip
 from nbclient import NotebookClient
 from site_checks import check_site
 from test_plugins import METHOD
@@ -22,9 +22,9 @@ from test_plugins import METHOD
 from tta_lib.course import checking
 from tta_lib.lessons import reproduce
 from tta_lib.lessons.execute import declared_parameters, own_kernel
-from tta_lib.lessons.plan import plan_sources
-from tta_lib.lessons.settings import NOTEBOOKS, Settings, resolve_settings
 from tta_lib.report.claims import claims
+from tta_lib.reproduce.plan import plan_sources
+from tta_lib.reproduce.settings import NOTEBOOKS, Settings, resolve_settings
 
 ROOT = Path(__file__).parent.parent
 LESSONS = sorted(NOTEBOOKS.glob("*.ipynb"))
@@ -71,6 +71,7 @@ def assert_complete(out):
         assert (
             table.measured.notna().equals(ran) and table.status[~ran].str.match("not run: .+").all()
         )
+        assert "not run (" not in (out / f"tables/{name}.md").read_text("utf-8")
     return manifest
 
 
@@ -89,7 +90,7 @@ def test_the_sample_profile_runs_from_a_wheel_with_no_model_and_makes_a_site(tmp
         "HF_HOME": str(tmp_path / "no-models"),
         "HF_HUB_OFFLINE": "1",
     }
-    code = "import sys, tta_lib.cli as c, tta_lib.lessons.settings as s; print(s.NOTEBOOKS); "
+    code = "import sys, tta_lib.cli as c, tta_lib.reproduce.settings as s; print(s.NOTEBOOKS); "
     code += "sys.exit(c.main(sys.argv[1:]))"
     done = subprocess.run(
         [
@@ -120,8 +121,11 @@ def test_the_sample_profile_runs_from_a_wheel_with_no_model_and_makes_a_site(tmp
         stills = [cell for cell in executed.cells if ".show()" in cell.source]
         assert len(stills) == (path.name[:3] in ("03_", "04_"))
         assert all("image/png" in cell.outputs[0].data for cell in stills)
-    measured = (tmp_path / "outputs/sample/tables/rta_table01.md").read_text().split("\n## ")[1]
-    assert "entropy, 8 views" in measured and "n/a" not in measured
+    measured = (tmp_path / "outputs/sample/tables/rta_table02.md").read_text().split("\n## ")[1]
+    assert "entropy, 8 views" in measured and "| - |" not in measured
+    assert {bank["backbone"] for bank in manifest["banks"]} == {"ViT-B/16"}
+    readings = pd.read_csv(tmp_path / "outputs/sample/tables/claims_other_readings.csv")
+    assert readings.reading.nunique() == 4
     assert (tmp_path / "outputs/sample/figures/04_graph_evolution.gif").is_file()
     check_site(tmp_path / "outputs/sample", tmp_path / "html")
 
@@ -129,6 +133,11 @@ def test_the_sample_profile_runs_from_a_wheel_with_no_model_and_makes_a_site(tmp
 def test_the_paper_profile_on_miniatures_of_all_18_datasets(tta, clip_folder, tmp_path):
     data = miniatures.all_benchmarks(tmp_path / "data")
     class_folders(data / "regression", each=30, first_seed=100)
+    # A prepared bank with fewer views, whose model is gone and has no regression set.
+    gone = save_clip(tmp_path / "gone", seed=1)
+    encode = ["encode", class_folders(tmp_path / "zoo"), "--views", 3, "--backbone", gone]
+    assert tta(*encode, "--out", data / "ready")[0] == 0
+    shutil.rmtree(gone)
     small = "images=4 views=4 view_counts=2,4 orders=2 confidence=0 "
     small += "sweep_step=9 sure_prompts=basic prompt_limit=3000"
     settings = [part for each in small.split() for part in ("--set", each)]
@@ -150,9 +159,11 @@ def test_the_paper_profile_on_miniatures_of_all_18_datasets(tta, clip_folder, tm
     assert str(tmp_path) not in json.dumps(manifest) and str(clip_folder) not in json.dumps(
         manifest
     )
-    table = pd.read_csv(tmp_path / "out/tables/sure_table02.csv").query(
-        "method == 'TPT' and status == 'measured'"
-    )
+    table = pd.read_csv(tmp_path / "out/tables/sure_table02.csv")
+    prepared = table.query("dataset == 'zoo'").set_index("method").status
+    assert prepared[["SURE", "TDA, pooled"]].eq("measured").all()
+    assert prepared["TPT"] == "not run: gone could not be loaded"
+    table = table.query("method == 'TPT' and status == 'measured'")
     by_dataset = table.set_index("benchmark").measured
     assert len(by_dataset) == 11
     assert by_dataset["cross-domain average"] == pytest.approx(
@@ -310,3 +321,11 @@ def test_the_pair_check_notices_an_edit(tmp_path):
 def test_the_recorded_run_is_complete_and_small():
     assert assert_complete(ROOT / "outputs/laptop")["profile"] == "laptop"
     assert sum(path.stat().st_size for path in (ROOT / "outputs/laptop").rglob("*")) < 20e6
+
+
+def test_the_recorded_run_rests_on_real_models():
+    judged = pd.read_csv(ROOT / "outputs/laptop/claims.csv").query("verdict != 'not tested'")
+    assert judged.key.nunique() >= 26
+    banks = json.loads((ROOT / "outputs/laptop/manifest.json").read_text())["banks"]
+    assert {bank["backbone"] for bank in banks} == {"ViT-B/16", "RN50", "ViT-B/32"}
+    assert sum(bank["role"] == "features" for bank in banks) == 7

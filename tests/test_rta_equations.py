@@ -9,7 +9,7 @@ from tta_lib import make_method
 from tta_lib.evaluate.correlations import spearman
 from tta_lib.methods import cosine_logits, rta
 from tta_lib.methods.ceiling import label_loss
-from tta_lib.methods.selection import entropy, keep_lowest, pseudo_label_loss
+from tta_lib.methods.selection import entropy, fuse_views, keep_lowest, pseudo_label_loss
 
 LOGITS = torch.tensor([[0.5, 0.25, 0.25], [0.1, 0.8, 0.1]]).log() + 7
 VIEWS = torch.tensor([[0.8, 0.6], [0.6, 0.8], [1.0, 0.0], [0.28, 0.96]])
@@ -130,3 +130,25 @@ def test_appendix_a_sampling_is_even_and_tops_up_short_bins(seed):
 
 def test_appendix_f_spearman():
     close(spearman(np.array([1, 2, 30, 400]), np.array([1, 3, 2, 4])), 0.8)
+
+
+@pytest.mark.parametrize(
+    ("fuse", "expected"),
+    [
+        ("logits", [0.2205, 0.7795]),  # the odds are the cube root of 1.5 * 1.5 / 99
+        ("probabilities", [0.4033, 0.5967]),
+        ("votes", [0.6008, 0.3992]),  # (2 + 0.4033) / 4
+    ],
+)
+def test_three_ways_to_fuse_the_kept_views(fuse, expected):
+    logits = torch.tensor([[0.6, 0.4], [0.6, 0.4], [0.01, 0.99]]).log()
+    lengths = logits.norm(dim=1, keepdim=True)
+    views = torch.cat([logits, (100 - lengths**2).sqrt()], dim=1) / 10  # of unit length
+    method = make_method("entropy", torch.eye(3)[:2], 10, keep=1.0, fuse=fuse)
+    close(method.probabilities(method.step(views)), expected, 1e-3)
+
+
+def test_a_tied_vote_goes_to_the_more_probable_class():
+    logits = torch.tensor([[0.5, 0.1, 0.4], [0.02, 0.58, 0.4], [0.2, 0.2, 0.6]]).log()
+    assert fuse_views(logits[:2], "votes").argsort(descending=True).tolist() == [1, 0, 2]
+    assert fuse_views(logits, "votes").argmax() == 2

@@ -82,6 +82,24 @@ def test_eq_9_in_both_readings():
     close(sure_graph.propagate(P, A, None), [0.20577, 0.32155, 0.22410, 0])
 
 
+@pytest.mark.parametrize("edges", ["mutual", "incoming"])
+def test_eq_9_without_its_denominator(edges):
+    smoothed = torch.tensor([[0, 0.75, 0.25], [1, 0, 0], [0.5, 0.5, 0]])
+    senders = smoothed > 0 if edges == "mutual" else None
+    heard = sure_graph.propagate(torch.tensor([0.6, 0.3, 0.1]), smoothed, senders, False)
+    # Class 1 has no edge to class 2, so it hears that one only if every edge counts.
+    close(heard, [0.35, 0.45 if edges == "mutual" else 0.5, 0.15])
+
+    options = {"threshold": 0, "neighbours": 3, "prior_count": 5, "edges": edges}
+    dense, fast, printed = (
+        form(unit(9, 4).abs(), 5, denominator=denominator, **options)
+        for form, denominator in [(sure.Sure, False), (IncrementalSure, False), (sure.Sure, True)]
+    )
+    for image in unit(12, 1, 4, seed=1):
+        close(fast.step(image), expected := dense.step(image), 1e-5)
+        assert (printed.step(image) - expected).abs().max() > 1e-3
+
+
 def test_eq_10_posterior():
     close(sure_graph.combine(P, torch.tensor([0.2, 0.5, 0.3, 0])), [0.35, 0.3, 0.3, 0.05])
 

@@ -1,9 +1,11 @@
 """Learn, check and extend test-time adaptation of vision-language models."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tta_lib.errors import TTAError
+from tta_lib.moves import MovedModules
 
 if TYPE_CHECKING:
     from tta_lib.encode import load_bank
@@ -20,6 +22,8 @@ __all__ = [
     "register_method",
     "register_selector",
 ]
+sys.meta_path.append(MovedModules())
+
 __version__ = "0.1.0"
 
 # Imported on first use, so that `import tta_lib` loads no model library.

@@ -1,6 +1,7 @@
 """DPE (Zhang et al., 2024): text and image prototypes evolve, and are aligned for each image."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from tta_lib.baselines.parts import EntropyCache, adamw_step, pool
 from tta_lib.methods.base import cosine_logits
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, entropy
+from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, entropy, views_needed
 
 __all__: list[str] = []
 
@@ -26,12 +27,14 @@ class Dpe(ViewSelection):
         lr: float = 6e-4,
         alignment: float = 0.5,  # lambda
         pool_again: bool = False,  # predict from the views and not view 0, as on ImageNet-A
+        views: Literal["centre", "pooled"] = "pooled",  # its authors' is centre across domains
         selector: Selector = by_entropy,
         keep: float = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
         self.alpha, self.beta, self.lr = alpha, beta, lr
         self.alignment, self.pool_again = alignment, pool_again
+        self.views_needed = views_needed(views, selector)
         self.reset()
 
     def reset(self) -> None:

@@ -1,11 +1,12 @@
 """TDA (Karmanov et al., 2024): caches of confident and of doubtful images adjust the logits."""
 
 import math
+from typing import Literal
 
 from torch import Tensor
 
 from tta_lib.baselines.parts import EntropyCache, pool
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
+from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
 
 __all__: list[str] = []
 
@@ -20,11 +21,13 @@ class Tda(ViewSelection):
         *,
         alpha: float = 2.0,
         beta: float = 5.0,
+        views: Literal["centre", "pooled"] = "pooled",  # its authors' is centre across domains
         selector: Selector = by_entropy,
         keep: float = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
         self.alpha, self.beta = alpha, beta
+        self.views_needed = views_needed(views, selector)
         self.reset()
 
     def reset(self) -> None:

@@ -12,10 +12,11 @@ from torchvision import transforms
 
 from tta_lib.bench.timing import Row, Timing, speed_up, take_turns
 from tta_lib.data.images import content_hash, open_image
-from tta_lib.data.views import ViewRecipe, make_views
+from tta_lib.data.views import ViewRecipe, centre_view
 from tta_lib.encode import Backbone, load_bank
-from tta_lib.encode.engines import Engine, batch_size, make_engine
 from tta_lib.encode.pipeline import embed_views, map_ahead
+from tta_lib.engines.choice import make_engine
+from tta_lib.engines.eager import Engine, batch_size, cpu_has_bfloat16
 from tta_lib.evaluate import method_for
 from tta_lib.evaluate.runner import take_step
 
@@ -28,6 +29,8 @@ def published(model: Backbone, paths: Sequence[Path], views: int) -> Tensor:
     tower, size = model.image_tower, model.image_size
     bicubic = transforms.InterpolationMode.BICUBIC
     centre = transforms.Compose([transforms.Resize(size, bicubic), transforms.CenterCrop(size)])
+    if model.first_view is not centre_view:
+        centre = transforms.Lambda(lambda image: model.first_view(image, size)[0])
     crop = transforms.Compose(
         [transforms.RandomResizedCrop(size), transforms.RandomHorizontalFlip()]
     )
@@ -45,13 +48,15 @@ def ours(model: Backbone, engine: Engine, paths: Sequence[Path], views: int) -> 
 
     def cut_views(path: Path) -> np.ndarray:
         recipe = ViewRecipe(views)
-        return make_views(open_image(path), content_hash(path), recipe, model.image_size)[0]
+        return model.cut_views(open_image(path), content_hash(path), recipe)[0]
 
     return np.stack(list(embed_views(engine, map_ahead(cut_views, paths), batch_size(model))))
 
 
 def encoding_rows(model: Backbone, paths: Sequence[Path], views: int, repeats: int) -> list[Row]:
     names = ["torch", "onnx", "int8"] if model.device.type == "cpu" else ["torch", "half"]
+    if model.device.type == "cpu" and cpu_has_bfloat16():
+        names.append("bfloat16")
     if model.device.type == "cpu" and model.weight_count > 15e6:
         paths = paths[:1]  # one image already takes seconds, and cropping is lost in them
     contenders = {n: partial(ours, model, make_engine(n, model), paths, views) for n in names}

@@ -7,9 +7,9 @@ import timm
 import torch
 from torch import nn
 
-from tta_lib.encode.backbone import Backbone, ImageTower
-from tta_lib.encode.catalogue import OPENAI_MODELS
-from tta_lib.encode.clip import as_backbone
+from tta_lib.models.backbone import Backbone, ImageTower
+from tta_lib.models.catalogue import OPENAI_MODELS
+from tta_lib.models.clip import as_backbone
 from tta_lib.runtime import without_library_logs
 
 __all__: list[str] = []

@@ -1,5 +1,8 @@
 """CLIP's text tower without its padding, against open_clip's own call."""
 
+from dataclasses import replace
+from functools import partial
+
 import open_clip
 import torch
 from torch import Tensor
@@ -15,6 +18,7 @@ __all__: list[str] = []
 
 def text_row(device: torch.device, repeats: int, classes: int = 10) -> Row:
     model, clip = random_clip("ViT-B/16", device)
+    model = replace(model, text_tower=partial(model.text_tower))  # which passes the cache by
     names, templates = imagenet_names()[::100][:classes], load_templates("ensemble-80")
 
     @torch.no_grad()

@@ -16,7 +16,7 @@ def _flag(name: str, metavar: str | None, text: str, **details: Any) -> tuple[st
     return name, {"help": text, **({"metavar": metavar} if metavar else {}), **details}
 
 
-_BACKBONES = "ViT-B/16, RN50, pocket-rn18, pocket-rn50, pocket-vit-b16, an open_clip MODEL:TAG, hf-hub:ORG/REPO or a folder"  # noqa: E501
+_BACKBONES = "ViT-B/16, RN50, siglip, transformers' hf:ORG/REPO, open_clip's MODEL:TAG or hf-hub:ORG/REPO, a folder from either, or pocket-rn18, pocket-rn50 or pocket-vit-b16"  # noqa: E501
 _PROMPT_SETS = "basic, ensemble-7, ensemble-80, a file of templates, or a CoOp checkpoint"
 
 _BANK = _flag("bank", "BANK", "a bank's folder, an .npz, a Tip-Adapter cache, or sample:NAME")
@@ -39,7 +39,7 @@ _ENCODING = [
     _flag(
         "--engine",
         "NAME",
-        "auto, torch, half, onnx, or int8, which is faster and inexact",
+        "auto, torch, half, bfloat16, onnx, or int8, which is faster and inexact",
         default="auto",
     ),
     _flag("--prompts", "NAME|FILE", _PROMPT_SETS, default="basic"),

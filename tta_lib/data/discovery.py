@@ -1,4 +1,4 @@
-"""Finding the datasets and feature files below a folder."""
+"""Finding the datasets, banks and feature files below a folder."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -20,9 +20,14 @@ def _is_dataset(folder: Path) -> bool:
     return len(list(islice(class_folders, 2))) == 2
 
 
+def is_bank(folder: Path) -> bool:
+    """A run's results have a manifest too, but no shard or text features beside it."""
+    return (folder / "manifest.json").is_file() and any(folder.glob("*.safetensors"))
+
+
 def find_sources(folder: Path, depth: int = 3) -> Iterator[Path]:
-    """Dataset folders and .npz files, in a fixed order. `folder` may be a dataset itself."""
-    if _is_dataset(folder):
+    """Datasets, banks and .npz files, in a fixed order. `folder` may be one itself."""
+    if is_bank(folder) or _is_dataset(folder):
         yield folder
         return
     for entry in visible_entries(folder):

@@ -14,6 +14,7 @@ __all__ = ["example_photo"]
 
 # Model-labelled with the nearest ImageNet class: tabby cat and espresso.
 _WORDNET_IDS = {"cat": "n02123045", "coffee": "n07920052"}
+PHOTOS_DATASET = "scikit-image-photos"
 PHOTO_NAMES = [*_WORDNET_IDS, *(f"{name}-small-object" for name in _WORDNET_IDS)]
 
 
@@ -48,7 +49,7 @@ def write_example_photos(folder: Path, varied: bool = False) -> Path:
     """
     from skimage import data
 
-    root = folder / ("scikit-image-examples" if varied else "scikit-image-photos")
+    root = folder / ("scikit-image-examples" if varied else PHOTOS_DATASET)
     if varied:
         photos = {
             name: Image.fromarray(getattr(data, name)())

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -83,7 +84,11 @@ def random_box(width: int, height: int, min_area: float, generator: random.Rando
 
 
 def make_views(
-    image: Image.Image, content_hash: str, recipe: ViewRecipe, size: int = 224
+    image: Image.Image,
+    content_hash: str,
+    recipe: ViewRecipe,
+    size: int = 224,
+    first_view: Callable[[Image.Image, int], tuple[Image.Image, Box]] = centre_view,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pixels (views, size, size, 3) as uint8, and boxes (views, 4).
 
@@ -95,7 +100,7 @@ def make_views(
         image = small_object(image, key)
     pixels = np.empty((recipe.views, size, size, 3), dtype=np.uint8)
     boxes = np.empty((recipe.views, 4), dtype=np.float64)
-    view, box = centre_view(image, size)
+    view, box = first_view(image, size)
     pixels[0], boxes[0] = np.asarray(view), box
     for index in range(1, recipe.views):
         generator = random.Random(f"{key}:{index}")

@@ -11,8 +11,8 @@ from torch import Tensor
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.dataset import seeded_subset
 from tta_lib.encode.manifest import Manifest
-from tta_lib.encode.prompt_sets import Prompts
 from tta_lib.errors import TTAError
+from tta_lib.models.prompt_sets import Prompts
 
 __all__ = ["Bank"]
 

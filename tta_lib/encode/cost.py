@@ -8,6 +8,7 @@ _COSTS = {
     "pocket-rn50": (0.06, 2048),
     "pocket-vit-b16": (0.27, 768),
     "RN50": (0.1, 1024),
+    "siglip": (0.27, 768),
 }
 _VIT_B16 = (0.27, 512)  # also assumed for any other model
 

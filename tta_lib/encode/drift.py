@@ -8,12 +8,12 @@ import torch
 
 from tta_lib.data.dataset import seeded_subset
 from tta_lib.data.images import open_image
-from tta_lib.data.views import ViewRecipe, make_views
-from tta_lib.encode.backbone import Backbone
-from tta_lib.encode.engines import Engine, TorchEngine
+from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.survey import Survey
+from tta_lib.engines.eager import Engine, TorchEngine
 from tta_lib.errors import warn
 from tta_lib.methods.base import cosine_logits
+from tta_lib.models.backbone import Backbone
 
 __all__: list[str] = []
 
@@ -32,7 +32,7 @@ def check_drift(
     images = (open_image(dataset.root / dataset.paths[row], dataset.exif_rotation) for row in rows)
     pixels = np.concatenate(
         [
-            make_views(image, survey.hashes[row], recipe, model.image_size)[0]
+            model.cut_views(image, survey.hashes[row], recipe)[0]
             for row, image in zip(rows, images, strict=True)
         ]
     )

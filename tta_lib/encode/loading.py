@@ -9,10 +9,10 @@ import torch
 from tta_lib.encode.bank import Bank, LazyRows
 from tta_lib.encode.feature_files import load_npz, unit_tensor
 from tta_lib.encode.manifest import MANIFEST_FILE, TEXT_FILE, Manifest, read_manifest, shard_file
-from tta_lib.encode.prompt_sets import Prompts
 from tta_lib.encode.shards import read_arrays, read_row
 from tta_lib.encode.tip_adapter import is_feature_cache, load_feature_cache
 from tta_lib.errors import TTAError, some, unknown
+from tta_lib.models.prompt_sets import Prompts
 
 __all__ = ["load_bank"]
 
@@ -32,7 +32,7 @@ def load_bank(path: str | Path) -> Bank:
     if not path.exists():
         raise TTAError(
             f"There is no bank at {path}. Give a folder that `tta encode` wrote, "
-            "an .npz of features, or a bundled bank such as sample:flickr."
+            "an .npz of features, or a bundled bank such as sample:clip-flickr."
         )
     if is_feature_cache(path):
         return load_feature_cache(path)  # which says what else it needs

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tta_lib.encode.engines import Engine
+from tta_lib.engines.eager import Engine
 from tta_lib.errors import TTAError
 from tta_lib.runtime import cores
 

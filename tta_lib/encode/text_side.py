@@ -4,14 +4,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tta_lib.encode.backbone import Backbone
+import numpy as np
+
 from tta_lib.encode.bank import Bank
-from tta_lib.encode.catalogue import cached_backbone
 from tta_lib.encode.feature_files import unit_tensor
+from tta_lib.encode.loading import SAMPLES
 from tta_lib.encode.manifest import BackboneRecord
-from tta_lib.encode.prompt_encoder import PromptEncoder
-from tta_lib.encode.prompt_sets import load_prompts
+from tta_lib.encode.shards import read_arrays
 from tta_lib.errors import TTAError
+from tta_lib.files import digest
+from tta_lib.models.backbone import Backbone
+from tta_lib.models.catalogue import cached_backbone
+from tta_lib.models.prompt_encoder import PromptEncoder
+from tta_lib.models.prompt_sets import Prompts, load_prompts
 
 __all__ = ["prompt_encoder_for", "with_prompts"]
 
@@ -24,6 +29,23 @@ def _same_backbone(record: BackboneRecord, device: str) -> Backbone:
             "Restore them, or encode the images again."
         )
     return backbone
+
+
+def model_of(bank: Bank, device: str) -> Backbone:
+    assert bank._manifest is not None
+    return _same_backbone(bank._manifest.backbone, device)
+
+
+def bundled_prompts_file(bank: Bank, prompts: Prompts) -> tuple[Path, str]:
+    """Where a sample's text features for other prompts are kept, and that file's tag."""
+    source = bank._manifest and bank._manifest.backbone.source  # the fingerprint leaves text out
+    tag = digest(source, bank.fingerprint, prompts.templates, bank.class_names)
+    return SAMPLES / "prompts" / f"{tag[:12]}.safetensors", tag
+
+
+def bundled_prompts(bank: Bank, prompts: Prompts) -> np.ndarray | None:
+    arrays = read_arrays(*bundled_prompts_file(bank, prompts))
+    return arrays["text_features"] if arrays else None
 
 
 def prompt_encoder_for(bank: Bank, device: str = "auto") -> PromptEncoder | None:
@@ -42,6 +64,8 @@ def with_prompts(
     if bank._prompt_set and wanted.templates == bank._prompt_set.templates:
         return bank
     bank = replace(bank, prompts=wanted.name, _prompt_set=wanted)
+    if (stored := bundled_prompts(bank, wanted)) is not None:
+        return replace(bank, text_features=unit_tensor(stored))
     encoder = prompt_encoder_for(bank, device)
     if encoder is None:
         raise TTAError(

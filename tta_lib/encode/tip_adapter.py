@@ -9,11 +9,11 @@ from tta_lib.data.class_names import class_list
 from tta_lib.data.layouts import load_dataset
 from tta_lib.data.prompts import prompts_name
 from tta_lib.encode.bank import Bank
-from tta_lib.encode.catalogue import load_backbone
 from tta_lib.encode.feature_files import bank_from_arrays
-from tta_lib.encode.prompt_encoder import PromptEncoder
-from tta_lib.encode.prompt_sets import load_prompts
 from tta_lib.errors import TTAError
+from tta_lib.models.catalogue import load_backbone
+from tta_lib.models.prompt_encoder import PromptEncoder
+from tta_lib.models.prompt_sets import load_prompts
 
 __all__ = ["load_feature_cache"]
 

@@ -10,12 +10,9 @@ from tta_lib.data.dataset import Dataset
 from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.images import content_hash, open_image, visible_entries
 from tta_lib.data.prompts import BASIC_TEMPLATE
-from tta_lib.data.views import ViewRecipe, make_views
-from tta_lib.encode.backbone import Backbone
+from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.bank import Bank
-from tta_lib.encode.catalogue import DEFAULT_BACKBONE, load_backbone
 from tta_lib.encode.drift import check_drift
-from tta_lib.encode.engines import Engine, batch_size, check_engine, choose_engine, make_engine
 from tta_lib.encode.loading import load_bank, missing_files
 from tta_lib.encode.manifest import (
     MANIFEST_FILE,
@@ -28,13 +25,17 @@ from tta_lib.encode.manifest import (
     write_manifest,
 )
 from tta_lib.encode.pipeline import embed_views, map_ahead
-from tta_lib.encode.prompt_encoder import PromptEncoder
-from tta_lib.encode.prompt_sets import Prompts, load_prompts
 from tta_lib.encode.ranks import Rank, manifest_lock, writing_as
 from tta_lib.encode.shards import read_arrays, write_arrays
 from tta_lib.encode.survey import Survey, survey_images
+from tta_lib.engines.choice import check_engine, choose_engine, make_engine
+from tta_lib.engines.eager import Engine, batch_size
 from tta_lib.errors import TTAError
 from tta_lib.files import partial_files, require_folder_path
+from tta_lib.models.backbone import Backbone
+from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
+from tta_lib.models.prompt_encoder import PromptEncoder
+from tta_lib.models.prompt_sets import Prompts, load_prompts
 from tta_lib.runtime import progress_bar
 
 __all__ = ["encode_dataset"]
@@ -80,7 +81,7 @@ def encode_share(
     model = backbone if isinstance(backbone, Backbone) else load_backbone(backbone, device)
     survey = survey_images(dataset, progress, {i.sha256 for i in stored.images} if stored else ())
     survey = survey.accepted(skip_unreadable)
-    engine = choose_engine(engine, model)
+    engine = choose_engine(engine, model, stored.engine if stored else None)
     manifest = _plan(survey, model, engine, recipe, prompt_set)
     _refuse_to_mix(out, stored, manifest)
     # All before the folder exists, as an export or a learned context can fail.
@@ -100,7 +101,7 @@ def encode_share(
         manifest = stored or manifest
         if text:
             write_arrays(out / TEXT_FILE, text, manifest.text_tag())
-        _write_shards(out, dataset.root, manifest, rank, run, batch_size(model), progress)
+        _write_shards(out, dataset.root, manifest, rank, model, run, progress)
     return not missing_files(out, manifest)
 
 
@@ -186,8 +187,8 @@ def _write_shards(
     root: Path,
     manifest: Manifest,
     rank: Rank,
+    model: Backbone,
     engine: Engine,
-    batch: int,
     progress: bool,
 ) -> None:
     def cut_views(record: ImageRecord) -> tuple[np.ndarray, np.ndarray]:
@@ -195,7 +196,7 @@ def _write_shards(
         if content_hash(path) != record.sha256:
             raise TTAError(f"{path} changed during encoding. Restore it, or give another --out.")
         image = open_image(path, manifest.exif_rotation)
-        return make_views(image, record.sha256, manifest.recipe, manifest.backbone.image_size)
+        return model.cut_views(image, record.sha256, manifest.recipe)
 
     own = {index: manifest.shard_images(index) for index in rank.shards(manifest.shard_count)}
     wanted = {
@@ -218,7 +219,7 @@ def _write_shards(
         for index, records in wanted.items():
             features: list[np.ndarray] = []
             boxes: list[np.ndarray] = []
-            for views in embed_views(engine, pixels_of(len(records), boxes), batch):
+            for views in embed_views(engine, pixels_of(len(records), boxes), batch_size(model)):
                 features.append(views.astype(np.float16))
                 bar.update()
             arrays = {"features": np.stack(features), "boxes": np.stack(boxes)}

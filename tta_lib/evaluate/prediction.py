@@ -13,18 +13,19 @@ from torch import Tensor
 from tta_lib.data.class_names import check_class_names
 from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.data.images import open_image
-from tta_lib.data.views import ViewRecipe, make_views
-from tta_lib.encode.backbone import Backbone
-from tta_lib.encode.catalogue import DEFAULT_BACKBONE, load_backbone
+from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.drift import check_drift
-from tta_lib.encode.engines import Engine, batch_size, check_engine, choose_engine, make_engine
 from tta_lib.encode.pipeline import embed_views, map_ahead
-from tta_lib.encode.prompt_encoder import PromptEncoder
-from tta_lib.encode.prompt_sets import load_prompts
 from tta_lib.encode.survey import survey_images
+from tta_lib.engines.choice import check_engine, choose_engine, make_engine
+from tta_lib.engines.eager import Engine, batch_size
 from tta_lib.errors import TTAError, unknown
 from tta_lib.evaluate.runner import answer, take_step
 from tta_lib.evaluate.streams import stream_order
+from tta_lib.models.backbone import Backbone
+from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
+from tta_lib.models.prompt_encoder import PromptEncoder
+from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.registry import check_options, make_method, method_names
 from tta_lib.runtime import progress_bar, threads
 
@@ -100,7 +101,7 @@ def predict_folder(
 
     def cut_views(row: int) -> tuple[np.ndarray, np.ndarray]:
         image = open_image(dataset.root / paths[row])
-        return make_views(image, survey.hashes[row], recipe, model.image_size)
+        return model.cut_views(image, survey.hashes[row], recipe)
 
     answers = {}
     # Shuffled, as folders are often sorted by subject, which misleads a streaming method.

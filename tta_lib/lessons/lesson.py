@@ -10,19 +10,22 @@ from typing import Any
 from IPython import get_ipython
 
 from tta_lib.data.benchmarks import plain
-from tta_lib.encode import Backbone, Bank
-from tta_lib.encode.catalogue import cached_backbone
+from tta_lib.encode import Backbone, Bank, with_prompts
+from tta_lib.encode.text_side import bundled_prompts, model_of
 from tta_lib.errors import TTAError, TTAWarning
 from tta_lib.evaluate import Comparison, compare, train_regressor
 from tta_lib.evaluate.comparison import Choice
 from tta_lib.lessons.output import Output, say
-from tta_lib.lessons.plan import Role, Source, plan_sources
-from tta_lib.lessons.settings import Settings, check_parameter_name, resolve_settings
-from tta_lib.lessons.store import open_source
 from tta_lib.lessons.trials import Trials
+from tta_lib.models.catalogue import cached_backbone
+from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.plugins import load_plugin
 from tta_lib.registry import needs_model
 from tta_lib.regressor import Regressor
+from tta_lib.reproduce.plan import plan_sources
+from tta_lib.reproduce.settings import Settings, check_parameter_name, resolve_settings
+from tta_lib.reproduce.sources import Role, Source
+from tta_lib.reproduce.store import open_source
 
 __all__ = ["Lesson", "open_lesson"]
 
@@ -30,7 +33,7 @@ HOW_TO_ADD = {
     "views": "a folder of labelled images",
     "photos": "a folder of labelled images",
     "stream": "a folder of labelled images",
-    "regression": 'a dataset with "regression" in its name, or the regression_set parameter',
+    "regression": 'a dataset or bank with "regression" in its name, or regression_set',
 }
 _NEED_VIEWS = {"zero", "mta", "tps", "awt", "tpt", "c-tpt", "r-tpt", "sals", "entropy", "rta"}
 Methods = Mapping[str, Choice]
@@ -60,8 +63,9 @@ class Lesson(Output):
         self.settings = settings
         self.plugged_in = [name for path in settings.plugin for name in load_plugin(path)]
         self._banks: dict[Role, list[Bank]] = {}
-        self._regressors: dict[str, Regressor] = {}
+        self._regressors: dict[str | None, Regressor] = {}
         self._warned: set[str] = set()
+        self._load_failures: dict[str, str | None] = {}
 
     @cached_property
     def _sources(self) -> list[Source]:
@@ -83,12 +87,40 @@ class Lesson(Output):
             f"This lesson needs {HOW_TO_ADD.get(role, 'an .npz of features')} in `data`."
         )
 
+    def is_prepared(self) -> bool:
+        """Whether every test bank came ready, and the example photos have a bank too."""
+        roles = {source.role for source in self._sources}
+        encodes = any(source.dataset and source.role != "photos" for source in self._sources)
+        return "photos" in roles and not encodes
+
+    def regressable(self, banks: Iterable[Bank]) -> list[Bank]:
+        """Those of `banks` whose backbone has a regression set, as RTA needs."""
+        covered = {bank.fingerprint for bank in self.banks("regression")}
+        return [bank for bank in banks if bank.fingerprint in covered]
+
+    def view_counts(self, bank: Bank) -> list[int]:
+        """The `view_counts` parameter, as far as this bank's views go."""
+        return sorted({min(count, bank.views) for count in self.settings.view_counts})
+
+    def reprompted(self, bank: Bank, prompts: str) -> Bank | str:
+        """`bank` with other prompts, or why it cannot have them."""
+        wanted = load_prompts(prompts, bank.backbone)
+        is_free = wanted.name == bank.prompts or bundled_prompts(bank, wanted) is not None
+        count = len(wanted.templates) * len(bank.class_names)
+        obstacle = None if is_free else self.model_obstacle(bank, count)
+        return obstacle or with_prompts(bank, prompts, self.settings.device)
+
     def backbones(self) -> set[str]:
         return {bank.backbone for banks in self._banks.values() for bank in banks}
 
     def backbone_names(self) -> list[str]:
         """What banks call each of the `backbone` parameter's entries."""
-        return list(dict.fromkeys(bank.backbone for bank in self.banks("views")))
+        sources = (source for source in self._sources if source.role == "views")
+        pairs = list(zip(self.banks("views"), sources, strict=True))
+        return [
+            next((bank.backbone for bank, s in pairs if s.backbone == name), name)
+            for name in self.settings.backbones
+        ]
 
     def descriptions(self, bank: Bank) -> str | None:
         """The file of AWT's descriptions for this bank, if the `descriptions` folder has one."""
@@ -98,11 +130,25 @@ class Lesson(Output):
         files = sorted(Path(self.settings.descriptions).expanduser().glob("*.json"))
         return next((str(path) for path in files if plain(path.stem) in names), None)
 
-    def model(self) -> Backbone | None:
-        """The backbone itself, or None on the sample profile, which needs no download."""
+    def model(self, like: Bank | None = None) -> Backbone | None:
+        """The backbone itself, or that of `like`. None on the sample profile, which needs no
+        download, and if a prepared bank's weights cannot be had."""
         if self.settings.profile == "sample" and not self.settings.folder:
             return None
-        return cached_backbone(self.settings.backbones[0], self.settings.device)
+        if like is None:
+            return cached_backbone(self.settings.backbones[0], self.settings.device)
+        return None if self._load_failure(like) else model_of(like, self.settings.device)
+
+    def _load_failure(self, bank: Bank) -> str | None:
+        """A prepared bank serves most methods without its model, so that is no reason to stop."""
+        if bank.backbone not in self._load_failures:
+            self._load_failures[bank.backbone] = None
+            try:
+                model_of(bank, self.settings.device)
+            except TTAError as error:
+                say(f"**Warning.** Whatever needs the model itself is not run. {error}")
+                self._load_failures[bank.backbone] = f"{bank.backbone} could not be loaded"
+        return self._load_failures[bank.backbone]
 
     def model_obstacle(self, bank: Bank, prompts: int) -> str | None:
         """Why `prompts` prompts cannot go through this bank's text tower, if they cannot."""
@@ -112,19 +158,19 @@ class Lesson(Output):
             return "a feature file has no model"
         if self.settings.prompt_limit and prompts > self.settings.prompt_limit:
             return "too many prompts for this profile; raise prompt_limit, on a GPU"
-        return None
+        return self._load_failure(bank)
 
     def regressor(self, like: Bank) -> Regressor:
         """RTA's regressor for the backbone of `like`, trained on no test image."""
-        if like.backbone not in self._regressors:
-            self._regressors[like.backbone] = train_regressor(
+        if like.fingerprint not in self._regressors:
+            self._regressors[like.fingerprint] = train_regressor(
                 self.bank("regression", like),
                 exclude=self.banks("views") + self.banks("multi-label"),
                 confidence=self.settings.confidence,
                 seed=self.settings.seed,
                 device=self.settings.device,
             )
-        return self._regressors[like.backbone]
+        return self._regressors[like.fingerprint]
 
     def compare(
         self, bank: Bank, methods: Sequence[str] | Methods, join: bool = True, **changes: Any
@@ -178,8 +224,8 @@ class Lesson(Output):
             name in _NEED_VIEWS or "+" in name or options.get("views") == "pooled"
         ):
             return "it needs augmented views, and this bank has one"
-        if name.endswith("rta") and not self.banks("regression"):
-            return "there is no regression set"
+        if name.endswith("rta") and not self.regressable([bank]):
+            return "there is no regression set for this backbone"
         if needs_model(name):  # a backward and a forward pass for each image
             return self.model_obstacle(bank, 3 * len(bank) * len(bank.class_names))
         return None

@@ -4,6 +4,7 @@ import base64
 import html
 import inspect
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,9 @@ from matplotlib.figure import Figure
 from tta_lib.encode import Bank
 from tta_lib.errors import unknown
 from tta_lib.files import write_atomically
-from tta_lib.lessons.settings import RECORDED_TABLES, Settings
-from tta_lib.report import paper_tables, style, tables
+from tta_lib.report import paper_tables, style, table_layout, tables
 from tta_lib.report.claims import claims
+from tta_lib.reproduce.settings import RECORDED_TABLES, Settings
 
 __all__: list[str] = []
 
@@ -85,26 +86,33 @@ class Output:
         """One of the papers' tables, such as "rta_table03", filled with this run's `cells`."""
         table = paper_tables.paper_table(name, cells, self.backbones())
         title = f"{name.partition('_')[0].upper()} Table {int(name[-2:])}: {title}"
-        layout = paper_tables.layout(name, table)
+        layout = table_layout.layout(name, table)
         if shown:
-            display(HTML(paper_tables.as_html(title, *layout)))
+            display(HTML(table_layout.as_html(title, *layout)))
         self._save(f"tables/{name}.csv", tables.to_csv(table))
-        self._save(f"tables/{name}.md", paper_tables.as_markdown(title, *layout))
-        self._save(f"tables/{name}.tex", paper_tables.as_latex(title, *layout))
+        self._save(f"tables/{name}.md", table_layout.as_markdown(title, *layout))
+        self._save(f"tables/{name}.tex", table_layout.as_latex(title, *layout))
 
-    def evidence(self, key: str, measured: Mapping[Bank, tuple[float, float, float]]) -> None:
-        """Record what bears on one of the claims. A synthetic shift never does."""
+    def evidence(
+        self, key: str, measured: Mapping[Bank, tuple[float, float, float]], reading: str = ""
+    ) -> None:
+        """Record what bears on one of the claims. A synthetic shift never does.
+
+        `reading` names another reading of the paper, whose verdict stands beside the default's.
+        """
         if key not in claims():
             raise unknown("claim", key, claims())
         rows = [
             bank.identity()
             | {"benchmark": bank.benchmark, "family": bank.family}
+            | ({"reading": reading} if reading else {})
             | dict(zip(("measured", "ci_low", "ci_high"), result, strict=True))
             for bank, result in measured.items()
             if not bank.synthetic
         ]
         if rows:
-            self._save(f"evidence/{key}.json", json.dumps(rows, indent=1) + "\n")
+            name = f"{key}.{re.sub(r'[^a-z0-9]+', '-', reading.lower())}" if reading else key
+            self._save(f"evidence/{name}.json", json.dumps(rows, indent=1) + "\n")
 
     def show_recorded(self, name: str, **only: object) -> None:
         """Show a table of the recorded laptop run, or its rows that have the values in `only`."""
@@ -113,9 +121,8 @@ class Output:
             table = table[table[column] == value]
         say("**Recorded, not computed now.** These rows come from the `laptop` run.")
         if "paper_value" in table:
-            sections, notes = paper_tables.layout(
-                name, table[table["status"] == "measured"].astype({"images": int})
-            )
-            display(HTML(paper_tables.as_html("Recorded", sections, notes)))
+            measured = table[table["status"] == "measured"].astype({"images": int})
+            sections, notes = table_layout.layout(name, measured)
+            display(HTML(table_layout.as_html("Recorded", sections, notes)))
         else:
             display(HTML(tables.to_html(tables.for_reading(table))))

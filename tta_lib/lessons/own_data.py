@@ -8,8 +8,8 @@ from tta_lib.encode import Bank
 from tta_lib.errors import TTAError
 from tta_lib.files import cache_folder
 from tta_lib.lessons.lesson import Lesson
-from tta_lib.lessons.plan import Source
-from tta_lib.lessons.store import open_source
+from tta_lib.reproduce.sources import Source
+from tta_lib.reproduce.store import open_source
 
 __all__ = ["own_bank", "own_dataset"]
 
@@ -27,16 +27,14 @@ def own_dataset(lesson: Lesson) -> Dataset:
         return dataset
     if settings.classes:
         raise TTAError("`classes` names the classes of your own `folder`. Set that as well.")
-    return load_dataset(
-        write_example_photos(cache_folder("photos"), varied=settings.profile != "sample")
-    )
+    return load_dataset(write_example_photos(cache_folder("photos"), not lesson.is_prepared()))
 
 
 def own_bank(lesson: Lesson, dataset: Dataset) -> Bank:
-    """`dataset`, encoded once and cached. With no model, the bundled bank of the same photos."""
+    """`dataset`, encoded once and cached. Where nothing else is encoded, the photos' own bank."""
     settings = lesson.settings
-    if settings.profile == "sample" and not settings.folder:
-        if (settings.min_area, settings.flip) != (0.08, True):
+    if lesson.is_prepared() and not settings.folder:
+        if settings.profile == "sample" and (settings.min_area, settings.flip) != (0.08, True):
             raise TTAError(
                 "The bundled photos have the usual views. Set `folder` to use another recipe."
             )

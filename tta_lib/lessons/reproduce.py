@@ -12,17 +12,18 @@ import pandas as pd
 
 from tta_lib import __version__
 from tta_lib.data.text_files import read_json
-from tta_lib.encode.catalogue import cached_backbone
 from tta_lib.errors import TTAError, unknown
 from tta_lib.files import require_folder_path, staged_folder
 from tta_lib.lessons.execute import declared_parameters, execute_all
 from tta_lib.lessons.lesson import HOW_TO_ADD
-from tta_lib.lessons.plan import Source, plan_sources
-from tta_lib.lessons.settings import NOTEBOOKS, Settings, resolve_settings
-from tta_lib.lessons.store import describe_plan, open_source
+from tta_lib.models.catalogue import cached_backbone
 from tta_lib.plugins import load_plugin
 from tta_lib.report import claims, tables
-from tta_lib.runtime import pick_device
+from tta_lib.reproduce.plan import plan_and_repeats
+from tta_lib.reproduce.settings import NOTEBOOKS, Settings, resolve_settings
+from tta_lib.reproduce.sources import Source
+from tta_lib.reproduce.store import describe_plan, open_source
+from tta_lib.runtime import cores, pick_device
 
 __all__: list[str] = []
 
@@ -39,6 +40,7 @@ _PATHS = (
     "regression_set",
     "prompts",
     "sure_prompts",
+    "rta_prompts",
 )
 # The roles of the banks without which a notebook has nothing to show.
 _NEEDS = {
@@ -46,6 +48,9 @@ _NEEDS = {
     "01": ["views"],
     "02": ["views", "regression"],
     "03": ["views", "regression"],
+    "04": ["stream"],
+    "05": ["stream"],
+    "06": ["stream"],
 }
 
 
@@ -69,8 +74,8 @@ def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | No
     for path in settings.plugin:  # so that a broken one is reported before any encoding
         load_plugin(path)
     _previous_manifest(out, settings)  # refuses a foreign folder before any work
-    sources = plan_sources(settings)
-    print(describe_plan(sources, settings), flush=True)
+    sources, left_out = plan_and_repeats(settings)
+    print(describe_plan(sources, settings, left_out), flush=True)
     banks = [_bank_record(source, settings) for source in sources]
     cached_backbone.cache_clear()
 
@@ -98,11 +103,12 @@ def _write_claims(stage: Path, out: Path, runs: dict[str, Any], profile: str) ->
     """Judge the evidence of this run's notebooks, and of those that it left as they were."""
     names = [name for run in runs.values() for name in run["files"] if name.startswith("evidence/")]
     paths = [stage / name if (stage / name).exists() else out / name for name in names]
-    judged = claims.judge(
-        {path.stem: pd.DataFrame(read_json(path)) for path in paths if path.exists()}
-    )
+    (stage / "tables").mkdir(exist_ok=True)
+    evidence = {path.stem: pd.DataFrame(read_json(path)) for path in paths if path.exists()}
+    judged, readings = claims.judge(evidence), claims.judge_readings(evidence)
     tables.write_csv(judged, stage / "claims.csv")
-    (stage / "claims.md").write_text(claims.as_markdown(judged, profile), "utf-8")
+    tables.write_csv(readings, stage / "tables" / "claims_other_readings.csv")
+    (stage / "claims.md").write_text(claims.as_markdown(judged, profile, readings), "utf-8")
 
 
 def _previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
@@ -143,12 +149,15 @@ def _run(
     """Each notebook's entry for the manifest. Its files end up in `stage`."""
     runs: dict[str, Any] = {}
     jobs = []
+    # RTA needs both of its banks from one backbone, and the plan puts such a backbone first.
+    first = next((source.backbone for source in sources if source.role == "views"), None)
+    roles = {
+        "stream" if source.role == "features" else source.role
+        for source in sources
+        if source.role != "regression" or source.backbone == first
+    }
     for notebook in notebooks:
-        missing = [
-            role
-            for role in _NEEDS.get(notebook.stem[:2], [])
-            if all(s.role != role for s in sources)
-        ]
+        missing = [role for role in _NEEDS.get(notebook.stem[:2], []) if role not in roles]
         if missing:
             print(f"{notebook.stem}: not run. It needs {HOW_TO_ADD[missing[0]]}.")
             runs[notebook.stem] = {
@@ -160,7 +169,10 @@ def _run(
         values = {name: asdict(settings)[name] for name in [*declared_parameters(notebook), *given]}
         own = stage / notebook.stem
         jobs.append((notebook, own / "notebooks" / notebook.name, values | {"out": str(own)}))
-    times = execute_all(jobs, settings.progress, side_by_side=settings.profile == "sample")
+    # On a few cores, notebooks gain more from running together than from threads of their own.
+    is_small = pick_device(settings.device).type == "cpu" and cores() <= 4
+    side_by_side = settings.profile == "sample" or is_small
+    times = execute_all(jobs, settings.progress, side_by_side)
     for (notebook, executed, values), seconds in zip(jobs, times, strict=True):
         # A manifest gets shared, so it names no folder of the machine that made it.
         shared = {

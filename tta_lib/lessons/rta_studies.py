@@ -68,12 +68,11 @@ def _rta(regressor: Predictor | TTAError) -> Choice:
 def by_source(lesson: Lesson, test: Bank) -> dict[str, Choice]:
     """Table 7: trained on each other clean 1000-way test set, which must share no image."""
     methods = {}
-    for source in lesson.banks("views", "natural shift"):
-        if (
-            source.fingerprint != test.fingerprint
-            or source.synthetic
-            or len(source.class_names) != 1000
-        ):
+    natural = lesson.banks("views", "natural shift") + lesson.banks("stream", "natural shift")
+    for source in {
+        bank.name: bank for bank in natural if bank.fingerprint == test.fingerprint
+    }.values():
+        if source.synthetic or len(source.class_names) != 1000:
             continue
         overlaps = len(without_images_of(source, [test])) < len(source)
         regressor = (
@@ -85,6 +84,8 @@ def by_source(lesson: Lesson, test: Bank) -> dict[str, Choice]:
 
 def by_label_noise(lesson: Lesson, test: Bank, percents: Iterable[int]) -> dict[str, Choice]:
     """Table 10: the target is the loss of the true label, or of a partly wrong pseudo-label."""
+    if not lesson.regressable([test]):
+        return {}
     source = lesson.bank("regression", test)
     labels: dict[str, float | str] = {"RTA, true labels": "true"}
     labels |= {f"RTA, {percent}% wrong labels": percent / 100 for percent in percents}
@@ -93,6 +94,8 @@ def by_label_noise(lesson: Lesson, test: Bank, percents: Iterable[int]) -> dict[
 
 def by_regressor(lesson: Lesson, test: Bank) -> dict[str, Choice]:
     """Table 13: other kinds of regressor on the same rows."""
+    if not lesson.regressable([test]):
+        return {}
     return {
         kind: _rta(_fitted(lesson, lesson.bank("regression", test), kind)) for kind in REGRESSORS
     }
@@ -100,6 +103,8 @@ def by_regressor(lesson: Lesson, test: Bank) -> dict[str, Choice]:
 
 def by_row_count(lesson: Lesson, test: Bank, counts: Iterable[int]) -> dict[str, Choice]:
     """Figure 5, labelled by the rows really used, which stop where the confident images do."""
+    if not lesson.regressable([test]):
+        return {}
     source = lesson.bank("regression", test)
     used = {len(_rows(lesson, source, count)[0]): count for count in sorted(counts, reverse=True)}
     return {str(rows): _rta(_fitted(lesson, source, rows=used[rows])) for rows in sorted(used)}

@@ -1,8 +1,9 @@
-"""Confident-view selection: rank an image's views, keep the best, average their logits."""
+"""Confident-view selection: rank an image's views, keep the best, and fuse them."""
 
 import math
 import zlib
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ __all__ = ["Selector", "ViewSelection", "entropy", "keep_lowest", "pseudo_label_
 
 # Views (views, dim), logits (views, classes), boxes (views, 4) or None -> costs (views,).
 Selector = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+Fusion = Literal["logits", "probabilities", "votes"]
 
 
 def entropy(logits: Tensor) -> Tensor:
@@ -33,6 +35,21 @@ def keep_lowest(costs: Tensor, keep: float = 0.1) -> Tensor:
     """
     count = max(1, math.floor(keep * len(costs) + 1e-9))  # 0.29 * 100 is just under 29
     return costs.argsort(stable=True)[:count]
+
+
+def fuse_views(logits: Tensor, fuse: Fusion = "logits") -> Tensor:
+    """RTA's answer after Eq. 10. The kept views' logits (kept, classes) -> logits (classes,).
+
+    Appendix B averages logits. The other two are how TPT and ZERO fuse their views.
+    """
+    if fuse == "logits":
+        return logits.mean(dim=0)
+    log_mean = logits.log_softmax(dim=1).logsumexp(dim=0) - math.log(len(logits))
+    if fuse == "probabilities":
+        return log_mean
+    votes = logits.argmax(dim=1).bincount(minlength=logits.shape[1]).to(logits)
+    # The mean probabilities share one more vote, which can only break a tie.
+    return torch.logaddexp(votes.log(), log_mean)
 
 
 def by_entropy(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
@@ -57,6 +74,12 @@ def at_random(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
     return torch.rand(len(views), generator=generator).to(views.device)
 
 
+def views_needed(views: Literal["centre", "pooled"], selector: Selector) -> int | None:
+    """`Method.views_needed`, for a method that can take the centre view alone."""
+    require(views == "pooled" or selector is by_entropy, "a selector needs views=pooled as well")
+    return 1 if views == "centre" else None
+
+
 class ViewSelection(Method):
     """RTA Algorithm 2. Entropy selection, RTA and their controls differ only in `selector`."""
 
@@ -67,10 +90,11 @@ class ViewSelection(Method):
         *,
         selector: Selector = by_entropy,
         keep: float = 0.1,
+        fuse: Fusion = "logits",
     ) -> None:
         super().__init__(text_features, logit_scale)
         require(0 < keep <= 1, f"keep must be above 0 and at most 1, not {keep}")
-        self.selector, self.keep = selector, keep
+        self.selector, self.keep, self.fuse = selector, keep, fuse
 
     def costs(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
         costs = torch.as_tensor(self.selector(views, logits, boxes), device=views.device)
@@ -84,4 +108,4 @@ class ViewSelection(Method):
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         logits = self.logits(views)
-        return logits[self.select(views, logits, boxes)].mean(dim=0)
+        return fuse_views(logits[self.select(views, logits, boxes)], self.fuse)

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 
 from tta_lib.methods import sure_graph
 from tta_lib.methods.base import cosine_logits, require
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
+from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
 
 __all__ = ["Graph", "Sure", "Trace", "confidence_statistics", "update_prototype"]
 
@@ -63,6 +63,7 @@ class Sure(ViewSelection):
         prior_count: float = 30000,  # N at the start: a pseudo-count, not stored images
         sigma_max: float = 0.5,
         edges: Literal["mutual", "incoming"] = "mutual",  # the two readings of Eq. 9
+        denominator: bool = True,  # False leaves out Eq. 9's
         views: Literal["centre", "pooled"] = "centre",
         selector: Selector = by_entropy,  # these two pick the views that are pooled
         keep: float = 0.1,
@@ -78,16 +79,13 @@ class Sure(ViewSelection):
         require(window >= 1, f"window must be at least 1, not {window}")
         require(prior_count >= 0, f"prior_count must be 0 or more, not {prior_count}")
         require(sigma_max > 0, f"sigma_max must be positive, not {sigma_max}")
-        require(
-            views == "pooled" or selector is by_entropy, "a selector needs views=pooled as well"
-        )
         classes = len(self.text_features)
         self.k = min(
             classes - 1, neighbours or sure_graph.neighbour_count(classes, neighbour_multiple)
         )
         self.threshold, self.window, self.prior_count = threshold, window, prior_count
-        self.sigma_max, self.edges = sigma_max, edges
-        self.views_needed = 1 if views == "centre" else None
+        self.sigma_max, self.edges, self.denominator = sigma_max, edges, denominator
+        self.views_needed = views_needed(views, selector)
         self.updates, self.uses_graph = update, graph
         self.uses_reliability, self.propagates = reliability, propagate
         self.reset()
@@ -120,7 +118,9 @@ class Sure(ViewSelection):
         graph = self.graph()
         self.recent_graphs.append(graph.adjacency)
         senders = graph.neighbours if self.edges == "mutual" else None
-        return sure_graph.propagate(raw, sure_graph.smooth(self.recent_graphs), senders)
+        return sure_graph.propagate(
+            raw, sure_graph.smooth(self.recent_graphs), senders, self.denominator
+        )
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Predict, then update. Views (views, dim) -> the posterior (C,)."""

@@ -57,7 +57,7 @@ class IncrementalSure(Sure):
         self._strengths = self._strengths.index_copy(0, rows, strengths)
 
     def _slide_window(self) -> None:
-        """Eq. 8, whose 1 / L cancels in Eq. 9. Rows are summed afresh, so no error builds up."""
+        """Eq. 8, but for its 1 / L. Rows are summed afresh, so no error builds up."""
         self._recent.append((self._targets, self._strengths))
         rows = self._unsettled.nonzero()[:, 0]
         self._unsettled.sub_(1).clamp_min_(0)
@@ -74,12 +74,16 @@ class IncrementalSure(Sure):
         """Eqs. 8 and 9. p (C,) -> p_graph (C,). A class with mutual edges hears only its k."""
         self._slide_window()
         if self.edges == "incoming":
-            return sure_graph.propagate(raw, self._summed, None)
-        # On flat tensors, `index_select` is several times faster than `gather`.
-        back = torch.add(self._sources[:, None], self._targets, alpha=len(raw))
-        into = self._summed.view(-1).index_select(0, back.ravel()).view_as(back)
-        heard = into * raw.index_select(0, self._targets.ravel()).view_as(back)
-        return sure_graph.ratio_or_zero(heard.sum(dim=1), into.sum(dim=1))
+            into, senders = self._summed.T, raw
+        else:
+            # On flat tensors, `index_select` is several times faster than `gather`.
+            back = torch.add(self._sources[:, None], self._targets, alpha=len(raw))
+            into = self._summed.view(-1).index_select(0, back.ravel()).view_as(back)
+            senders = raw.index_select(0, self._targets.ravel()).view_as(back)
+        heard = into @ senders if senders.ndim == 1 else (into * senders).sum(dim=1)
+        if not self.denominator:
+            return heard / len(self._recent)
+        return sure_graph.ratio_or_zero(heard, into.sum(dim=1))  # in which the 1 / L cancels
 
     def _ranks_highly(self, label: int) -> Tensor:
         """A mask (C,) of the rows of W in which `label` weighs enough for the top k."""

@@ -70,14 +70,18 @@ def smooth(recent: Sequence[Tensor]) -> Tensor:
     return torch.stack(list(recent)).mean(dim=0)
 
 
-def propagate(probabilities: Tensor, smoothed: Tensor, neighbours: Tensor | None) -> Tensor:
+def propagate(
+    probabilities: Tensor, smoothed: Tensor, neighbours: Tensor | None, denominator: bool = True
+) -> Tensor:
     """Eq. 9. p (C,) and the smoothed A (C, C) -> p_graph (C,). An empty sum gives 0.
 
     As printed, class i hears from j only if j is among i's own neighbours T as well.
     With `neighbours` None it hears from every class that has an edge into it.
+    Without the `denominator`, it takes the sum of what it hears and not the mean.
     """
     into = smoothed.T if neighbours is None else smoothed.T * neighbours
-    return ratio_or_zero(into @ probabilities, into.sum(dim=1))
+    heard = into @ probabilities
+    return ratio_or_zero(heard, into.sum(dim=1)) if denominator else heard
 
 
 def combine(probabilities: Tensor, from_graph: Tensor) -> Tensor:

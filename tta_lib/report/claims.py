@@ -17,6 +17,10 @@ from tta_lib.report.quoted import AVERAGES, disagreements, quoted_row
 __all__: list[str] = []
 
 PAPER_BACKBONE = "ViT-B/16"
+_COLUMNS = [
+    "claim", "source", "paper_value", "measured", "ci_low", "ci_high", "backbone", "images",
+    "verdict", "differs_from_paper", "data", "key",
+]  # fmt: skip
 RULES = """\
 Each measurement is a paired difference in points, averaged over the real datasets that ran, with \
 a 95% interval. Synthetic shifts are left out. The verdict follows from the interval alone:
@@ -31,6 +35,9 @@ Anything else is inconclusive. A claim with no measurement is not tested. **A ve
 the backbone and data beside it.** Where those differ from the paper's, it says whether the claim \
 carries over, and neither confirms nor refutes the paper's own numbers. The intervals are not \
 corrected for the number of claims.
+
+A verdict is on our default reading of the paper. **Other readings** judges the same claim, by the \
+same rule, with the choice that it names.
 """
 
 
@@ -115,33 +122,39 @@ def judge(evidence: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         }
         judged = list(_judged(claim, evidence[key])) if key in evidence else []
         rows += [stated | row | {"key": key} for row in judged or [{"verdict": "not tested"}]]
-    columns = [
-        "claim",
-        "source",
-        "paper_value",
-        "measured",
-        "ci_low",
-        "ci_high",
-        "backbone",
-        "images",
-        "verdict",
-        "differs_from_paper",
-        "data",
-        "key",
+    return pd.DataFrame(rows, columns=_COLUMNS).astype({"images": "Int64"})
+
+
+def judge_readings(evidence: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """`judge`'s rows for the other readings, whose evidence is named KEY.READING."""
+    rows = [
+        row | {"reading": measurements["reading"].iloc[0]}
+        for name, measurements in sorted(evidence.items())
+        if "." in name
+        for row in judge({name.partition(".")[0]: measurements}).to_dict("records")
+        if row["verdict"] != "not tested"
     ]
-    return pd.DataFrame(rows, columns=columns).astype({"images": "Int64"})
+    return pd.DataFrame(rows, columns=["reading", *_COLUMNS])
 
 
-def as_markdown(judged: pd.DataFrame, profile: str) -> str:
+def _interval(row: Any) -> str:
+    return f"{row.measured:+.2f} [{row.ci_low:+.2f}, {row.ci_high:+.2f}]"
+
+
+def as_markdown(judged: pd.DataFrame, profile: str, readings: pd.DataFrame) -> str:
     def line(row: Any) -> dict[str, object]:
         tested = row.verdict != "not tested"
         return {
             "Claim": f"{row.claim} ({row.source})",
             "Paper (quoted)": "" if pd.isna(row.paper_value) else f"{row.paper_value:+.2f}",
-            "Measured": f"{row.measured:+.2f} [{row.ci_low:+.2f}, {row.ci_high:+.2f}]"
-            if tested
-            else "",
+            "Measured": _interval(row) if tested else "",
             "Verdict": row.verdict,
+            "Other readings": " ".join(
+                f"{other.reading}: {_interval(other)}, {other.verdict}"
+                + ("." if other.images == row.images else f", on {other.images:,} images.")
+                for other in readings.itertuples()
+                if (other.key, other.backbone) == (row.key, row.backbone)
+            ),
             "On": f"{row.backbone}; {row.data}; {row.images:,} images"
             if tested
             else "no real data for it in this run",
@@ -151,10 +164,12 @@ def as_markdown(judged: pd.DataFrame, profile: str) -> str:
     counts = ", ".join(
         f"{count} {name}" for name, count in judged["verdict"].value_counts().items()
     )
+    has_pocket = judged["backbone"].astype(str).str.startswith("pocket-").any()
+    caveat = " Pocket backbones are not CLIP." if has_pocket else ""
     parts = [
         f"# The papers' claims on the `{profile}` profile\n",
         f"{judged['key'].nunique()} claims, in a row for each backbone: {counts}. "
-        f"The paper's values are for {PAPER_BACKBONE}. Pocket backbones are not CLIP.\n",
+        f"The paper's values are for {PAPER_BACKBONE}.{caveat}\n",
         RULES,
     ]
     for paper in ("RTA", "SURE"):

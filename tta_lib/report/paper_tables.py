@@ -1,16 +1,13 @@
 """A paper's table as cells: what this run measured, what it did not and why, and what is quoted."""
 
-from collections.abc import Callable, Collection, Iterator
-from html import escape
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import pandas as pd
 
 from tta_lib.encode.bank import Bank
 from tta_lib.evaluate.metrics import mean_over_datasets
-from tta_lib.report import tables
 from tta_lib.report.quoted import AVERAGES, QUOTED_ONLY, quoted_numbers
-from tta_lib.report.style import backbone_label
 
 __all__ = ["cell"]
 
@@ -20,14 +17,6 @@ COLUMNS = [
 ]  # fmt: skip
 MEASURED = "measured"
 _KEY = ["backbone", "method", "benchmark", "metric"]
-_FORMATS = {
-    "seconds for each image": ".2g",
-    "gain": "+.2f",
-    "Pearson": "+.3f",
-    "Spearman": "+.3f",
-    "Pearson p": ".1e",
-    "Spearman p": ".1e",
-}
 
 
 def cell(
@@ -117,97 +106,3 @@ def _why_not(row: dict[str, Any], cells: pd.DataFrame, backbones: Collection[str
     if row["dataset"] not in set(cells["benchmark"]):
         return "the dataset is not in this run"
     return "this run's parameters or data leave this row out"
-
-
-class Section(NamedTuple):
-    kind: str  # measured, empty or quoted
-    heading: str
-    grid: pd.DataFrame
-
-
-def _grid(
-    rows: pd.DataFrame, column: Callable[[Any], str], text: Callable[[Any], str]
-) -> pd.DataFrame:
-    grid: dict[str, dict[str, str]] = {}
-    for row in rows.itertuples():
-        grid.setdefault(row.method, {"method": row.method})[column(row)] = text(row)
-    return pd.DataFrame(list(grid.values())).fillna("n/a")
-
-
-def layout(name: str, table: pd.DataFrame) -> tuple[list[Section], list[str]]:
-    """A grid for each backbone and metric, the quoted grids apart from those, and footnotes."""
-    remarks = table["note"].where(table["status"] == MEASURED, table["status"]).fillna("")
-    numbers = {remark: number for number, remark in enumerate(remarks[remarks != ""].unique(), 1)}
-
-    # Where the rows name their views, each dataset keeps to one column.
-    views_vary = table["method"].str.contains(r", \d+ views$").any()
-
-    def heading(row: Any) -> str:
-        views = (
-            f" x {row.views}" if not views_vary and pd.notna(row.views) and row.views > 1 else ""
-        )
-        return row.dataset if pd.isna(row.images) else f"{row.dataset} ({row.images:,}{views})"
-
-    def value(row: Any) -> str:
-        if row.status != MEASURED:
-            return f"not run ({numbers[row.status]})"
-        form = _FORMATS.get(row.metric, ".2f")
-        interval = "" if pd.isna(row.ci_low) else f" [{row.ci_low:{form}}, {row.ci_high:{form}}]"
-        return f"{row.measured:{form}}{interval}" + (
-            f" ({numbers[row.note]})" if row.note in numbers else ""
-        )
-
-    def printed(row: Any) -> str:
-        return "not legible" if pd.isna(row.paper_value) else f"{row.paper_value:g}"
-
-    sections = []
-    for (backbone, metric), rows in table.groupby(["backbone", "metric"], sort=False):
-        kind = "measured" if rows["images"].notna().any() else "empty"
-        state = "Measured" if kind == "measured" else "Not run"
-        title = f"{state}: {metric}, {backbone_label(str(backbone))}"
-        sections.append(Section(kind, title, _grid(rows, heading, value)))
-    for (backbone, metric), rows in quoted_numbers(name).groupby(
-        ["backbone", "metric"], sort=False
-    ):
-        grid = _grid(rows, lambda row: row.dataset, printed)
-        sections.append(Section("quoted", f"Quoted from the paper: {metric}, {backbone}", grid))
-    notes = [f"({number}) {remark}" for remark, number in numbers.items()]
-    sizes = "images" if views_vary else "images x views"
-    return sections, [f"Headings give ({sizes}). Brackets are 95% intervals.", *notes]
-
-
-def as_markdown(title: str, sections: list[Section], notes: list[str]) -> str:
-    parts = [
-        f"## {tables.markdown_text(s.heading)}\n\n{tables.to_markdown(s.grid)}" for s in sections
-    ]
-    return "\n".join(
-        [f"# {title}\n", *parts, *(f"{tables.markdown_text(note)}\n" for note in notes)]
-    )
-
-
-def as_latex(title: str, sections: list[Section], notes: list[str]) -> str:
-    parts = [
-        f"\\paragraph{{{tables.latex_text(s.heading)}}}\\mbox{{}}\n\n{tables.to_latex(s.grid)}"
-        for s in sections
-    ]
-    return "\n".join(
-        [
-            f"\\subsection*{{{tables.latex_text(title)}}}\n",
-            *parts,
-            *(f"{tables.latex_text(note)}\n" for note in notes),
-        ]
-    )
-
-
-def as_html(title: str, sections: list[Section], notes: list[str]) -> str:
-    """What was measured, with the paper's own cells folded away below it."""
-    parts = {True: "", False: ""}
-    for section in sections:
-        parts[section.kind == "measured"] += (
-            f"<p><b>{escape(section.heading)}</b></p>{tables.to_html(section.grid)}"
-        )
-    return (
-        f"<h4>{escape(title)}</h4>{parts[True] or '<p><b>Not run</b> on this profile.</p>'}"
-        f"<p><small>{'<br>'.join(map(escape, notes))}</small></p>"
-        f"<details><summary>The paper's own cells (quoted)</summary>{parts[False]}</details>"
-    )

@@ -1,0 +1,95 @@
+"""The engines that use ONNX Runtime, and their cache of exported and quantised models."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from filelock import FileLock
+
+from tta_lib.engines.eager import Engine
+from tta_lib.errors import TTAError, first_line
+from tta_lib.files import cache_folder, write_atomically
+from tta_lib.models.backbone import Backbone
+from tta_lib.runtime import without_library_logs
+
+__all__: list[str] = []
+
+
+def float_engine(backbone: Backbone) -> Engine:
+    return _open(_exported(backbone))
+
+
+def int8_engine(backbone: Backbone) -> Engine:
+    from tta_lib.engines import quantise
+
+    def build() -> bytes:
+        if backbone.is_resnet:
+            return quantise.convolutions(_exported(backbone), backbone.image_size)
+        return quantise.linear_layers(_exported(backbone))
+
+    run = _open(_cached(backbone, f"int8-v{quantise.RECIPE_VERSION}", build))
+    if backbone.is_resnet:
+        return run
+    # A dynamic range spans its batch, and a view must not depend on the views beside it.
+    return lambda pixels: np.concatenate([run(view[None]) for view in pixels])
+
+
+def _exported(backbone: Backbone) -> Path:
+    def build() -> bytes:
+        size = backbone.image_size
+        program = torch.onnx.export(
+            backbone.image_tower,
+            (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
+            input_names=["pixels"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+        assert program is not None
+        return program.model_proto.SerializeToString()
+
+    return _cached(backbone, "float32", build)
+
+
+def _cached(backbone: Backbone, kind: str, build: Callable[[], bytes]) -> Path:
+    path = cache_folder("onnx") / f"{backbone.fingerprint[:24]}-{backbone.image_size}-{kind}.onnx"
+    if path.exists():
+        return path
+    with FileLock(path.with_suffix(".lock")):  # one rank builds it, and the others wait
+        if not path.exists():
+            try:
+                with (
+                    warnings.catch_warnings(action="ignore"),
+                    contextlib.redirect_stdout(io.StringIO()),
+                    without_library_logs(),
+                ):
+                    content = build()
+            except (TTAError, OSError):
+                raise
+            except Exception as error:  # any layer may be one that these tools lack
+                raise TTAError(
+                    f"Could not make a {kind} ONNX model of {backbone.name} "
+                    f"({first_line(error)}). Use --engine torch."
+                ) from error
+            write_atomically(path, content)
+    return path
+
+
+def _open(path: Path) -> Engine:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Threads that spin between calls would take the cores from cropping.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise TTAError(
+            f"ONNX Runtime cannot load {path} ({first_line(error)}). "
+            "Delete the file to make it again, or use --engine torch."
+        ) from error
+    return lambda pixels: session.run(None, {"pixels": pixels})[0]

@@ -1,0 +1,84 @@
+"""From a backbone's name to a loaded model, or to an error that names the alternatives."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+
+from tta_lib.errors import TTAError, first_line, unknown
+from tta_lib.models.backbone import Backbone
+from tta_lib.models.pocket import POCKET_MODELS, load_pocket
+from tta_lib.runtime import pick_device, without_library_logs
+
+__all__ = ["load_backbone"]
+
+DEFAULT_BACKBONE = "ViT-B/16"
+OPENAI_MODELS = {"ViT-B/16": "ViT-B-16-quickgelu", "RN50": "RN50-quickgelu"}
+SIGLIP = "google/siglip-base-patch16-224"
+
+
+def load_backbone(name: str = DEFAULT_BACKBONE, device: str = "auto") -> Backbone:
+    """Load a named backbone, transformers' hf:ORG/REPO, open_clip's MODEL:TAG or hf-hub:ORG/REPO,
+    or a folder that either library saved."""
+    target = pick_device(device)
+    try:
+        with without_library_logs():
+            return _load(str(name), target)
+    except TTAError:
+        raise
+    except Exception as error:  # hubs and model libraries share no exception type
+        raise TTAError(
+            f"Could not get the weights of {name}: {first_line(error)}. "
+            "Check the name and your connection to huggingface.co (hf: is for a transformers "
+            "repository, and hf-hub: for an open_clip one). Or pass --backbone with a folder that "
+            "either library saved, with another model, or with a "
+            f"pocket backbone ({', '.join(POCKET_MODELS)}; these are not CLIP)."
+        ) from error
+
+
+cached_backbone = lru_cache(maxsize=1)(load_backbone)
+
+
+def _load(name: str, device: torch.device) -> Backbone:
+    if name in POCKET_MODELS:
+        return load_pocket(name, device)
+    folder = Path(name).expanduser()
+    if name in OPENAI_MODELS or (folder / "open_clip_config.json").is_file():
+        return _load_open_clip(name, folder, device)
+    if name == "siglip":
+        return _load_transformers("SigLIP-B/16", name, SIGLIP, device)
+    if folder.is_dir():
+        if not (folder / "config.json").is_file():
+            raise TTAError(
+                f"{folder} is not a model's folder: it has neither transformers' config.json "
+                "nor open_clip_config.json."
+            )
+        folder = folder.resolve()
+        return _load_transformers(folder.name, str(folder), str(folder), device)
+    if name.startswith("hf:"):
+        return _load_transformers(name, name, name.removeprefix("hf:"), device)
+    if ":" not in name:
+        others = ["hf:ORG/REPO", "an open_clip MODEL:TAG", "hf-hub:ORG/REPO", "a folder"]
+        raise unknown("backbone", name, [*OPENAI_MODELS, "siglip", *POCKET_MODELS, *others])
+    return _load_open_clip(name, folder, device)
+
+
+def _load_transformers(name: str, source: str, location: str, device: torch.device) -> Backbone:
+    from tta_lib.models.huggingface import load_transformers
+
+    return load_transformers(name, source, location, device)
+
+
+def _load_open_clip(name: str, folder: Path, device: torch.device) -> Backbone:
+    from tta_lib.models.clip import check_model_and_tag, load_clip
+
+    if name in OPENAI_MODELS:
+        return load_clip(name, name, OPENAI_MODELS[name], "openai", device)
+    if folder.is_dir():
+        folder = folder.resolve()
+        return load_clip(folder.name, str(folder), f"local-dir:{folder}", None, device)
+    if name.startswith("hf-hub:"):
+        return load_clip(name, name, name, None, device)
+    model, _, tag = name.partition(":")
+    check_model_and_tag(model.replace("/", "-"), tag)
+    return load_clip(name, name, model.replace("/", "-"), tag, device)

@@ -1,0 +1,170 @@
+"""A paper's table for reading: what ran, one line on what did not, and what is quoted."""
+
+from collections.abc import Callable, Iterator
+from html import escape
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from tta_lib.data.benchmarks import BENCHMARKS
+from tta_lib.report import tables
+from tta_lib.report.paper_tables import MEASURED
+from tta_lib.report.quoted import AVERAGES, QUOTED_ONLY, quoted_numbers
+from tta_lib.report.style import backbone_label
+
+__all__: list[str] = []
+
+GAP = "-"
+_FORMATS = {
+    "seconds for each image": ".2g",
+    "gain": "+.2f",
+    "Pearson": "+.3f",
+    "Spearman": "+.3f",
+    "Pearson p": ".1e",
+    "Spearman p": ".1e",
+}
+
+
+class Section(NamedTuple):
+    kind: str  # measured, beside (ours and the paper's, on its own split) or quoted
+    heading: str
+    grid: pd.DataFrame
+
+
+def _grid(
+    rows: pd.DataFrame, column: Callable[[Any], str], text: Callable[[Any], str]
+) -> pd.DataFrame:
+    grid: dict[str, dict[str, str]] = {}
+    for row in rows.itertuples():
+        grid.setdefault(row.method, {"method": row.method})[column(row)] = text(row)
+    return pd.DataFrame(list(grid.values())).fillna(GAP)
+
+
+def _number(row: Any) -> str:
+    form = _FORMATS.get(row.metric, ".2f")
+    interval = "" if pd.isna(row.ci_low) else f" [{row.ci_low:{form}}, {row.ci_high:{form}}]"
+    return f"{row.measured:{form}}{interval}"
+
+
+def _beside_the_paper(ran: pd.DataFrame) -> Iterator[Section]:
+    """Only a whole test split on the paper's backbone can be compared with a printed number."""
+    sizes = ran["benchmark"].map({name: each.images for name, each in BENCHMARKS.items()})
+    comparable = ran[ran["paper_value"].notna() & ran["images"].eq(sizes).fillna(False)]
+    for (backbone, metric), rows in comparable.groupby(["backbone", "metric"], sort=False):
+        grid: dict[str, dict[str, str]] = {}
+        for row in rows.itertuples():
+            grid.setdefault(row.method, {"method": row.method}).update(
+                {
+                    f"{row.benchmark}, ours ({row.images:,}; prompts: {row.prompts})": _number(row),
+                    f"{row.benchmark}, the paper's (quoted)": f"{row.paper_value:g}",
+                }
+            )
+        heading = f"On the paper's own splits, beside its numbers: {metric}, {backbone}"
+        yield Section("beside", heading, pd.DataFrame(list(grid.values())).fillna(GAP))
+
+
+def _listed(names: pd.Series) -> str:
+    return ", ".join(names.unique())
+
+
+def missing_line(name: str, table: pd.DataFrame) -> str:
+    """What the grids leave out or show as a gap, and the command that would fill it."""
+    ran, missing = table[table["status"] == MEASURED], table[table["status"] != MEASURED]
+    quoted_only = missing["method"].isin(QUOTED_ONLY)
+    wanted = missing[~quoted_only & ~missing["dataset"].isin(AVERAGES)]
+    no_bank, tried = wanted[wanted["images"].isna()], wanted[wanted["images"].notna()]
+    has_backbone = no_bank["backbone"].isin(ran["backbone"])
+    absent_backbones = _listed(no_bank[~has_backbone]["backbone"])
+    parts = [f"anything on {absent_backbones}"] if absent_backbones else []
+    lacks: dict[str, list[str]] = {}
+    for backbone, rows in no_bank[has_backbone].groupby("backbone", sort=False):
+        done = ran[ran["backbone"] == backbone]
+        absent = ~rows["dataset"].isin(done["benchmark"])
+        others = rows[~absent & ~rows["method"].isin(tried["method"])]
+        lacked = _listed(pd.concat([rows[absent]["dataset"], others["method"]]))
+        lacks.setdefault(lacked, []).append(str(backbone))
+    parts += [f"{what} on {' and '.join(on)}" for what, on in lacks.items() if what]
+    for status, rows in tried.groupby("status", sort=False):
+        parts.append(f"{_listed(rows['method'])} ({str(status).removeprefix('not run: ')})")
+    line = f"Not run: {'; '.join(parts)}. " if parts else ""
+    if parts:
+        notebook = "01" if name == "rta_table09" else "03b" if name.startswith("rta") else "05"
+        line += (
+            f"To fill it in: tta reproduce --profile paper --data DATA --only {notebook}. "
+            "The CSV has every cell. "
+        )
+    if quoted_only.any():
+        line += f"Not implemented, so only quoted: {_listed(missing[quoted_only]['method'])}."
+    return line.strip()
+
+
+def layout(name: str, table: pd.DataFrame) -> tuple[list[Section], list[str]]:
+    """A grid of what ran for each backbone and metric, the quoted grids, and footnotes."""
+    ran = table[table["status"] == MEASURED]
+    remarks = ran["note"].fillna("")
+    numbers = {remark: number for number, remark in enumerate(remarks[remarks != ""].unique(), 1)}
+
+    # Where the rows name their views, each dataset keeps to one column.
+    views_vary = table["method"].str.contains(r", \d+ views$").any()
+
+    def heading(row: Any) -> str:
+        has_views = not views_vary and pd.notna(row.views) and row.views > 1
+        return f"{row.dataset} ({row.images:,}{f' x {row.views:.0f}' if has_views else ''})"
+
+    def value(row: Any) -> str:
+        return _number(row) + (f" ({numbers[row.note]})" if row.note in numbers else "")
+
+    def printed(row: Any) -> str:
+        return "not legible" if pd.isna(row.paper_value) else f"{row.paper_value:g}"
+
+    sections = []
+    for (backbone, metric), rows in ran.groupby(["backbone", "metric"], sort=False):
+        title = f"Measured: {metric}, {backbone_label(str(backbone))}"
+        sections.append(Section("measured", title, _grid(rows, heading, value)))
+    sections += _beside_the_paper(ran)
+    for (backbone, metric), rows in quoted_numbers(name).groupby(
+        ["backbone", "metric"], sort=False
+    ):
+        grid = _grid(rows, lambda row: row.dataset, printed)
+        sections.append(Section("quoted", f"Quoted from the paper: {metric}, {backbone}", grid))
+    sizes = "images" if views_vary else "images x views"
+    notes = [f"Headings give ({sizes}). Brackets are 95% intervals."] if len(ran) else []
+    notes += filter(None, [missing_line(name, table)])
+    return sections, notes + [f"({number}) {remark}" for remark, number in numbers.items()]
+
+
+def as_markdown(title: str, sections: list[Section], notes: list[str]) -> str:
+    parts = [
+        f"## {tables.markdown_text(s.heading)}\n\n{tables.to_markdown(s.grid)}" for s in sections
+    ]
+    return "\n".join(
+        [f"# {title}\n", *parts, *(f"{tables.markdown_text(note)}\n" for note in notes)]
+    )
+
+
+def as_latex(title: str, sections: list[Section], notes: list[str]) -> str:
+    parts = [
+        f"\\paragraph{{{tables.latex_text(s.heading)}}}\\mbox{{}}\n\n{tables.to_latex(s.grid)}"
+        for s in sections
+    ]
+    return "\n".join(
+        [
+            f"\\subsection*{{{tables.latex_text(title)}}}\n",
+            *parts,
+            *(f"{tables.latex_text(note)}\n" for note in notes),
+        ]
+    )
+
+
+def as_html(title: str, sections: list[Section], notes: list[str]) -> str:
+    """What was measured, with the paper's own cells folded away below it."""
+    parts = {True: "", False: ""}
+    for section in sections:
+        parts[section.kind != "quoted"] += (
+            f"<p><b>{escape(section.heading)}</b></p>{tables.to_html(section.grid)}"
+        )
+    return (
+        f"<h4>{escape(title)}</h4>{parts[True] or '<p>Nothing in this table ran.</p>'}"
+        f"<p><small>{'<br>'.join(map(escape, notes))}</small></p>"
+        f"<details><summary>The paper's own cells (quoted)</summary>{parts[False]}</details>"
+    )

@@ -1,0 +1,187 @@
+"""Which banks a profile uses, and how much of each dataset fits its time."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from tta_lib.data import Dataset, ViewRecipe, load_dataset
+from tta_lib.data.benchmarks import BENCHMARKS
+from tta_lib.data.discovery import find_sources, is_bank
+from tta_lib.data.photos import write_example_photos
+from tta_lib.encode.loading import SAMPLES
+from tta_lib.errors import TTAError
+from tta_lib.files import cache_folder
+from tta_lib.reproduce.settings import SAMPLE_BANKS, Settings
+from tta_lib.reproduce.sources import Source, prepared_source, repeats
+from tta_lib.runtime import pick_device
+
+__all__: list[str] = []
+
+
+def plan_sources(settings: Settings) -> list[Source]:
+    return plan_and_repeats(settings)[0]
+
+
+def plan_and_repeats(settings: Settings) -> tuple[list[Source], list[Source]]:
+    """The sources to use, and those left out since a larger one has the same images."""
+    if settings.profile == "sample":
+        names = SAMPLE_BANKS.get(settings.backbone, SAMPLE_BANKS["ViT-B/16"])
+        return [prepared_source(SAMPLES / "banks" / name, settings.views) for name in names], []
+    assert settings.data
+    root = Path(settings.data).expanduser().resolve()
+    paths = list(find_sources(root))
+    if not paths:
+        raise TTAError(
+            f"{settings.data} holds no dataset, no bank and no .npz of features. Expected folders "
+            "that each have one subfolder for each class, or a CoOp split_zhou_*.json."
+        )
+    files = [
+        Source("tuning" if path.stem.endswith("-val") else "features", path)
+        for path in paths
+        if path.is_file()
+    ]
+    folders = [path for path in paths if path.is_dir()]
+    chosen = root / Path(settings.regression_set).expanduser() if settings.regression_set else None
+    prepared = [prepared_source(p, settings.views) for p in folders if p != chosen and is_bank(p)]
+    datasets = [folder for folder in folders if not is_bank(folder)]
+    regression = chosen or next((p for p in datasets if "regression" in p.name.lower()), None)
+    if chosen:
+        prepared = [source for source in prepared if source.role != "regression"]
+        if is_bank(chosen):
+            prepared.append(prepared_source(chosen, 1, is_regression=True))
+    found = _image_sources(settings, root, datasets, regression)
+    sources = [replace(source, backbone=name) for name in settings.backbones for source in found]
+    if settings.encode_minutes and pick_device(settings.device).type == "cpu":
+        sources = _within_budget(sources, 60 * settings.encode_minutes, settings.seed)
+    kept, left_out = _largest_of_each(prepared + sources)
+    kept = _in_order(_named_apart(kept, root), settings.backbones)
+    return _with_stream(_with_photos(kept, settings), bool(files)) + files, left_out
+
+
+def _image_sources(
+    settings: Settings, root: Path, folders: list[Path], regression: Path | None
+) -> list[Source]:
+    found = [_named(folder, root) for folder in folders if folder != regression]
+    found.sort(key=lambda each: _rank(each.layout == "ImageNet", each.benchmark))
+    tests, seed = [dataset for dataset in found if not dataset.multi_label], settings.seed
+    sources = [
+        Source(
+            "multi-label", dataset=dataset.subset(settings.other_images, seed), views=settings.views
+        )
+        for dataset in found
+        if dataset.multi_label
+    ]
+    for index, dataset in enumerate(tests):
+        limit = settings.images if dataset.layout == "ImageNet" else settings.other_images
+        source = Source("views", dataset=dataset.subset(limit, seed), views=settings.views)
+        sources += [source, replace(source, shift="small-object")] if index == 0 else [source]
+    # SURE needs a long stream. Without a benchmark's split, the largest dataset will do.
+    streams = [dataset for dataset in tests if dataset.layout in ("CoOp split", "Aircraft")]
+    for dataset in (
+        streams or sorted(tests, key=lambda each: (len(each.class_names) < 1000, len(each)))[-1:]
+    ):
+        stream = dataset.subset(settings.stream_images, seed)
+        sources.append(Source("stream", dataset=stream, prompts="ensemble-80"))
+    if regression and not is_bank(regression):
+        images = load_dataset(regression).subset(max(12_000, *settings.row_counts), seed)
+        sources.append(Source("regression", dataset=images))
+    return [*sources, _photos(settings)] if tests else sources
+
+
+def _photos(settings: Settings) -> Source:
+    photos = load_dataset(write_example_photos(cache_folder("photos")))
+    return Source("photos", dataset=photos, views=settings.views)
+
+
+def _named(folder: Path, root: Path) -> Dataset:
+    name = folder.name if folder == root else folder.relative_to(root).as_posix()
+    return replace(load_dataset(folder), name=name)
+
+
+def _rank(comes_first: bool, benchmark: str | None) -> tuple[bool, int]:
+    """After those that come first, the benchmarks in the papers' order."""
+    return not comes_first, [*BENCHMARKS, None].index(benchmark)
+
+
+def _largest_of_each(sources: list[Source]) -> tuple[list[Source], list[Source]]:
+    """An image counts once in a role. On a tie, the earlier source stays."""
+    kept: dict[int, Source] = {}
+    for place, source in sorted(enumerate(sources), key=lambda p: (-p[1].images, -p[1].views)):
+        if not any(repeats(source, other) for other in kept.values()):
+            kept[place] = source
+    left_out = [source for place, source in enumerate(sources) if place not in kept]
+    return [kept[place] for place in sorted(kept)], left_out
+
+
+def _named_apart(sources: list[Source], root: Path) -> list[Source]:
+    """Banks of different datasets can share a name, such as "test". Those take their folder's."""
+    keys = [(source.title, source.backbone, source.role, source.shift) for source in sources]
+    counts = Counter(keys)
+    return [
+        replace(source, name=source.path.relative_to(root).as_posix())
+        if source.path and counts[key] > 1
+        else source
+        for source, key in zip(sources, keys, strict=True)
+    ]
+
+
+def _in_order(sources: list[Source], backbones: list[str]) -> list[Source]:
+    """The lessons draw the first banks of a role, so a backbone that can run RTA leads. Among
+    views, ImageNet's classes come first, and a shifted bank follows its clean one."""
+    known = list(dict.fromkeys([*backbones, *(source.backbone for source in sources)]))
+    roles = {(source.backbone, source.role) for source in sources}
+    shifted = {(source.backbone, source.title) for source in sources if source.shift}
+
+    def place(source: Source) -> tuple[object, ...]:
+        name = source.backbone
+        lacking = [(name, role) not in roles for role in ("views", "regression")]
+        if source.role != "views":
+            return lacking, known.index(name), _rank(False, source.benchmark), True, "", False
+        rank = _rank(source.has_imagenet_classes, source.benchmark)
+        is_alone = (name, source.title) not in shifted
+        return lacking, known.index(name), rank, is_alone, source.title, bool(source.shift)
+
+    return sorted(sources, key=place)
+
+
+def _with_photos(sources: list[Source], settings: Settings) -> list[Source]:
+    """The pictures need the example photos, on the backbone of the first multi-view bank."""
+    first = next((source.backbone for source in sources if source.role == "views"), None)
+    others = [source for source in sources if source.role != "photos"]
+    if first is None:
+        return others
+    photos = next(
+        (source for source in sources if (source.role, source.backbone) == ("photos", first)),
+        None,
+    ) or replace(_photos(settings), backbone=first)
+    recipe = ViewRecipe(seed=settings.seed, min_area=settings.min_area, flip=settings.flip)
+    is_bundled = first == "ViT-B/16" and recipe == ViewRecipe() and settings.views <= recipe.views
+    if photos.dataset and is_bundled:
+        photos = prepared_source(SAMPLES / "banks" / "clip-photos", settings.views)
+    return [*others, photos]
+
+
+def _with_stream(sources: list[Source], has_features: bool) -> list[Source]:
+    """With no stream at all, the centre views of the largest bank will do."""
+    banks = [source for source in sources if source.role == "views"]
+    if has_features or not banks or any(source.role == "stream" for source in sources):
+        return sources
+    largest = max(banks, key=lambda source: (not source.shift, source.images))
+    return [*sources, replace(largest, role="stream", views=1)]
+
+
+def _within_budget(sources: list[Source], seconds: float, seed: int) -> list[Source]:
+    """Take fewer images until the encoding fits. Single views may claim up to half of the time."""
+    seconds = 0.9 * seconds - sum(s.seconds for s in sources if s.role == "photos")
+    single = sum(s.seconds for s in sources if s.views == 1)
+    multiple = sum(s.seconds for s in sources if s.views > 1 and s.role != "photos")
+    for_single = min(single, max(seconds / 2, seconds - multiple))
+
+    def cut(source: Source) -> Source:
+        if source.role == "photos" or source.dataset is None:
+            return source
+        share = for_single / single if source.views == 1 else (seconds - for_single) / multiple
+        limit = max(4, int(min(share, 1) * len(source.dataset)))
+        return replace(source, dataset=source.dataset.subset(limit, seed))
+
+    return [cut(source) for source in sources]

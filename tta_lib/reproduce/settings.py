@@ -1,0 +1,156 @@
+"""Every notebook parameter, with its type. A profile is a file of values for them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_type_hints
+
+import yaml
+from pydantic import Field
+
+from tta_lib.data.photos import PHOTO_NAMES
+from tta_lib.data.views import MAX_VIEWS
+from tta_lib.engines.choice import check_engine
+from tta_lib.errors import TTAError, unknown
+from tta_lib.runtime import pick_device
+from tta_lib.values import typed_value
+
+__all__: list[str] = []
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries copies of the checkout's notebooks and recorded tables.
+_ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
+NOTEBOOKS = _ROOT / "notebooks"
+RECORDED_TABLES = _ROOT / "outputs" / "laptop" / "tables"
+
+# The sample profile's banks. The pocket ones are not CLIP, and serve quick tests.
+SAMPLE_BANKS = {
+    "ViT-B/16": [
+        f"clip-{name}"
+        for name in ("flickr", "flickr-small-object", "stream", "regression", "photos")
+    ],
+    "pocket-rn18": ["flickr", "flickr-small-object", "caltech101", "regression", "photos"],
+}
+
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """docs/notebooks.md explains each one."""
+
+    profile: str = "sample"
+    data: str | None = None
+    backbone: str = "ViT-B/16"
+    engine: str = "auto"
+    device: str = "auto"
+    out: str | None = None
+    progress: bool = True
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    images: Annotated[int, Field(ge=4)] | None = None
+    other_images: Annotated[int, Field(ge=4)] | None = None
+    stream_images: Annotated[int, Field(ge=4)] | None = None
+    encode_minutes: Positive | None = None
+    regression_set: str | None = None
+    views: Annotated[int, Field(ge=2, le=MAX_VIEWS)] = 64
+    orders: Count = 3
+    stream_kind: Literal["shuffled", "sorted", "imbalanced"] = "shuffled"
+    plugin: list[str] = field(default_factory=list)
+    photo: str = "coffee"
+    prompt_limit: Count | None = None
+    coop: list[str] = field(default_factory=list)
+    descriptions: str | None = None
+    sure_prompts: str | None = None
+    rta_prompts: str = "ensemble-7"
+    sweep_step: Count = 1
+    row_counts: Annotated[list[Count], Field(min_length=1)] = field(
+        default_factory=lambda: [100, 200, 400, 1000]
+    )
+    folder: str | None = None
+    classes: str | None = None
+    prompts: str = "basic"
+    adaptation: str = "entropy"
+    min_area: Annotated[float, Field(gt=0, le=1)] = 0.08
+    flip: bool = True
+    skip_unreadable: bool = False
+    view_counts: Annotated[list[Count], Field(min_length=1)] = field(
+        default_factory=lambda: [8, 16, 32, 64]
+    )
+    keep: Annotated[float, Field(gt=0, le=1)] = 0.1
+    confidence: Share = 0.8
+    budget: Annotated[int, Field(ge=10)] = 300
+    threshold: Share = 0.3
+    window: Count = 5
+    neighbour_multiple: Positive = 3.0
+    prior_count: Positive = 30000
+    prior_counts: Annotated[list[Positive], Field(min_length=1)] = field(
+        default_factory=lambda: [30, 300, 3000, 30000]
+    )
+
+    @property
+    def backbones(self) -> list[str]:
+        return [name.strip() for name in self.backbone.split(",")]
+
+
+def profile_names() -> list[str]:
+    return sorted(path.stem for path in (NOTEBOOKS / "profiles").glob("*.yaml"))
+
+
+def check_parameter_name(name: str) -> None:
+    if name not in Settings.__dataclass_fields__:
+        raise unknown("parameter", name, Settings.__dataclass_fields__)
+
+
+def resolve_settings(parameters: Mapping[str, Any]) -> Settings:
+    """The profile's values, overridden by each parameter that is not None."""
+    for name in parameters:
+        check_parameter_name(name)
+    given = {name: value for name, value in parameters.items() if str(value) not in ("", "None")}
+    profile = str(given.get("profile", "sample"))
+    if profile not in profile_names():
+        raise unknown("profile", profile, profile_names())
+    defaults = yaml.safe_load((NOTEBOOKS / "profiles" / f"{profile}.yaml").read_text("utf-8"))
+    hints = get_type_hints(Settings, include_extras=True)
+    values = {}
+    for name, value in (defaults | given).items():
+        values[name] = typed_value(f"The parameter {name}", value, hints[name])
+    settings = Settings(**values)
+    _check(settings)
+    return settings
+
+
+def _check(settings: Settings) -> None:
+    pick_device(settings.device)
+    check_engine(settings.engine)
+    for path in (
+        *settings.plugin,
+        *settings.coop,
+        settings.folder,
+        settings.classes,
+        settings.descriptions,
+    ):
+        if path and not Path(path).expanduser().exists():
+            raise TTAError(f"There is nothing at {path}. Check the path.")
+    if settings.coop and len(settings.coop) != len(settings.backbones):
+        raise TTAError("coop needs one checkpoint for each backbone, in the same order.")
+    subjects = [name for name in PHOTO_NAMES if "-" not in name]
+    if settings.photo not in subjects:
+        raise unknown("photo", settings.photo, subjects)
+    if settings.profile == "sample":
+        other_backbone = settings.backbone not in SAMPLE_BANKS and not settings.folder
+        if settings.data or settings.regression_set or other_backbone:
+            raise TTAError(
+                f"The sample profile runs on the bundled {' or '.join(SAMPLE_BANKS)} banks alone. "
+                "For other data or another backbone, use the laptop profile."
+            )
+    elif not settings.data:
+        raise TTAError(
+            f"The {settings.profile} profile needs a folder of datasets: pass --data DIR, "
+            "or set `data` in the notebook's parameters."
+        )
+    elif not Path(settings.data).expanduser().is_dir():
+        raise TTAError(
+            f"There is no folder at {settings.data}. Give the one that holds the datasets."
+        )

@@ -1,0 +1,99 @@
+"""One input of a run, and what a stored bank's manifest says about its role."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tta_lib.data import Dataset
+from tta_lib.data.benchmarks import BENCHMARKS
+from tta_lib.data.photos import PHOTOS_DATASET
+from tta_lib.encode.cost import encoding_seconds
+from tta_lib.encode.manifest import Manifest, read_manifest
+
+__all__: list[str] = []
+
+# views: many views of each test image. stream: one view of many. features: a stream that someone
+# else encoded. tuning: the same, from a validation split. regression: RTA's training images.
+Role = Literal["views", "multi-label", "stream", "features", "tuning", "regression", "photos"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A stored bank (`path`), or a `dataset` that is encoded on first use."""
+
+    role: Role
+    path: Path | None = None
+    dataset: Dataset | None = None
+    backbone: str = ""  # what `load_backbone` takes
+    views: int = 1
+    shift: str | None = None
+    prompts: str = "basic"
+    manifest: Manifest | None = None  # of a prepared bank
+    name: str = ""  # in place of the bank's own
+
+    @property
+    def seconds(self) -> float:
+        images = len(self.dataset) if self.dataset else 0
+        return encoding_seconds(self.backbone, images * self.views)
+
+    @property
+    def title(self) -> str:
+        """The dataset's name, without its shift."""
+        own = self.manifest.dataset if self.manifest else self.dataset.name if self.dataset else ""
+        return self.name or own
+
+    @property
+    def benchmark(self) -> str | None:
+        described = self.manifest or self.dataset
+        return described.benchmark if described else None
+
+    @property
+    def has_imagenet_classes(self) -> bool:
+        if self.dataset:
+            return self.dataset.layout == "ImageNet"
+        if self.benchmark:
+            return BENCHMARKS[self.benchmark].family == "natural shift"
+        return bool(self.manifest and len(self.manifest.class_names) == 1000)
+
+    @property
+    def images(self) -> int:
+        return len(self.manifest.images if self.manifest else self.dataset or ())
+
+
+def prepared_source(folder: Path, most_views: int, is_regression: bool | None = None) -> Source:
+    """A bank from `tta encode`, in the role that its dataset would have with that many views."""
+    manifest = read_manifest(folder)
+    if is_regression is None:
+        is_regression = "regression" in f"{folder.name} {manifest.dataset}".lower()
+    role: Role
+    if is_regression:
+        role = "regression"
+    elif isinstance(manifest.images[0].label, list):
+        role = "multi-label"
+    elif manifest.dataset == PHOTOS_DATASET:
+        role = "photos"
+    else:
+        role = "stream" if manifest.recipe.views == 1 else "views"
+    return Source(
+        role,
+        folder,
+        backbone=manifest.backbone.source,
+        views=min(most_views, manifest.recipe.views),
+        shift=manifest.recipe.shift,
+        prompts=manifest.prompts,
+        manifest=manifest,
+    )
+
+
+def repeats(one: Source, other: Source) -> bool:
+    """Whether two sources would put some of the same images into one role, on one backbone."""
+    if (one.role, one.backbone, one.shift) != (other.role, other.backbone, other.shift):
+        return False
+    if one.role in ("regression", "photos"):  # a backbone needs just one of each
+        return True
+    if one.manifest and other.manifest:
+        hashes = {image.sha256 for image in one.manifest.images}
+        return any(image.sha256 in hashes for image in other.manifest.images)
+    # A dataset is not hashed until it is encoded.
+    is_mixed = bool(one.manifest) != bool(other.manifest)
+    return is_mixed and Path(one.title).name == Path(other.title).name

@@ -1,0 +1,133 @@
+"""Turning a plan's sources into banks. What has been encoded once comes from the cache."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from tta_lib.data import ViewRecipe
+from tta_lib.data.benchmarks import BENCHMARKS, benchmark_named
+from tta_lib.encode import Bank, encode_dataset, load_bank
+from tta_lib.encode.cost import bank_bytes, describe_cost
+from tta_lib.encode.loading import bank_title, is_whole
+from tta_lib.files import cache_folder, digest
+from tta_lib.models.catalogue import cached_backbone
+from tta_lib.models.prompt_sets import load_prompts
+from tta_lib.reproduce.settings import Settings
+from tta_lib.reproduce.sources import Source
+from tta_lib.runtime import pick_device
+
+__all__: list[str] = []
+
+
+def _recipe(source: Source, settings: Settings) -> ViewRecipe:
+    return ViewRecipe(source.views, settings.seed, source.shift, settings.min_area, settings.flip)
+
+
+def _stamps(paths: list[Path]) -> list[tuple[str, int, int]]:
+    stats = ((path, path.stat()) for path in paths if path.exists())
+    return [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
+
+
+def cache_path(source: Source, settings: Settings) -> Path:
+    """Named after all that decides the bank, so that changed files or settings get a new one."""
+    dataset = source.dataset
+    assert dataset
+    key = digest(
+        _stamps([dataset.root / path for path in dataset.paths]),
+        _stamps(sorted(Path(source.backbone).expanduser().glob("*"))),
+        [
+            dataset.labels,
+            dataset.class_names,
+            source.backbone,
+            load_prompts(source.prompts).templates,
+        ],
+        [settings.engine, pick_device(settings.device).type, asdict(_recipe(source, settings))],
+    )
+    return cache_folder("banks") / f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name)}-{key[:12]}"
+
+
+def needs_encoding(source: Source, settings: Settings) -> bool:
+    return source.dataset is not None and not is_whole(cache_path(source, settings))
+
+
+def _benchmark_of_file(path: Path) -> str | None:
+    """dtd-test.npz and dtd.npz hold DTD."""
+    benchmark = benchmark_named(path.stem.removesuffix("-test"))
+    return benchmark.name if benchmark else None
+
+
+def open_source(source: Source, settings: Settings) -> Bank:
+    if source.dataset is None:
+        assert source.path
+        bank = load_bank(source.path)
+        if source.role == "features":
+            bank = replace(bank, benchmark=_benchmark_of_file(source.path))
+        # Prepared banks may differ in their views. Asking too many of the bundled ones is an error.
+        wanted = settings.views if settings.profile == "sample" else source.views
+        limits = {
+            "views": settings.images if source.has_imagenet_classes else settings.other_images,
+            "multi-label": settings.other_images,
+            "stream": settings.stream_images,
+            "features": settings.stream_images,
+        }
+        bank = bank.subset(limits.get(source.role), settings.seed)
+        if source.manifest:
+            bank = bank.take(views=wanted if source.role == "views" else source.views)
+            bank = replace(bank, name=bank_title(source.title, source.shift))
+        return bank
+    path = cache_path(source, settings)
+    if not is_whole(path):
+        encode_dataset(
+            source.dataset,
+            path,
+            backbone=cached_backbone(source.backbone, settings.device),
+            recipe=_recipe(source, settings),
+            prompts=source.prompts,
+            engine=settings.engine,
+            skip_unreadable=settings.skip_unreadable,
+            progress=settings.progress,
+        )
+    return replace(load_bank(path), name=bank_title(source.dataset.name, source.shift))
+
+
+def _line(source: Source) -> str:
+    if not source.images:
+        assert source.path
+        return f"  {source.role:11} {source.path.name}"
+    backbone = source.manifest.backbone.name if source.manifest else source.backbone
+    return (
+        f"  {source.role:11} {bank_title(source.title, source.shift)}: "
+        f"{source.images:,} images x {source.views} views, {backbone}"
+    )
+
+
+def describe_plan(
+    sources: list[Source], settings: Settings, left_out: Sequence[Source] = ()
+) -> str:
+    """What was found, which of the papers' datasets are missing, and what encoding will cost."""
+    lines, seconds, size = [f"Profile {settings.profile}. Found:"], 0.0, 0
+    for source in sources:
+        if source.dataset is None:
+            lines.append(f"{_line(source)} (already encoded)")
+            continue
+        wanted, images = needs_encoding(source, settings), len(source.dataset)
+        seconds += wanted * source.seconds
+        size += wanted * bank_bytes(source.backbone, images * source.views)
+        lines.append(_line(source) + ("" if wanted else " (cached)"))
+    if left_out:
+        lines += ["Left out, as one above is as large and has its place:", *map(_line, left_out)]
+    if settings.profile != "sample":
+        found = {source.benchmark for source in sources}
+        missing = [each for name, each in BENCHMARKS.items() if name not in found]
+        lines.append(f"Missing {len(missing)} of the papers' {len(BENCHMARKS)} image datasets.")
+        if settings.profile == "paper":
+            lines += [f"  {each.advice()}" for each in missing]
+        if all(source.role != "regression" for source in sources):
+            lines.append(
+                'Missing a regression set for RTA: a dataset or bank with "regression" in its name.'
+            )
+    if seconds:
+        lines.append(f"Encoding takes {describe_cost(seconds, size)} in {cache_folder('banks')}.")
+        lines.append("The notebooks' own time comes on top of that.")
+    return "\n".join(lines)
