@@ -1,11 +1,11 @@
 PYTHON ?= python3
 LESSONS ?= notebooks
-RUN ?= outputs/sample
+RUN ?= outputs/lessons
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 OFFLINE = $(if $(wildcard wheels/*.whl),--no-index --find-links wheels)
 
-.PHONY: reproduce test lint lab sync course site wheels install
+.PHONY: reproduce test lint lab sync course lessons site wheels install
 
 ## Run every notebook on the bundled banks, into outputs/sample. More flags: ARGS="--only 04".
 reproduce: $(INSTALLED)
@@ -20,6 +20,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/python scripts/notebook_pairs.py
 	$(BIN)/python scripts/make_course.py --check
+	$(BIN)/python scripts/publish_lessons.py --check
 
 ## For the student copies: LESSONS=course/student.
 lab: $(INSTALLED)
@@ -33,12 +34,14 @@ sync: $(INSTALLED)
 course: sync
 	$(BIN)/python scripts/make_course.py
 
-## Build site/index.html from an executed run. Another one: RUN=outputs/laptop.
-site: $(RUN)/manifest.json $(INSTALLED)
-	$(BIN)/python scripts/make_site.py $(RUN) site
+## Execute the lessons again, into the copies that outputs/lessons keeps for readers.
+lessons: course
+	$(BIN)/tta reproduce --set progress=false $(ARGS)
+	$(BIN)/python scripts/publish_lessons.py outputs/sample
 
-outputs/sample/manifest.json: $(wildcard notebooks/*.ipynb) | $(INSTALLED)
-	$(BIN)/tta reproduce
+## Build site/index.html from those copies. From a run of your own: RUN=outputs/sample.
+site: $(INSTALLED)
+	$(BIN)/python scripts/make_site.py $(RUN) site
 
 ## Download every package into wheels/, for machines with no network. Given "-e .", pip would
 ## archive this folder as well. `editables` is what installing that line needs.

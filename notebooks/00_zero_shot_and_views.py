@@ -7,76 +7,104 @@
 # ---
 
 # %% [markdown]
-# # 00 · Zero-shot classification, shift and views
+# # 00 · Test-time adaptation, zero-shot classification and views
 #
-# A vision-language model such as CLIP classifies an image by comparing it with sentences.
-# **Test-time adaptation (TTA)** tries to improve its answers on the test images themselves, with no
-# labels. This lesson sets the stage for the two papers that follow:
+# A **vision-language model** classifies an image by comparing it with sentences. The best known is **CLIP**
+# (Contrastive Language-Image Pre-training; Radford et al., 2021). It needs no training on your classes, which is
+# called **zero-shot** classification. It makes more mistakes when your images differ from those that it knows well.
+#
+# **Test-time adaptation (TTA)** tries to win some of that accuracy back while the model is in use. It may look at the
+# test images, but never at their labels. This course rebuilds two papers about it, and tests their claims:
+#
+# | Paper | Its idea | Lessons |
+# |---|---|---|
+# | **RTA**: *Regression-based Test-Time Adaptation of Vision-Language Models* (anonymous submission) | Cut many crops from an image. A small trained model predicts which crops will be classified well, and only those are kept | 01 to 03b |
+# | **SURE**: *Semantic Uncertainty Regularization for Test-Time Adaptation in Vision-Language Models* (anonymous submission) | Learn from each image as it passes, and smooth every answer over a graph of similar classes | 04 and 05 |
+#
+# You need PyTorch, and you need not have read either paper. This lesson asks three questions that both rest on:
 #
 # 1. How does a model classify with no classifier?
 # 2. What does a shift in the images do to it?
 # 3. What are "views", and why might they help?
-#
-# **Read the captions.** The `sample` profile holds embeddings from OpenAI's CLIP ViT-B/16, which both papers use. The
-# profile's multi-view banks are small, so their intervals are wide. Brackets and bars are 95% intervals.
 
 # %% [markdown]
-# **How a lesson works.** Run the cells in order. Each section asks a question, gives an equation, checks it on
-# numbers that are small enough to do by hand, and then tries real data. In an exercise of the student copy,
-# replace the `...` and run the cell: a checker answers at once. Nothing later depends on it. The next two cells
-# only set things up, so run them as they are.
+# **How a lesson works.** Each section asks a question, gives an equation, and builds it in plain torch. It checks the
+# code on numbers that are small enough to do by hand, asserts that the library agrees, and then tries real data. A tag
+# such as "SURE 1" is the equation's number in that paper. In an exercise of the student copy, replace the `...` and run
+# the cell: a checker answers at once, and nothing later depends on it.
+#
+# You can paste any cell into a notebook of your own, after the cells that define its variables. Leave out a line that
+# starts with `lesson.`, which only captions a result and saves it. The text describes what the bundled data shows.
+#
+# **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
+# `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
+# installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
-data = None  # the folder of datasets, for laptop and paper
-backbone = None
-engine = None
-device = "auto"
-out = None  # a folder for figures and tables; None only shows them
-progress = None
-seed = None
-images = None
-other_images = None
-stream_images = None
-encode_minutes = None
-regression_set = None
-views = None
+clean_bank = "sample:clip-flickr"  # 160 Flickr photos, encoded by CLIP
+shifted_bank = "sample:clip-flickr-small-object"  # the same photos, made harder in section 2
+photo_bank = "sample:clip-photos"  # the photos that the pictures show
 photo = "coffee"  # or "cat"
+backbone = "ViT-B/16"  # the model behind these banks
+use_model = False  # True downloads it (600 MB), for the one cell that needs it
+
+# %% tags=["install"]
+import importlib.util
+import subprocess
+import sys
+
+repository = ""  # the project's git address
+if not importlib.util.find_spec("tta_lib"):
+    assert repository, "Set `repository` to the git address that you got this notebook from."
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
+
+# %%
+from tta_lib.lessons import open_walkthrough
+
+lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
 
 # %%
 import pandas as pd
+import seaborn as sns
 import torch
-from PIL import Image
 from torch import Tensor
 
+import tta_lib
 from tta_lib.course import check, check_prediction
-from tta_lib.data import ViewRecipe, make_views
-from tta_lib.encode import Bank
-from tta_lib.evaluate import accuracy_interval, describe_views, mean_by_image, view_logits
-from tta_lib.lessons import open_lesson, say, show_source
-from tta_lib.methods import cosine_logits
-from tta_lib.report import charts, pictures
+from tta_lib.report import pictures
 
-lesson = open_lesson(globals())
-settings = lesson.settings
+sns.set_theme(style="whitegrid", palette="colorblind")
 
 # %% [markdown]
 # ## 1. How does a model classify with no classifier?
 #
-# It has two encoders that map into one space. CLIP's were trained together on images and their captions, to put
-# each image nearer its own caption than the others in its batch. The image encoder gives a unit vector $\mathbf f$. The text
-# encoder gives a unit vector $\mathbf t_c$, the **prototype**, for a prompt such as "a photo of a {class}."
-# The nearest prototype wins, and a softmax turns the cosines into probabilities:
+# CLIP has two networks, called **encoders**. They were trained together on images and their captions, to put each image
+# near its own caption. The image encoder turns an image $x$ into a vector $\mathbf f$ of length 1, its **feature**. The
+# text encoder turns a **prompt** such as "a photo of a cat." into a vector $\mathbf t_c$ of length 1, the **prototype** of
+# class $c$. Their dot product is a cosine, and the nearest prototype wins:
 #
 # $$p(c \mid x) = \frac{\exp(s\, \mathbf f \cdot \mathbf t_c)}{\sum_j \exp(s\, \mathbf f \cdot \mathbf t_j)} \tag{SURE 1}$$
 #
-# The **logit scale** $s$ is one over the paper's temperature $\tau$. CLIP's is 100.
+# Here $p(c \mid x)$ is the probability of class $c$, and $j$ runs over all classes. The number $s$ is the **logit scale**,
+# which is 100 for CLIP, and the scaled cosines are the **logits**. The highest probability is the model's **confidence**.
+#
+# **By hand**, with invented two-dimensional vectors. The cosines are 0.8 and 0.6. At $s = 10$ the logits are 8 and 6,
+# so the first class gets $1 / (1 + e^{-2}) = 0.881$.
+
+# %%
+toy_image = torch.tensor([0.8, 0.6])
+toy_prototypes = torch.tensor([[1.0, 0.0], [0.0, 1.0]])
+
+toy = {s: (s * toy_prototypes @ toy_image).softmax(dim=0) for s in (1, 10, 100)}
+assert abs(toy[10][0] - 0.881) < 1e-3
+toy
 
 # %% [markdown]
+# The scale never changes the winner. It does decide the confidence, and both papers put thresholds on that.
+#
 # ### Exercise 00.1 · Implement
 #
-# Write the equation for a batch. Here the vectors come straight from the encoders, so they do not have unit
-# length yet.
+# Write the equation for a batch. Here the vectors come straight from the encoders, so they do not have length 1 yet.
 
 
 # %%
@@ -89,24 +117,6 @@ def class_probabilities(features: Tensor, prototypes: Tensor, scale: float) -> T
 
 
 check("zero-shot", class_probabilities)
-
-# %% tags=["solution"]
-show_source(cosine_logits)
-
-# %% [markdown]
-# **By hand**, with invented two-dimensional vectors. The cosines are 0.8 and 0.6. At $s = 10$ the logits
-# are 8 and 6, so the first class gets $1 / (1 + e^{-2}) = 0.881$.
-
-# %%
-toy_image = torch.tensor([0.8, 0.6])
-toy_prototypes = torch.tensor([[1.0, 0.0], [0.0, 1.0]])
-
-toy = {s: cosine_logits(toy_image, toy_prototypes, s).softmax(dim=0) for s in (1, 10, 100)}
-assert abs(toy[10][0] - 0.881) < 1e-3
-toy
-
-# %% [markdown]
-# The scale never changes the winner. It does decide the confidence, and both papers put thresholds on that.
 
 # %% [markdown]
 # ### Exercise 00.2 · Break it and explain
@@ -126,51 +136,72 @@ check("long prototype", unnormalised, toy_image)
 # is normalised again after prompts are averaged, or after it is updated.
 
 # %% [markdown]
-# **On real data.** Encoding is nearly all of the cost, so it is done once and kept in a **bank**. Every
-# method in this course then reads the same embeddings.
+# **On real data.** Running the image encoder is nearly all of the cost, so we do it once and keep the features in a
+# **bank**. The model that made a bank is its **backbone**. Ours is the papers' own, CLIP ViT-B/16: a Vision Transformer of
+# "base" size that reads patches of 16 by 16 pixels. The classes are the 1,000 of ImageNet, a standard image dataset.
 
 # %%
-banks = lesson.banks("views")
-clean = banks[0]
-shifted = [bank for bank in banks[1:2] if bank.synthetic]  # its twin in section 2, if there is one
+clean = tta_lib.load_bank(clean_bank)
 print(clean)
-print("features", tuple(clean.features.shape), "text features", tuple(clean.text_features.shape))
+print("features (images, views, dim):", tuple(clean.features.shape))
+print("prototypes (classes, dim):", tuple(clean.text_features.shape))
 
 # %% [markdown]
-# A bank holds no pixels. For pictures we use a photo that scikit-image ships, and its own small bank.
-# Its ✓ and ✗ compare with a model-labelled ImageNet class, so a near miss counts as wrong.
+# A bank holds several crops of each image, and number 0 is the usual one, from the centre. Here is Eq. 1 on those.
+# Every method in the library takes one image at a time, through `step`.
 
 # %%
-plain = pictures.photo_bank(lesson.bank("photos"), settings.photo)
-small = pictures.photo_bank(lesson.bank("photos"), f"{settings.photo}-small-object")
+centres = clean.features[:, 0]  # (images, dim)
+logits = clean.logit_scale * centres @ clean.text_features.T  # (images, classes)
+right = logits.argmax(dim=1) == clean.labels
+print(f"{right.sum()} of {len(right)} images are classified correctly.")
 
-
-def top_five(example: Bank) -> pd.Series:
-    best = view_logits(example, 0, settings.device)[0].softmax(dim=0).topk(5)
-    return pd.Series(best.values.numpy(), [example.class_names[i] for i in best.indices])
-
-
-figure = charts.bars(
-    {f"{settings.photo} photo": top_five(plain), "as a small object (synthetic)": top_five(small)},
-    "The five most probable of 1,000 classes",
-    "probability",
-)
-lesson.figure(figure, "00_top_five", plain)
+method = tta_lib.make_method("zero-shot", clean.text_features, clean.logit_scale)
+assert torch.allclose(logits[0], method.step(clean.features[0]), atol=1e-4)
 
 # %% [markdown]
-# The classes are only sentences, so you can write your own. The wording matters a little, so papers often average
-# a class's features over 80 **templates** such as "a drawing of a {class}." This is the one cell that needs the model.
+# A bank holds no pixels. For pictures we use a photo that scikit-image ships, which has a small bank of its own. We
+# also have it shrunk onto a blurred background, as section 2 explains.
+
+# %%
+photos = tta_lib.load_bank(photo_bank)
+plain = pictures.photo_bank(photos, photo)
+small = pictures.photo_bank(photos, f"{photo}-small-object")
+
+rows = []
+for title, example in {"the photo": plain, "as a small object (synthetic)": small}.items():
+    best = (example.logit_scale * example.text_features @ example.features[0, 0]).softmax(0).topk(5)
+    for probability, index in zip(best.values.tolist(), best.indices, strict=True):
+        rows.append(
+            {"image": title, "class": example.class_names[index], "probability": probability}
+        )
+
+grid = sns.catplot(
+    pd.DataFrame(rows),
+    x="probability",
+    y="class",
+    col="image",
+    kind="bar",
+    sharey=False,
+    height=3,
+    aspect=1.6,
+)
+grid.set_titles("{col_name}")
+lesson.figure(grid, "00_top_five", plain, "The five most probable classes.")
+
+# %% [markdown]
+# The classes are only sentences, so you can write your own. The wording matters a little, so papers often average a
+# class's prototypes over many **templates**, such as "a drawing of a {class}." That is called a **prompt ensemble**.
 
 # %%
 own_classes = ["pet", "hot drink", "spacecraft"]
 
-if model := lesson.model(like=plain):
-    own_logits = cosine_logits(
-        plain.features[0, 0], model.encode_classes(own_classes), model.logit_scale
-    )
-    print(dict(zip(own_classes, own_logits.softmax(dim=0).numpy().round(3).tolist(), strict=True)))
+if use_model:
+    model = tta_lib.load_backbone(backbone)
+    own_logits = model.logit_scale * model.encode_classes(own_classes) @ plain.features[0, 0]
+    print(pd.Series(own_logits.softmax(dim=0), own_classes).round(3))
 else:
-    say('**Not run:** this needs the model. Set `profile = "laptop"` and `data` above to run it.')
+    print("Not run: new prompts need the text encoder. Set use_model = True above.")
 
 # %% [markdown]
 # ## 2. What does shift do?
@@ -179,109 +210,116 @@ else:
 # clutter, odd framing. We add one that we control. The **small-object shift** is synthetic: it pastes the
 # photo, at 35% of its side, onto a blurred enlargement of itself. The object is all there, only small.
 #
-# First, how sure can we be of an accuracy? We use Wilson's interval. **By hand:** for 80 right out of 100
-# it is near $80 \pm 1.96\sqrt{80 \cdot 20 / 100} = 80 \pm 7.8$, pulled a little towards 50.
+# First, how sure can we be of an accuracy? If a share $a$ of $n$ images is right, a 95% **confidence interval** is about
+#
+# $$a \pm 1.96 \sqrt{a (1 - a) / n}$$
+#
+# **By hand:** 80 right out of 100 gives $80 \pm 7.8$ percent. The library uses Wilson's interval, which is almost the same,
+# but is pulled a little towards 50. In this course, brackets, bars and bands are always 95% intervals.
 
 # %%
-for count in (100, 10_000):
-    print(f"{count:6} images:", accuracy_interval([True, True, True, True, False] * (count // 5)))
-
-# %%
-zero_shot = pd.concat(lesson.compare(bank, ["zero-shot"], join=False).results() for bank in banks)
-lesson.table(zero_shot.drop(columns=["gain", "gain_low", "gain_high"]), "00_zero_shot")
-if shifted:
-    say(
-        f"On {clean.name}, the shift takes accuracy from "
-        f"{zero_shot.accuracy.iloc[0]:.1f}% to {zero_shot.accuracy.iloc[1]:.1f}%."
-    )
+for n in (100, 10_000):
+    margin = 100 * 1.96 * (0.8 * 0.2 / n) ** 0.5
+    wilson = tta_lib.evaluate.accuracy_interval(torch.arange(n) < 0.8 * n)
+    print(f"{n:6} images: 80 ± {margin:.1f} by hand, and {wilson} from the library")
+    assert abs((wilson.high - wilson.low) / 2 - margin) < 0.1
 
 # %% [markdown]
-# ECE, the expected calibration error, is the average gap between confidence and accuracy; lesson 04 defines
-# it. And here are two other CLIP models on more of the papers' datasets, from stored features.
+# `tta_lib.compare` runs methods on a whole bank, and adds the intervals. Its last measure is the **expected calibration
+# error (ECE)**, the average gap between confidence and accuracy. Lesson 04 builds it.
 
 # %%
-if feature_banks := lesson.banks("features"):
-    on_features = pd.concat(
-        lesson.compare(bank, ["zero-shot"], join=False).results() for bank in feature_banks
-    )
-    lesson.table(
-        on_features.drop(columns=["gain", "gain_low", "gain_high"]), "00_zero_shot_features"
-    )
-else:
-    lesson.show_recorded("00_zero_shot_features")
+shifted = tta_lib.load_bank(shifted_bank)
+
+zero_shot = pd.concat(tta_lib.compare(bank, ["zero-shot"]).results() for bank in (clean, shifted))
+zero_shot = zero_shot.drop(columns=["gain", "gain_low", "gain_high"])
+lesson.table(zero_shot, "00_zero_shot")
 
 # %% [markdown]
-# **What to notice.** Compare each interval's width with the one or two points by which TTA papers usually
-# differ. That is why later lessons compare methods image by image, and not by their two accuracies.
+# **What we saw.** The shift costs accuracy, though the object is still in the picture. And each interval is far wider
+# than the one or two points by which TTA methods usually differ. That is why later lessons compare two methods image
+# by image, and not by their two accuracies.
 #
 # ## 3. What are views?
 #
-# One image gives many inputs. View 0 is the usual centre crop. Each other view is a random crop of 8% to
-# 100% of the area, mirrored half of the time:
+# One image can give many inputs, called **views**. View 0 is the centre crop. Each other view is a random crop of 8% to
+# 100% of the area, mirrored half of the time. With $\mathcal A_i$ for the $i$-th such crop of the image $x$, its $N$ views are
 #
 # $$\mathbf X = \{\mathcal A_i(x)\}_{i=1}^{N} \tag{RTA, section 3}$$
+#
+# A bank records each view's **box**: its left, top, right and bottom, as shares of the image. **By hand**, the centre square
+# of a 300 by 200 picture runs from 50 to 250 across, which is 1/6 to 5/6 of its width.
 
 # %%
-show_source(make_views)
+from PIL import Image
+
+from tta_lib.data import ViewRecipe, make_views
+
+pixels, boxes = make_views(Image.new("RGB", (300, 200)), "seed text", ViewRecipe(views=3))
+assert torch.allclose(torch.tensor(boxes[0]), torch.tensor([1 / 6, 0, 5 / 6, 1]))
+boxes.round(3)  # left is more than right if the view is mirrored
 
 # %% [markdown]
-# **By hand.** The centre square of a 300 by 200 picture runs from 50 to 250 across, which is 1/6 to 5/6 of
-# its width. And asking for more views only adds to the list.
-
-# %%
-blank = Image.new("RGB", (300, 200))
-_, three = make_views(blank, "any hash", ViewRecipe(views=3))
-_, eight = make_views(blank, "any hash", ViewRecipe(views=8))
-assert (eight[:3] == three).all()
-three.round(3)
+# Here are some views of our photo. A ✓ marks a view whose top class is the right one. The photo came with no label, so a
+# model chose the right class, and a near miss counts as wrong.
 
 # %%
 first_views = range(min(12, plain.views))
 halves = {"first views": first_views[:6], "next views": first_views[6:] or first_views}
-lesson.figure(
-    pictures.view_rows(plain, halves, "Views of a photo, and the answer to each"), "00_views", plain
-)
-lesson.figure(
-    pictures.view_rows(small, halves, "Views of the same photo as a small object (synthetic)"),
-    "00_views_small_object",
-    small,
-)
-
-# %% [markdown]
-# Is a random view any good? Here is the share of single views that are right, by the size of the crop.
+figure = pictures.view_rows(plain, halves, "Views of a photo, and the answer to each")
+lesson.figure(figure, "00_views", plain)
 
 # %%
-studied = [bank.subset(300, settings.seed) for bank in (clean, *shifted)]
-described = {bank: describe_views(bank, device=settings.device) for bank in studied}
+figure = pictures.view_rows(small, halves, "Views of the same photo as a small object (synthetic)")
+lesson.figure(figure, "00_views_small_object", small)
 
-by_area = pd.DataFrame(
-    bank.identity()
-    | {"method": "random views", "crop_area": area.mid}
-    | mean_by_image(group, "correct")
-    for bank, table in described.items()
-    for area, group in table[table.view > 0].groupby(
-        pd.cut(table.area, [0, 0.2, 0.4, 0.6, 0.8, 1]), observed=True
-    )
-)
-figure = charts.curves(
-    by_area, "crop_area", "percent", "Which crops are right?", "views that are right, %"
-)
-lesson.figure(figure, "00_accuracy_by_area", studied, "Bands are 95% intervals.")
+# %% [markdown]
+# Is a random view any good? We classify every view of every image, and note the size of its crop.
 
 # %%
-for bank, table in described.items():
-    say(
-        f"{bank.name}: the centre view is right for {accuracy_interval(table[table.view == 0].correct)}% "
-        f"of the images, and at least one of the {bank.views} views for "
-        f"{accuracy_interval(table.groupby('image').correct.any())}%."
+tables = []
+for bank in (clean, shifted):
+    answers = (bank.features @ bank.text_features.T).argmax(dim=2)  # (images, views)
+    is_right = answers == bank.labels[:, None]
+    print(f"{bank.name}, {len(bank)} images:")
+    print(
+        f"  the centre view is right for {is_right[:, 0].sum()}, and some view for {is_right.any(dim=1).sum()}"
     )
 
-# %% [markdown]
-# **What to notice.** A crop can cut the object away, or it can zoom in on it. Which happens more depends on
-# the images, so compare the slopes in the two panels. The gap between "the centre view is right" and "some
-# view is right" is what a perfect choice of one view could win.
+    area = (bank.boxes[..., 2:] - bank.boxes[..., :2]).prod(dim=2).abs()
+    columns = {
+        "image": torch.arange(len(bank)).repeat_interleave(bank.views - 1),
+        "crop area, %": (20 * (5 * area[:, 1:]).ceil() - 10).ravel(),  # in five bins
+        "views that are right, %": 100.0 * is_right[:, 1:].ravel(),
+    }
+    tables.append(pd.DataFrame(columns).assign(dataset=bank.name))
+random_views = pd.concat(tables)
 
 # %% [markdown]
+# The views of one image resemble each other, so they are not independent evidence. We average within each image first,
+# and seaborn then finds the intervals by resampling images.
+
+# %%
+by_image = random_views.groupby(["dataset", "image", "crop area, %"], as_index=False).mean()
+grid = sns.relplot(
+    by_image,
+    x="crop area, %",
+    y="views that are right, %",
+    hue="dataset",
+    style="dataset",
+    kind="line",
+    markers=True,
+    seed=0,
+    height=4,
+    aspect=1.4,
+)
+lesson.figure(grid, "00_accuracy_by_area", [clean, shifted], "Bands are 95% intervals.")
+
+# %% [markdown]
+# **What we saw.** Small crops are right less often, because they can cut the object away. Yet for most of the images that
+# the centre view gets wrong, *some* view is right. That gap is what a perfect choice of views could win, and it is RTA's
+# starting point.
+#
 # ### Exercise 00.3 · Predict, then run
 #
 # There are two obvious ways to use all of the views. One classifies each view and averages the **logits**. The
@@ -291,14 +329,10 @@ for bank, table in described.items():
 # %%
 guess = 0  # SOLUTION
 
-text = clean.text_features.double()
-disagree = []
-for all_views in studied[0].features:
-    by_logits = cosine_logits(all_views.double(), text, clean.logit_scale).mean(dim=0)
-    mean_view = all_views.double().mean(dim=0)
-    by_features = cosine_logits(mean_view / mean_view.norm(), text, clean.logit_scale)
-    disagree.append(bool(by_logits.argmax() != by_features.argmax()))
-check_prediction(guess, 100 * sum(disagree) / len(disagree))
+features, prototypes = clean.features.double(), clean.text_features.double()
+by_logits = (features @ prototypes.T).mean(dim=1).argmax(dim=1)
+by_features = (torch.nn.functional.normalize(features.mean(dim=1)) @ prototypes.T).argmax(dim=1)
+check_prediction(guess, 100 * (by_logits != by_features).float().mean())
 
 # %% [markdown] tags=["solution"]
 # **Answer.** On none. Logits are linear in the feature, so the two differ only by a positive factor, the length
@@ -312,5 +346,5 @@ check_prediction(guess, 100 * sum(disagree) / len(disagree))
 #
 # | Ingredient | Adapted by | How | Lessons |
 # |---|---|---|---|
-# | the image feature $\mathbf f$ | RTA | choose the best views of each image | 01 to 03 |
-# | the prototypes $\mathbf t_c$ | SURE | move them along a stream of images | 04 |
+# | the image's feature $\mathbf f$ | RTA | choose the best views of each image | 01 to 03 |
+# | the prototypes $\mathbf t_c$ | SURE | move them as the images pass | 04 |

@@ -9,169 +9,192 @@
 # %% [markdown]
 # # 02 · Training RTA's regressor
 #
-# RTA's first stage learns to predict a view's loss from its logits, once, on unlabelled images that are not
-# the test images. We follow Algorithm 1 and Appendix A step by step: filter, sample, fit. Then we open the
-# model and see what it learnt.
+# Lesson 01 showed that an image's views, its random crops, would be best ranked by their loss on the true label. A test image has
+# no label, so Regression-based Test-Time Adaptation (RTA) trains a **regressor**, a model that predicts a number, to guess that
+# loss from a view's logits. It trains it once, on unlabelled images that are not the test images.
 #
-# Brackets are 95% intervals. The `sample` profile has the paper's model, CLIP ViT-B/16, and fewer images.
+# We follow the paper's Algorithm 1 and Appendix A step by step: filter, sample, fit. Then we open the regressor and see what it
+# learnt. The backbone is the paper's, CLIP ViT-B/16, with fewer training images. Brackets are 95% intervals.
+#
+# **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
+# `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
+# installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
-data = None  # the folder of datasets, for laptop and paper
-backbone = None
-engine = None
-device = "auto"
-out = None  # a folder for figures and tables; None only shows them
-progress = None
-seed = None
-images = None
-other_images = None
-stream_images = None
-encode_minutes = None
-regression_set = None
-views = None
+regression_bank = "sample:clip-regression"  # 1,000 ImageNet images to train on, encoded by CLIP
+clean_bank = "sample:clip-flickr"  # 160 Flickr photos to test on, with 64 views each
+shifted_bank = "sample:clip-flickr-small-object"  # the same, with the object made small
 confidence = 0.8  # the filter's threshold
-budget = 300  # rows, for showing the sampling; the regressor itself gets the paper's 1,000
+budget = 300  # rows, for showing the sampling; the regressor itself gets up to the paper's 1,000
+seed = 0  # for everything random
+
+# %% tags=["install"]
+import importlib.util
+import subprocess
+import sys
+
+repository = ""  # the project's git address
+if not importlib.util.find_spec("tta_lib"):
+    assert repository, "Set `repository` to the git address that you got this notebook from."
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
+
+# %%
+from tta_lib.lessons import open_walkthrough
+
+lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
 
 # %%
 import math
 
+import lightgbm
 import pandas as pd
+import seaborn as sns
 import torch
+from scipy.stats import bootstrap
+from sklearn.metrics import r2_score
 from torch import Tensor
 
+import tta_lib
 from tta_lib.course import check, check_prediction
 from tta_lib.data import imagenet_names
-from tta_lib.evaluate import base_logits, describe_views, method_for, without_images_of
-from tta_lib.evaluate.correlations import explained_variance, within_image_correlation
-from tta_lib.lessons import open_lesson, say, show_source
 from tta_lib.methods import rta
-from tta_lib.methods.selection import pseudo_label_loss
-from tta_lib.report import charts
 
-lesson = open_lesson(globals())
-settings = lesson.settings
+sns.set_theme(style="whitegrid", palette="colorblind")
+clean, shifted = tta_lib.load_bank(clean_bank), tta_lib.load_bank(shifted_bank)
 
 # %% [markdown]
 # ## 1. What is the target, if there are no labels?
 #
-# The input is an image's logits on 1,000 fixed **base classes**, ImageNet's:
+# The regressor's input is an image's logits on 1,000 fixed **base classes**, which are ImageNet's. With $\mathbf f$ for the image's
+# feature and $\mathbf t_j$ for the prototype of base class $j$, as in lesson 00, logit $j$ is
 #
-# $$s_j = \text{scale} \cdot \langle \text{Enc}^I(x), \text{Enc}^T(t_j) \rangle \tag{RTA 3}$$
+# $$s_j = \text{scale} \cdot \mathbf f \cdot \mathbf t_j \tag{RTA 3}$$
 #
-# The target is the loss of a **pseudo-label** $l$, the model's own answer:
+# There is no true label, so the paper uses a **pseudo-label** $l$: the model's own answer. The target is its loss $\mathcal L$:
 #
 # $$\mathcal L = -\log \frac{\exp s_l}{\sum_k \exp s_k} \tag{RTA 4}$$
-
-# %%
-show_source(pseudo_label_loss)
-
-# %% [markdown]
+#
 # **By hand.** For invented probabilities 0.1, 0.8 and 0.1, the pseudo-label is the second class and the loss
 # is $-\ln 0.8 = 0.223$.
 
+
 # %%
-toy_loss = pseudo_label_loss(torch.tensor([0.1, 0.8, 0.1]).log())
-assert abs(toy_loss - 0.223) < 1e-3
-toy_loss
+def pseudo_label_loss(logits: Tensor) -> Tensor:
+    """Logits (rows, classes) -> (rows,)."""
+    return torch.nn.functional.cross_entropy(logits, logits.argmax(dim=1), reduction="none")
+
+
+assert abs(pseudo_label_loss(torch.tensor([[0.1, 0.8, 0.1]]).log()) - 0.223) < 1e-3
 
 # %% [markdown]
-# **What to notice.** The target is exactly $-\log \max_c p_c$: a one-line function of the input. A perfect
-# regressor would rank views by their top probability, which needs no training. Lesson 03 uses that as a control.
+# **What to notice.** The target is just minus the logarithm of the top probability: a one-line function of the input. A perfect
+# regressor would rank views by their confidence, which needs no training. Lesson 03 uses that as a control.
 #
 # ## 2. Which images does it learn from?
 #
-# Appendix A removes every test image (we compare content hashes), and then keeps only confident rows.
+# Appendix A first removes every test image. We find them by a hash of each file's content. It then keeps only the images on
+# which the model is confident. Each image that is left gives one **row** of training data, from its centre view.
 
 # %%
-show_source(rta.confident_rows)
+pool = tta_lib.load_bank(regression_bank)
+test_images = set(clean.hashes + shifted.hashes)
+pool = pool.take([row for row, content in enumerate(pool.hashes) if content not in test_images])
 
-# %%
-banks = lesson.regressable(lesson.banks("views"))
-pool = without_images_of(lesson.bank("regression", like=banks[0]), banks)
-logits = base_logits(pool, settings.device).cpu()
-confident, sampled = rta.training_rows(logits, settings.confidence, settings.budget, settings.seed)
+logits = pool.logit_scale * pool.features[:, 0] @ pool.base_text_features.T  # (images, 1000)
+top_probability = logits.softmax(dim=1).amax(dim=1)
+confident = (top_probability >= confidence).nonzero()[:, 0]
 
-largest_loss = -math.log(max(settings.confidence, 1 / logits.shape[1]))
-assert (pseudo_label_loss(logits[confident]) <= largest_loss + 1e-5).all()
-say(
-    f"{len(confident)} of {len(pool)} images pass the filter, so every target lies between 0 and {largest_loss:.3f}."
-)
+largest = pseudo_label_loss(logits[confident]).max()
+assert largest <= -math.log(max(confidence, 1e-3)) + 1e-5
+print(f"{len(confident)} of {len(pool)} images pass the filter. No target is above {largest:.3f}.")
 
 # %% [markdown]
-# Compare that range with the views that the regressor will have to rank.
+# Compare those images with the views that the regressor will have to rank.
+
 
 # %%
-tests = [bank.subset(300, settings.seed) for bank in banks[:2] if bank.backbone == pool.backbone]
-regressor = lesson.regressor(like=pool)
-described = {}
-for bank in tests:
-    selectors = {
-        "predicted loss": method_for(bank, "rta", regressor=regressor).selector,
-        "pseudo-label loss": method_for(bank, "max-prob-base").selector,
-    }
-    described[bank] = describe_views(bank, selectors, device=settings.device)
+def base_logits(bank: tta_lib.Bank) -> Tensor:
+    """Eq. 3 for every view of every image: (images * views, 1000)."""
+    return bank.logit_scale * bank.features.flatten(0, 1) @ bank.base_text_features.T
 
-samples = {"regression images": logits.softmax(dim=1).amax(dim=1)}
-samples |= {
-    f"views of {bank.name}": (-table["pseudo-label loss"]).map(math.exp)
-    for bank, table in described.items()
+
+samples = {
+    f"views of {bank.name}": base_logits(bank).softmax(dim=1).amax(dim=1)
+    for bank in (clean, shifted)
 }
-figure = charts.histograms(
-    samples,
-    "Training sees only what is right of the dotted line",
-    "top probability on the base classes",
+samples["images to train on"] = top_probability
+grid = sns.displot(
+    {name: each.numpy() for name, each in samples.items()},
     bins=20,
-    line=settings.confidence,
-    share=True,
+    stat="percent",
+    common_norm=False,
+    element="step",
+    height=3.8,
+    aspect=1.7,
 )
-lesson.figure(figure, "02_filter", [pool, *tests])
+grid.refline(x=confidence).set(xlabel="top probability on the base classes")
+lesson.figure(
+    grid,
+    "02_filter",
+    [pool, clean, shifted],
+    "Training sees only what is right of the dashed line.",
+)
 
 # %% [markdown]
-# Next, the range of the top logit is cut into ten equal bins, and each gives the same number of rows.
-
-# %%
-show_source(rta.logit_bins, rta.stratified_rows)
-
-# %% [markdown]
+# **What we saw.** Most test views are less confident than anything that the regressor is trained on.
+#
+# Next comes **stratified sampling**, which is meant to spread the rows evenly. The range of the top logit is cut into ten equal
+# bins, and each bin gives the same number of rows. The paper does not say what happens when a bin has too few. We fill the rest
+# of the budget from the rows that are left over.
+#
 # **By hand.** Five invented rows and two bins, split at 5. A budget of 2 takes one from each, so the rare high
 # row is always chosen.
 
-# %%
-toy_tops = torch.tensor([0.0, 1.0, 2.0, 3.0, 10.0])
-toy_rows = rta.stratified_rows(
-    toy_tops, torch.Generator().manual_seed(settings.seed), budget=2, bins=2
-)
-assert 4 in toy_rows
-rta.logit_bins(toy_tops, bins=2), toy_rows
 
 # %%
-top_logits = logits.amax(dim=1)
+def stratified(tops: Tensor, size: int, bins: int, generator: torch.Generator) -> Tensor:
+    """Each row's top logit (rows,) -> the indices of at most `size` rows."""
+    order = torch.randperm(len(tops), generator=generator)
+    bin_of = (bins * (tops - tops.min()) / (tops.max() - tops.min())).long().clamp(max=bins - 1)
+    chosen = torch.cat([order[bin_of[order] == each][: size // bins] for each in range(bins)])
+    left_over = order[~torch.isin(order, chosen)]
+    return torch.cat([chosen, left_over[: size - len(chosen)]]).sort().values
+
+
+assert 4 in stratified(torch.tensor([0.0, 1, 2, 3, 10]), 2, 2, torch.Generator())
+
+tops = logits[confident].amax(dim=1)
+sampled = stratified(tops, budget, 10, torch.Generator().manual_seed(seed))
+assert torch.equal(sampled, rta.stratified_rows(tops, torch.Generator().manual_seed(seed), budget))
+
+# %%
 samples = {
-    f"confident: {len(confident)} rows": top_logits[confident],
-    f"sampled: {len(sampled)} rows": top_logits[sampled],
+    f"confident: {len(tops)} rows": tops.numpy(),
+    f"sampled: {len(sampled)} rows": tops[sampled].numpy(),
 }
-figure = charts.histograms(
-    samples, f"Stratified sampling with a budget of {settings.budget}", "top logit", bins=10
-)
-lesson.figure(figure, "02_stratified_sampling", pool)
+grid = sns.displot(samples, bins=10, multiple="dodge", shrink=0.8, height=3.8, aspect=1.7)
+grid.set(xlabel="top logit", ylabel="images")
+lesson.figure(grid, "02_stratified_sampling", pool)
 
 # %% [markdown]
-# **What to notice.** A bin with too few rows gives all that it has, and the rest of the budget comes from the
-# others. So the sample is flatter than the pool only if the budget is well below the pool's size.
+# **What we saw.** A bin with too few rows gives all that it has, and the rest of the budget comes from the others. So the sample
+# is flatter than the pool only if the budget is well below the pool's size.
 #
 # ## 3. How does a tree fit it?
 #
-# A tree cuts the input space into regions $R_m$ and predicts one constant in each: the mean of the targets
-# that fall there. It chooses the cuts to minimise the squared error.
+# The regressor is made of **decision trees**. A tree asks yes-or-no questions such as "is logit 7 above 20?", which cut the space of
+# inputs $s$ into regions $R_m$. It predicts one constant $c_m$ in each. $\mathbb I$ is 1 if its condition holds, and otherwise 0:
 #
 # $$f(s) = \sum_m c_m\, \mathbb I(s \in R_m) \tag{RTA 5}$$
 #
+# That constant is the mean target $\mathcal L^w$ of the $|R_m|$ training rows $w$ that fall in the region:
+#
 # $$c_m = \frac{1}{|R_m|} \sum_{w \in R_m} \mathcal L^w \tag{RTA 6}$$
 #
+# And the cuts are chosen to make the squared error small:
+#
 # $$\min \sum_m \sum_{w \in R_m} (\mathcal L^w - c_m)^2 \tag{RTA 7}$$
-
-# %% [markdown]
+#
 # ### Exercise 02.1 · Implement
 #
 # Write the error that Eq. 7 minimises, for a tree with one input and one cut. Rows whose input is at most `cut`
@@ -190,70 +213,124 @@ def split_error(inputs: Tensor, targets: Tensor, cut: float) -> float:
 check("split error", split_error)
 
 # %% [markdown]
-# LightGBM searches the cuts for us. It also **boosts**: it fits many small trees, each to the errors that those
-# before it left, and adds a small share of each, the learning rate.
-
-# %%
-show_source(rta.fit_trees)
-
-# %% [markdown]
+# The paper uses the library **LightGBM** (Light Gradient-Boosting Machine; Ke et al., 2017) to search for the cuts.
+#
 # **By hand.** Invented inputs 1, 2, 8, 9 have targets 0.1, 0.3, 1.0, 2.0. Cutting after the first, second or
-# third leaves a squared error of 1.46, 0.52 or 0.447. So the last cut wins, and its leaves are 0.467 and 2.
+# third leaves a squared error of 1.46, 0.52 or 0.447. So the last cut wins, and its two sides predict 0.467 and 2.
+
 
 # %%
-toy_inputs, toy_targets = (
-    torch.tensor([[1.0], [2.0], [8.0], [9.0]]),
-    torch.tensor([0.1, 0.3, 1.0, 2.0]),
-)
-one_tree = {
+def fit(inputs: Tensor, targets: Tensor, settings: dict) -> lightgbm.Booster:
+    rows = lightgbm.Dataset(inputs.numpy(), targets.numpy())
+    return lightgbm.train({"objective": "l2", "num_threads": 1, "verbosity": -1} | settings, rows)
+
+
+one_cut = {
     "num_iterations": 1,
     "learning_rate": 1,
     "num_leaves": 2,
     "min_data_in_leaf": 1,
     "min_data_in_bin": 1,
 }
+tree = fit(torch.tensor([[1.0], [2], [8], [9]]), torch.tensor([0.1, 0.3, 1, 2]), one_cut)
 
-toy_predictions = rta.fit_trees(toy_inputs, toy_targets, **one_tree).predict(
-    [[1], [2], [8], [9], [1000]]
-)
+toy_predictions = tree.predict([[1], [2], [8], [9], [1000]])
 assert abs(toy_predictions - [0.467, 0.467, 0.467, 2, 2]).max() < 1e-3
 toy_predictions.round(3)
 
 # %% [markdown]
-# The input 1000 gets the same answer as 9: **a tree cannot extrapolate**.
+# The input 1000 gets the same answer as 9: **a tree cannot extrapolate** beyond the targets that it has seen.
 #
-# **On real data.** `lesson.regressor` ran these three steps above, as `tta train` does. As in the paper's
-# Figure 8, here are its predictions against the true label loss; beside that, against its own target.
+# **On real data.** The paper **boosts**: it fits 100 small trees, each to the errors that those before it left, and adds a small
+# share of each, the learning rate. `tta_lib.train_regressor` and the command `tta train` do the three steps of this lesson.
 
 # %%
-say(f"The regressor was trained on {regressor.record.rows} rows of {regressor.record.dataset}.")
-clouds = {
-    f"{bank.name}\nagainst {'the truth' if loss == 'label loss' else 'its own target'}": table.sample(
-        min(3000, len(table)), random_state=settings.seed
-    )[[loss, "predicted loss"]]
-    for bank, table in described.items()
-    for loss in ("label loss", "pseudo-label loss")
-}
-figure = charts.scatters(
-    clouds, "Predicted against true loss: compare the ranges of the axes", columns=2
-)
-lesson.figure(figure, "rta_figure08", tests, "Each dot is a view; at most 3,000 are drawn.")
+boosted = {"num_iterations": 100, "max_depth": 5, "num_leaves": 16, "learning_rate": 0.01}
+_, chosen = rta.training_rows(logits, confidence, 1000, seed)  # the filter and the sampling above
+trees = fit(logits[chosen], pseudo_label_loss(logits[chosen]), boosted)
+print(f"Trained on {len(chosen)} rows.")
+
+regressor = tta_lib.train_regressor(pool, confidence=confidence, seed=seed, device="cpu")
+assert abs(trees.predict(logits.numpy()) - regressor.predict(logits.numpy())).max() < 5e-3
 
 # %% [markdown]
-# The paper answers that only the ranking matters. Selection ranks the views *of one image*, so we measure
-# Spearman's correlation with the true label loss inside each image, and average.
+# How good are its predictions on the test views? The paper's Figure 8 plots them against the true label loss. We also plot them
+# against the regressor's own target.
 
 # %%
-agreement = pd.DataFrame(
-    bank.identity() | {"method": name} | within_image_correlation(table, name, "label loss")
-    for bank, table in described.items()
-    for name in ("predicted loss", "pseudo-label loss", "entropy")
+tables = []
+for bank in (clean, shifted):
+    inputs = base_logits(bank)
+    log_p = (bank.logit_scale * bank.features @ bank.text_features.T).log_softmax(dim=2)
+    columns = {
+        "image": torch.arange(len(bank)).repeat_interleave(bank.views),
+        "predicted loss": trees.predict(inputs.numpy()),
+        "pseudo-label loss": pseudo_label_loss(inputs),
+        "label loss": -log_p[torch.arange(len(bank)), :, bank.labels].ravel(),
+        "entropy": -(log_p.exp() * log_p).sum(dim=2).ravel(),
+    }
+    tables.append(pd.DataFrame(columns).assign(dataset=bank.name))
+scored = pd.concat(tables, ignore_index=True)
+
+# %%
+losses = scored.melt(
+    ["dataset", "predicted loss"], ["label loss", "pseudo-label loss"], "against", "loss"
 )
-lesson.table(agreement, "02_rank_agreement")
-tracking = agreement[agreement.method == "predicted loss"][["correlation", "ci_low", "ci_high"]]
-lesson.evidence("rta-tracks-loss", dict(zip(described, tracking.to_numpy().tolist(), strict=True)))
+grid = sns.relplot(
+    losses,
+    x="loss",
+    y="predicted loss",
+    col="dataset",
+    row="against",
+    s=6,
+    alpha=0.3,
+    linewidth=0,
+    rasterized=True,
+    height=3.3,
+    aspect=1.4,
+    facet_kws={"sharex": "row"},
+)
+grid.set_titles("{col_name}\nagainst the {row_name}").tight_layout()
+lesson.figure(
+    grid,
+    "rta_figure08",
+    [clean, shifted],
+    "Each dot is a view. Compare the ranges of the two axes.",
+)
 
 # %% [markdown]
+# **What we saw.** The true losses run to 10 and more, and the predictions all lie in a narrow band near 0.1. The paper answers that
+# only the ranking matters. Selection ranks the views *of one image*, so we measure Spearman's rank correlation (lesson 01) with
+# the true loss inside each image. It is 1 for a perfect ranking, and 0 for a useless one.
+
+# %%
+rankings = ["predicted loss", "pseudo-label loss", "entropy"]
+each_image = scored.groupby(["dataset", "image"]).apply(
+    lambda rows: rows.corr("spearman")["label loss"][rankings]
+)
+agreement = (
+    each_image.fillna(0)
+    .melt(var_name="ranked by", value_name="correlation", ignore_index=False)
+    .reset_index()
+)
+
+grid = sns.catplot(
+    agreement,
+    x="correlation",
+    y="ranked by",
+    col="dataset",
+    kind="point",
+    linestyle="none",
+    seed=0,
+    height=2.6,
+    aspect=1.8,
+)
+grid.refline(x=0).set_titles("{col_name}").set(xlabel="mean correlation with the true loss")
+lesson.figure(grid, "02_rank_agreement", [clean, shifted], "Bars are 95% intervals over images.")
+
+# %% [markdown]
+# **What we saw.** The regressor ranks views much less well than the one-line formula that it imitates, or than entropy.
+#
 # ### Exercise 02.2 · Predict, then run
 #
 # Add 5 to every logit of every regression image. What changes: the `"target"` of Eq. 4, the regressor's
@@ -262,9 +339,8 @@ lesson.evidence("rta-tracks-loss", dict(zip(described, tracking.to_numpy().tolis
 # %%
 guess = "prediction"  # SOLUTION
 
-rows, raised = logits[:200], logits[:200] + 5
-target_moves = (pseudo_label_loss(rows) - pseudo_label_loss(raised)).abs().max() > 1e-3
-prediction_moves = (regressor.predict(rows.numpy()) != regressor.predict(raised.numpy())).any()
+target_moves = (pseudo_label_loss(logits) - pseudo_label_loss(logits + 5)).abs().max() > 1e-3
+prediction_moves = (trees.predict(logits.numpy()) != trees.predict(logits.numpy() + 5)).any()
 outcomes = ["neither", "target", "prediction", "both"]
 check_prediction(guess, outcomes[int(target_moves) + 2 * int(prediction_moves)], outcomes)
 
@@ -276,51 +352,65 @@ check_prediction(guess, outcomes[int(target_moves) + 2 * int(prediction_moves)],
 # %% [markdown]
 # ## 4. What did the trees learn?
 #
-# The target depends on the largest logit, *whichever class it belongs to*. A tree can only ask about one
-# particular class at a time: "is the logit of this class above 3?" These are the classes that it asks about.
+# The target depends on the largest logit, *whichever class it belongs to*. A tree can only ask about one particular class at a
+# time. These are the classes whose questions lowered the training error most.
 
 # %%
-split_gains = pd.Series(regressor.trees.feature_importance("gain"), imagenet_names())
-strongest = 100 * split_gains.nlargest(10) / split_gains.sum()
-figure = charts.bars(
-    {"": strongest},
-    "The ten logits that the trees rely on most",
-    "share of the total gain from splits, %",
+importance = pd.Series(trees.feature_importance("gain"), imagenet_names())
+print(f"The trees read {(importance > 0).sum()} of the {len(importance)} logits.")
+
+strongest = (
+    (100 * importance.nlargest(10) / importance.sum())
+    .rename_axis("class")
+    .reset_index(name="share")
 )
-lesson.figure(figure, "02_what_the_trees_use", pool, f"Trained on {regressor.record.rows} rows.")
-say(f"The trees read {(split_gains > 0).sum()} of the {len(split_gains)} logits.")
+grid = sns.catplot(strongest, x="share", y="class", kind="bar", errorbar=None, height=3.8, aspect=2)
+grid.set(xlabel="share of the fall in training error, %")
+lesson.figure(grid, "02_what_the_trees_use", pool, f"Trained on {len(chosen)} rows.")
 
 # %% [markdown]
-# A cleaner test: fit on half of the confident rows and predict the other half. Then do the same with each row's
-# logits **sorted**, so that the first feature is always the largest. $R^2$ is 1 for a perfect fit and 0 for
-# guessing the mean. At the paper's learning rate, 100 rounds close at most $1 - 0.99^{100} = 63\%$ of the
-# distance to a target, which caps it near 0.87.
+# Nothing makes those classes special, so the trees may have memorised their training images. To find out, we fit on half of the
+# confident rows and predict the other half. Then we do the same with each row's logits **sorted**, so that the first input is always
+# the largest.
+#
+# The score $R^2$ is 1 for a perfect fit, and 0 for always guessing the mean. At the paper's learning rate, 100 trees close at most
+# $1 - 0.99^{100} = 63\%$ of the distance to a target, which caps $R^2$ near 0.87.
 
 # %%
-shuffled = confident[
-    torch.randperm(len(confident), generator=torch.Generator().manual_seed(settings.seed))
-]
-train, held_out = shuffled.tensor_split(2)
-inputs = {
-    "logits in class order, as in RTA": logits,
-    "sorted logits": logits.sort(descending=True).values,
-}
-
-fits = []
-for name, rows in inputs.items():
-    trees = rta.fit_trees(rows[train])
-    for part, chosen in {"training rows": train, "held-out rows": held_out}.items():
-        score = explained_variance(
-            pseudo_label_loss(rows[chosen]), trees.predict(rows[chosen].numpy(), num_threads=1)
-        )
-        fits.append(pool.take(chosen).identity() | {"input": name, "scored on": part} | score)
-lesson.table(pd.DataFrame(fits), "02_held_out_fit")
+train, held_out = confident[
+    torch.randperm(len(confident), generator=torch.Generator().manual_seed(seed))
+].tensor_split(2)
+targets, fits = pseudo_label_loss(logits), []
+for name, inputs in {
+    "in class order, as in RTA": logits,
+    "sorted": logits.sort(descending=True).values,
+}.items():
+    fitted = fit(inputs[train], targets[train], boosted)
+    for part, rows in {"training rows": train, "held-out rows": held_out}.items():
+        pair = targets[rows].numpy(), fitted.predict(inputs[rows].numpy())
+        interval = bootstrap(
+            pair, r2_score, paired=True, n_resamples=200, method="percentile", rng=seed
+        ).confidence_interval
+        fits.append([pool.name, pool.backbone, len(rows), name, part, r2_score(*pair), *interval])
+fits = pd.DataFrame(
+    fits,
+    columns=[
+        "dataset",
+        "backbone",
+        "images",
+        "logits",
+        "scored on",
+        "r_squared",
+        "ci_low",
+        "ci_high",
+    ],
+)
+lesson.table(fits, "02_held_out_fit")
 
 # %% [markdown]
-# **What to notice.** The two inputs hold the same numbers and have the same target. A fit that is good on the
-# training rows and poor on held-out ones has memorised images; it has not found the rule.
-
-# %% [markdown]
+# **What we saw.** The two inputs hold the same numbers and have the same target. In class order, the fit is fair on the training
+# rows and no better than a guess on held-out ones: the trees have memorised images. On sorted logits they find the rule.
+#
 # ### Exercise 02.3 · Break it and explain
 #
 # The tree below is trained on four invented rows of two logits. Give two views, each a pair of logits, such that
@@ -329,7 +419,7 @@ lesson.table(pd.DataFrame(fits), "02_held_out_fit")
 
 # %%
 toy_training = torch.tensor([[0.0, 0], [1, 0], [4, 0], [5, 0]])
-toy_tree = rta.fit_trees(toy_training, **one_tree)
+toy_tree = fit(toy_training, pseudo_label_loss(toy_training), one_cut)
 
 two_views = [[0, 9], [4, 4]]  # SOLUTION
 
@@ -345,6 +435,6 @@ check("fooled tree", two_views, toy_tree)
 #
 # - With the model's own answer as the label, the target is a known function of the input.
 # - The filter hides every uncertain image from training, and trees do not extrapolate to them.
-# - Logits in class order make a rule that ignores class order hard to learn.
+# - The rule ignores the order of the classes, so it is hard to learn from logits that are in class order.
 #
 # None of this settles whether RTA picks useful views. Lesson 03 measures that.

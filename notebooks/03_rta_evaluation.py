@@ -9,75 +9,85 @@
 # %% [markdown]
 # # 03 · Does RTA pick better views?
 #
-# RTA's second stage ranks an image's views by the regressor's predicted loss and averages the best. The paper
-# reports that this beats ranking by entropy. We run it beside **controls**, simpler methods that each remove
-# one possible reason for a gain, on the same views of the same images.
+# Regression-based Test-Time Adaptation (RTA) ranks an image's views, its random crops, by the loss that lesson 02's regressor
+# predicts for them, and averages the best. The paper reports that this beats the usual ranking, by entropy (lesson 01).
 #
-# Brackets and bars are 95% intervals; the `sample` profile has few images, so they are wide. Its model is the
-# paper's, CLIP ViT-B/16, and its photos are not: a result on them says whether a claim carries over.
+# We build it, and run it beside **controls**: simpler methods that each remove one possible reason for a gain. All of them get the
+# same views of the same images. The model is the paper's, CLIP ViT-B/16. The photos are not, so a result here says whether the
+# claim carries over to them. Brackets and bars are 95% intervals.
+#
+# **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
+# `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
+# installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
-data = None  # the folder of datasets, for laptop and paper
-backbone = None
-engine = None
-device = "auto"
-out = None  # a folder for figures and tables; None only shows them
-progress = None
-seed = None
-images = None
-other_images = None
-stream_images = None
-encode_minutes = None
-regression_set = None
-views = None
-plugin = None  # a file of your own methods; they join every comparison
+clean_bank = "sample:clip-flickr"  # 160 Flickr photos with 64 views each, encoded by CLIP
+shifted_bank = "sample:clip-flickr-small-object"  # the same, with the object made small
+regression_bank = "sample:clip-regression"  # 1,000 other images, to train the regressor
+photo_bank = "sample:clip-photos"  # the photos that the pictures show
+photo = "coffee"  # or "cat"
 keep = 0.1  # the share of an image's views that is kept
 confidence = 0.8  # the regressor's filter
-rta_prompts = "ensemble-7"  # for the ensemble of section 3
-photo = "coffee"  # or "cat"
+rta_prompts = "ensemble-7"  # the templates of section 4; any others need the model
+own_methods = []  # names that you have registered; they join section 3's comparison
+seed = 0  # for everything random
+
+# %% tags=["install"]
+import importlib.util
+import subprocess
+import sys
+
+repository = ""  # the project's git address
+if not importlib.util.find_spec("tta_lib"):
+    assert repository, "Set `repository` to the git address that you got this notebook from."
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from dataclasses import replace
+from tta_lib.lessons import open_walkthrough
 
+lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+
+# %%
+import matplotlib.pyplot as plt
 import pandas as pd
+import seaborn as sns
 import torch
 from torch import Tensor
 
+import tta_lib
 from tta_lib.course import ViewExplorer, check, check_prediction
-from tta_lib.encode import Bank
-from tta_lib.evaluate import describe_views, mean_by_image, method_for, paired_difference
-from tta_lib.lessons import open_lesson, say, show_source
-from tta_lib.methods import ViewSelection
-from tta_lib.methods.rta import RegressedLoss
-from tta_lib.methods.selection import fuse_views, keep_lowest
-from tta_lib.report import charts, diagrams, pictures, tables
+from tta_lib.report import diagrams, pictures
 
-lesson = open_lesson(globals())
-settings = lesson.settings
-banks = lesson.regressable(lesson.banks("views"))
+sns.set_theme(style="whitegrid", palette="colorblind")
+clean, shifted = tta_lib.load_bank(clean_bank), tta_lib.load_bank(shifted_bank)
+regressor = tta_lib.train_regressor(
+    tta_lib.load_bank(regression_bank), exclude=[clean, shifted], confidence=confidence, seed=seed
+)
 
 # %% [markdown]
 # ## 1. How does RTA classify an image?
 #
-# It computes each view's logits, predicts its loss, and keeps the $k$ lowest:
+# It has two stages. Lesson 02 was the upper one, and this lesson is the lower.
+
+# %%
+figure = diagrams.rta_diagram()
+lesson.figure(figure, "rta_diagram", "A diagram, not a result. The heavy box is what RTA stores.")
+
+# %% [markdown]
+# View $x_i$ has the feature $\mathbf f_i$, and class $j$ has the prototype $\mathbf t_j$. RTA first computes each view's logits $s_i$:
 #
-# $$s_{ij} = \text{scale} \cdot \langle \text{Enc}^I(x_i), \text{Enc}^T(t_j) \rangle \tag{RTA 8}$$
+# $$s_{ij} = \text{scale} \cdot \mathbf f_i \cdot \mathbf t_j \tag{RTA 8}$$
+#
+# The trees $f$ of lesson 02, with their regions $R_m$ and constants $c_m$, predict the view's loss:
 #
 # $$f(s_i) = \sum_m c_m\, \mathbb I(s_i \in R_m) \tag{RTA 9}$$
 #
-# $$V_\text{conf} = \{x_i : f(s_i) \text{ is among the } k \text{ smallest}\} \tag{RTA 10}$$
+# The set $V$ of kept views has the $k$ lowest, and the answer is the mean of their logits:
 #
-# The answer is the mean of the kept views' logits. Entropy selection is the same code with another `selector`.
-
-# %%
-lesson.figure(
-    diagrams.rta_diagram(),
-    "rta_diagram",
-    "A diagram, not a result. The heavy box is what RTA stores.",
-)
-
-# %% [markdown]
+# $$V = \{x_i : f(s_i) \text{ is among the } k \text{ smallest}\} \tag{RTA 10}$$
+#
+# Any rule that gives each view a cost can take the place of $f$. We call such a rule a **selector**.
+#
 # ### Exercise 03.1 · Implement
 #
 # Write Eq. 10 and the answer that follows from it. $k$ is `keep` times the number of views, rounded down, and at
@@ -95,46 +105,35 @@ def pooled_logits(logits: Tensor, costs: Tensor, keep: float) -> Tensor:
 
 check("view selection", pooled_logits)
 
-# %% tags=["solution"]
-show_source(ViewSelection.select, ViewSelection.score)
-
 # %% [markdown]
 # **By hand.** Four invented views, two classes and a scale of 10. The costs keep views 1 and 3, whose logits
 # are (6, 8) and (0, 10). Their mean is (3, 9).
 
 # %%
 toy_views = torch.tensor([[1.0, 0.0], [0.6, 0.8], [0.8, 0.6], [0.0, 1.0]])
-toy_method = ViewSelection(
-    torch.eye(2), 10.0, selector=lambda *_: torch.tensor([0.9, 0.1, 0.5, 0.2]), keep=0.5
-)
+toy_costs = torch.tensor([0.9, 0.1, 0.5, 0.2])
 
-assert torch.allclose(toy_method.step(toy_views), torch.tensor([3.0, 9.0]))
-
-# %% [markdown]
-# The regressor knows only its 1,000 base classes, yet a task may have any classes. So Appendix B uses **two
-# sets of logits**: the base classes rank the views, and the task's classes give the answer.
-
-# %%
-show_source(RegressedLoss)
+toy = tta_lib.make_method("entropy", torch.eye(2), 10, selector=lambda *_: toy_costs, keep=0.5)
+assert torch.allclose(toy.step(toy_views), torch.tensor([3.0, 9.0]))
 
 # %% [markdown]
-# To check that, give RTA a task of just two classes. It must keep the very same views.
+# **On a real image.** The regressor knows only its 1,000 base classes, yet a task may have any classes. So Appendix B uses **two sets
+# of logits**: the base classes rank the views, and the task's classes give the answer. To see that, we give RTA a task of just two.
 
 # %%
-full_task = banks[0]
-two_classes = replace(
-    full_task, text_features=full_task.text_features[:2], class_names=full_task.class_names[:2]
-)
-image = full_task.features[0]
+views, scale = clean.features[0], clean.logit_scale  # one image: (views, dim)
+task = clean.text_features[:2]
 
-kept = []
-for task in (full_task, two_classes):
-    method = method_for(
-        task, "rta", regressor=lesson.regressor(like=task), keep=settings.keep, device="cpu"
-    )
-    kept.append(method.select(image, method.logits(image), None).tolist())
-    print(f"{len(method.step(image))} classes: keeps views {kept[-1]}")
-assert kept[0] == kept[1]
+base_logits = scale * views @ clean.base_text_features.T  # Eq. 8: (views, 1000)
+predicted = torch.tensor(regressor.predict(base_logits.numpy()))  # Eq. 9: (views,)
+kept = predicted.argsort(stable=True)[: int(keep * len(views)) or 1]  # Eq. 10
+scores = (scale * views[kept] @ task.T).mean(dim=0)
+print("RTA keeps the views", kept.tolist())
+
+method = tta_lib.make_method(
+    "rta", task, scale, base_text_features=clean.base_text_features, regressor=regressor, keep=keep
+)
+assert torch.allclose(scores, method.step(views), atol=1e-4)
 
 # %% [markdown]
 # ### Exercise 03.2 · Predict, then run
@@ -145,12 +144,18 @@ assert kept[0] == kept[1]
 # %%
 guess = 0  # SOLUTION
 
-regressed = method_for(full_task, "rta", regressor=lesson.regressor(like=full_task), device="cpu")
-changed = []
-for one_image in full_task.subset(50, settings.seed).features:
-    losses = regressed.costs(one_image, regressed.logits(one_image), None).double()
-    changed.append(not torch.equal(keep_lowest(losses), keep_lowest(100 * losses + 2)))
-check_prediction(guess, 100 * sum(changed) / len(changed))
+
+def predicted_losses(bank: tta_lib.Bank) -> Tensor:
+    """Eqs. 8 and 9 for every view: (images, views)."""
+    rows = bank.logit_scale * bank.features.flatten(0, 1) @ bank.base_text_features.T
+    return torch.tensor(regressor.predict(rows.numpy())).view(len(bank), bank.views)
+
+
+before, after = (
+    each.argsort(dim=1, stable=True)[:, : len(kept)]
+    for each in (predicted_losses(clean), 100 * predicted_losses(clean) + 2)
+)
+check_prediction(guess, 100 * (before != after).any(dim=1).float().mean())
 
 # %% [markdown] tags=["solution"]
 # **Answer.** On none. Eq. 10 uses only the order of one image's views, and any increasing function keeps that. So
@@ -162,19 +167,26 @@ check_prediction(guess, 100 * sum(changed) / len(changed))
 # Most images are right under both methods or wrong under both, and say nothing about which is better. A
 # **paired** comparison counts only the $b$ images that a method fixes and the $c$ that it breaks, out of $n$:
 #
-# $$\text{gain} = \frac{b - c}{n}, \qquad \text{standard error} \approx \frac{\sqrt{b + c}}{n} \tag{1}$$
+# $$\text{gain} = \frac{b - c}{n} \tag{1}$$
+#
+# $$\text{standard error} \approx \frac{\sqrt{b + c}}{n} \tag{2}$$
+#
+# A 95% interval reaches 1.96 standard errors to either side. We give gains in **points** of percentage.
 #
 # **By hand.** Fix 12 and break 4 of 200: the gain is 4 points, give or take about $1.96 \cdot 4 / 200 = 3.9$.
 
 # %%
 toy_new = [True] * 12 + [False] * 4 + [True] * 184
 toy_old = [False] * 12 + [True] * 4 + [True] * 184
-print(paired_difference(toy_new, toy_old))
+
+gain = tta_lib.evaluate.paired_difference(toy_new, toy_old)
+assert abs(gain.value - 4) < 1e-6 and abs((gain.high - gain.low) / 2 - 3.9) < 0.1
+print(gain)
 
 # %% [markdown]
 # ### Exercise 03.3 · Implement
 #
-# Write the standard error of Eq. 1, as a share and not in points.
+# Write the standard error of Eq. 2, as a share and not in points.
 
 
 # %%
@@ -196,151 +208,164 @@ check("paired error", paired_error)
 # | `entropy` | the lowest entropy | Does RTA beat the usual rule? |
 # | `max-prob` | the highest top probability | Would plain confidence do? |
 # | `max-prob-base` | the same, on the base classes | Does the regressor beat the formula that it imitates? |
-# | `ceiling` | the lowest label loss | An oracle: see lesson 01 |
+# | `ceiling` | the lowest loss on the true label | An oracle, which is told the answer: see lesson 01 |
 #
-# On ImageNet's own classes with the basic prompt, the two `max-prob` rows are the same method.
+# Our photos have ImageNet's own classes, so here the two `max-prob` rows are the same method. In the table, ECE is the expected
+# calibration error of lesson 04.
 
 # %%
-selecting = ["random", "entropy", "max-prob", "max-prob-base", "rta", "ceiling"]
-methods = {"zero-shot": "zero-shot", "all-views": "all-views"} | {
-    name: (name, {"keep": settings.keep}) for name in selecting
-}
-runs = [lesson.compare(bank, methods, regressor=lesson.regressor(like=bank)) for bank in banks]
+methods = {name: name for name in ["zero-shot", "all-views", *own_methods]}
+for name in ("random", "entropy", "max-prob", "max-prob-base", "rta", "ceiling"):
+    methods[name] = (name, {"keep": keep})
 
+runs = [tta_lib.compare(bank, methods, regressor=regressor) for bank in (clean, shifted)]
 results = pd.concat(run.results(baseline="entropy") for run in runs)
 lesson.table(results, "03_rta_and_controls")
 
 # %%
+grid = sns.FacetGrid(
+    results.replace({"ceiling": "ceiling (oracle)"}), col="dataset", height=3.8, aspect=1.3
+)
+grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
+grid.refline(x=0).set_titles("{col_name}").set(xlabel="gain on entropy selection, points")
 lesson.figure(
-    charts.intervals(results, "accuracy", "RTA beside its controls", "accuracy, %"),
-    "03_accuracy",
-    banks,
-    "Bars are 95% intervals.",
+    grid, "03_paired_gain", [clean, shifted], "Bars are 95% intervals of the paired difference."
 )
-figure = charts.intervals(
-    results, "gain", "The same, paired with entropy selection", "gain on entropy selection, points"
-)
-lesson.figure(figure, "03_paired_gain", banks, "Bars are 95% intervals of the paired difference.")
 
 # %%
 for run in runs:
-    findings = [
-        tables.verdict("RTA", control, run.gain("rta", control))
-        for control in ("entropy", "max-prob-base", "random")
-    ]
-    say(
-        f"**{run.bank.name}** ({run.bank.backbone}, {len(run.bank)} images): {'; '.join(findings)}."
+    print(f"{run.bank.name} ({run.bank.backbone}, {len(run.bank)} images). RTA's gain in points:")
+    for control in ("entropy", "max-prob-base", "random", "zero-shot"):
+        print(f"  on {control}: {run.gain('rta', control)}")
+
+# %% [markdown]
+# **What we saw.** RTA does not beat entropy selection, nor the formula that it imitates. A bar that crosses zero means that these images
+# cannot tell a method from entropy; it does not mean that the two are equal. And look at `zero-shot` on the clean photos: where the
+# object already fills the frame, 63 more views buy little or nothing.
+#
+# ## 4. Have we given RTA its best chance?
+#
+# Two choices of ours could hide a gain. We **fuse** the kept views by their mean logits, as Appendix B says. Other methods average the
+# probabilities, or let each view vote for one class.
+#
+# **By hand**, the three can disagree. Two invented views mildly prefer class 0, and the third is sure of class 1.
+
+# %%
+toy_logits = torch.tensor([[2.0, 0], [2, 0], [0, 9]])
+fused = {
+    "logits": toy_logits.mean(dim=0),
+    "probabilities": toy_logits.softmax(dim=1).mean(dim=0),
+    "votes": toy_logits.argmax(dim=1).bincount(),
+}
+for fuse, result in fused.items():
+    toy = tta_lib.make_method("all-views", torch.eye(3)[:2], 10, fuse=fuse)
+    same_logits = torch.cat(
+        [toy_logits / 10, (1 - (toy_logits / 10).square().sum(1, True)).sqrt()], 1
     )
+    assert toy.step(same_logits).argmax() == result.argmax()
+fused
 
 # %% [markdown]
-# **What to notice.** In the second figure, a bar that crosses zero means that these images cannot tell the
-# method from entropy; it does not mean that the two are equal. And look at `zero-shot`: where the object already
-# fills the frame, all those extra views may buy nothing.
-#
-# ### Have we given RTA its best chance?
-#
-# Two choices of ours could hide a gain. We **fuse** the kept views by their mean logits, as Appendix B says; other
-# methods average probabilities, or let the views vote. And we use one prompt, while the paper's CLIP row averages
-# an **ensemble** of them. Each choice helps or hurts any selector, so entropy gets the same one.
+# The other choice is that we use one prompt, while the paper's row for plain CLIP averages an **ensemble** of them. Each choice may help
+# or hurt any selector, so entropy selection always gets the same one.
 
 # %%
-show_source(fuse_views)
-
-# %%
-readings = []
-for bank in banks:
-    settings_tried = {
-        f"mean {fuse}" if fuse != "votes" else fuse: (bank, fuse)
-        for fuse in ("logits", "probabilities", "votes")
-    }
-    ensemble = lesson.reprompted(bank, settings.rta_prompts)
-    if isinstance(ensemble, str):
-        say(f"**Not run** with {settings.rta_prompts} on {bank.name}: {ensemble}.")
-    else:
-        settings_tried[f"mean logits, {ensemble.prompts}"] = (ensemble, "logits")
-    for reading, (task, fuse) in settings_tried.items():
-        pair = {name: (name, {"keep": settings.keep, "fuse": fuse}) for name in ("entropy", "rta")}
-        run = lesson.compare(task, pair, join=False, regressor=lesson.regressor(like=bank))
-        readings.append(
-            run.results(baseline="entropy")
-            .query("method == 'rta'")
-            .assign(method=f"RTA, {reading}")
-        )
-
-readings = pd.concat(readings)
+tables = []
+for bank in (clean, shifted):
+    tried = {f"fusing {fuse}": (bank, fuse) for fuse in fused}
+    try:
+        tried[f"with {rta_prompts}"] = (tta_lib.with_prompts(bank, rta_prompts), "logits")
+    except tta_lib.TTAError as error:  # new prompts need the model, unless they are bundled
+        print(f"Not run with {rta_prompts}. {error}")
+    for reading, (prompted, fuse) in tried.items():
+        pair = {name: (name, {"keep": keep, "fuse": fuse}) for name in ("entropy", "rta")}
+        table = tta_lib.compare(prompted, pair, regressor=regressor).results(baseline="entropy")
+        tables.append(table[table.method == "rta"].assign(method=f"RTA, {reading}"))
+readings = pd.concat(tables)
 lesson.table(readings, "03_other_readings")
-say(
-    f"RTA beats entropy beyond its interval in {(readings.gain_low > 0).sum()} of these {len(readings)} rows, and loses to it in {(readings.gain_high < 0).sum()}."
-)
 
 # %% [markdown]
-# ## 4. Which views did each selector keep?
+# **What we saw.** Under none of these readings does RTA beat entropy selection.
 #
-# The ✓ compares with a model-labelled ImageNet class. One photo is an illustration, not evidence.
+# ## 5. Which views did each selector keep?
+#
+# A ✓ marks a view whose top class is the right one. This photo came with no label, so a model chose the right class. One photo is an
+# illustration, and not evidence.
 
 
 # %%
-def described(bank: Bank) -> pd.DataFrame:
-    names = ("rta", "random")
-    selectors = {
-        n: method_for(bank, n, regressor=lesson.regressor(like=bank)).selector for n in names
+def rankings(bank: tta_lib.Bank) -> dict[str, Tensor]:
+    """Each selector's views, best first: (images, views)."""
+    log_p = (bank.logit_scale * bank.features @ bank.text_features.T).log_softmax(dim=2)
+    costs = {
+        "random": torch.rand(len(bank), bank.views, generator=torch.Generator().manual_seed(seed)),
+        "entropy": -(log_p.exp() * log_p).sum(dim=2),
+        "rta": predicted_losses(bank),
+        "ceiling (oracle)": -log_p[torch.arange(len(bank)), :, bank.labels],
     }
-    return describe_views(bank, selectors, settings.keep, settings.device)
+    return {name: cost.argsort(dim=1, stable=True) for name, cost in costs.items()}
 
 
-rankings = {
-    "random": "random",
-    "entropy": "entropy",
-    "rta": "rta",
-    "label loss": "ceiling (oracle)",
-}
-example = pictures.photo_bank(lesson.bank("photos"), f"{settings.photo}-small-object")
-example_views = described(example)
-chosen = {
-    title: example_views[example_views[f"kept by {cost}"]].sort_values(cost, kind="stable").view
-    for cost, title in rankings.items()
-}
+photos = tta_lib.load_bank(photo_bank)
+example = pictures.photo_bank(photos, f"{photo}-small-object")
+best = {name: order[0] for name, order in rankings(example).items()}
 figure = pictures.view_rows(
-    example, chosen, "The best views of each selector (synthetic small-object shift)"
+    example, best, "The best views of each selector (synthetic small-object shift)"
 )
 lesson.figure(figure, "03_kept_views", example)
 
 # %% [markdown]
-# **Play.** Page through all of a photo's views, from the best to the worst of each selector. Where does each one
-# rank the views that show nothing?
+# **Play.** Page through all of a photo's views, from the best to the worst of each selector. The cost that ranked a view is below it, and
+# the selector's answer is in the title. Where does each selector rank the views that show nothing?
 
 # %%
-photos = lesson.bank("photos")
-rankers = {
-    name: method_for(photos, name, regressor=lesson.regressor(like=photos), device="cpu").selector
+selectors = {
+    name: tta_lib.evaluate.method_for(photos, name, regressor=regressor, device="cpu").selector
     for name in ("rta", "max-prob", "max-prob-base", "random")
 }
-ViewExplorer(photos, rankers, f"{settings.photo}-small-object").show()
+ViewExplorer(photos, selectors, f"{photo}-small-object").show()
 
 # %% [markdown]
 # And over many images: how many of the kept views are right on their own?
 
 # %%
-studied = [bank.subset(300, settings.seed) for bank in banks[:2]]
-quality = pd.DataFrame(
-    bank.identity()
-    | {"method": title}
-    | mean_by_image(table[table[f"kept by {cost}"]], "correct")
-    | {"mean crop area": table[table[f"kept by {cost}"]].area.mean()}
-    for bank, table in zip(studied, map(described, studied), strict=True)
-    for cost, title in rankings.items()
+tables = []
+for bank in (clean, shifted):
+    is_right = (bank.features @ bank.text_features.T).argmax(dim=2) == bank.labels[:, None]
+    for name, order in rankings(bank).items():
+        share = is_right.gather(1, order[:, : int(keep * bank.views) or 1]).float().mean(dim=1)
+        tables.append(
+            pd.DataFrame(
+                {
+                    "dataset": bank.name,
+                    "selector": name,
+                    "kept views that are right, %": 100 * share,
+                }
+            )
+        )
+
+grid = sns.catplot(
+    pd.concat(tables),
+    x="kept views that are right, %",
+    y="selector",
+    col="dataset",
+    kind="point",
+    linestyle="none",
+    seed=0,
+    height=2.8,
+    aspect=1.7,
 )
-lesson.table(
-    quality,
-    "03_kept_views",
-    tables.for_reading(quality).rename(columns={"%": "kept views right, %"}),
+lesson.figure(
+    grid.set_titles("{col_name}"),
+    "03_kept_views_right",
+    [clean, shifted],
+    "Bars are 95% intervals over images.",
 )
 
 # %% [markdown]
-# **What to notice.** The `random` row is what no skill looks like. A selector's distance from it is its skill,
-# and the crop areas show whether it zooms in or out to get there.
-
-# %% [markdown]
+# **What we saw.** The `random` row is what no skill looks like, and a selector's distance from it is its skill. RTA is nearer to `random`
+# than entropy is.
+#
 # ### Exercise 03.4 · Break it and explain
 #
 # Write a selector that uses no label and is as bad as you can make it. A selector returns a cost for each view,
@@ -355,11 +380,9 @@ def worst(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
 
 
 if check("worst selector", worst):
-    sabotage = {"random": "random", "worst": ("entropy", {"selector": worst})}
-    trial = lesson.compare(studied[0], sabotage, join=False)
-    say(
-        f"{trial.bank.name} ({trial.bank.backbone}, {len(trial.bank)} images): "
-        f"{tables.verdict('yours', 'random', trial.gain('worst', 'random'))}."
+    trial = tta_lib.compare(clean, {"random": "random", "worst": ("entropy", {"selector": worst})})
+    print(
+        f"{clean.name} ({clean.backbone}, {len(clean)} images): yours gains {trial.gain('worst', 'random')} points on random."
     )
 
 # %% [markdown] tags=["solution"]
@@ -373,5 +396,5 @@ if check("worst selector", worst):
 # - RTA is ordinary view selection with a learned ranking.
 # - A gain over zero-shot does not show that the ranking is good. For that it must beat `random`, and to be worth
 #   training it must beat `entropy` and `max-prob-base`.
-# - The paper's largest gains are on ImageNet-A. To test them, put it in `data` and run the `paper` profile.
-# - Lesson 03b fills in the paper's own tables.
+# - The paper's largest gains are on ImageNet-A, a set of photos that models tend to get wrong. We have not tested those.
+#   Lesson 03b fills in the paper's own tables, from whichever datasets you give it.

@@ -9,55 +9,76 @@
 # %% [markdown]
 # # 03b · RTA's tables, rerun
 #
-# Lessons 01 to 03 explained RTA. Here we fill in the paper's tables, with its baselines rerun on the same views
-# and prompts, and record the evidence for `claims.md`.
+# Lessons 01 to 03 explained Regression-based Test-Time Adaptation (RTA). Here we fill in the paper's tables, with its
+# **baselines**, the rival methods, rerun on the same views and prompts. We also record the evidence for a verdict on each claim.
+# The paper groups its datasets into **natural shifts** (ImageNet and four harder sets of its classes), **cross-domain** sets
+# (ten other tasks, such as flowers and textures), and **multi-label** sets, whose images show several classes.
 #
 # **How to read a table.** The grid in view is *measured*, on the backbone that its heading names. Where the profile
 # lacks the paper's datasets, others of the same kind stand in. Rows and columns that did not
 # run are left out, and a line below the table names them. The paper's printed numbers are *quoted*, and folded away
 # below; they stand beside ours only where the backbone and the whole test split are the same. Elsewhere, compare the
 # *differences between rows*.
+#
+# **Parameters.** This notebook loops over every bank of a **profile**, a named set of values that the
+# [manual](../docs/notebooks.md) describes. A parameter that is left as `None` takes the profile's value.
+#
+# **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
+# `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
+# installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
+profile = "sample"  # sample, laptop or paper
 data = None  # the folder of datasets, for laptop and paper
-backbone = None
-engine = None
-device = "auto"
+backbone = None  # the model that encodes `data`
+engine = None  # how that model is run
+device = "auto"  # or "cpu", "cuda" or "mps"
 out = None  # a folder for figures and tables; None only shows them
-progress = None
-seed = None
-images = None
-other_images = None
-stream_images = None
-encode_minutes = None
-regression_set = None
-views = None
+progress = None  # whether to show progress bars
+seed = None  # for everything random
+images = None  # the most images of a dataset with ImageNet's classes
+other_images = None  # of any other dataset
+stream_images = None  # of a stream
+encode_minutes = None  # the time for encoding on a CPU
+regression_set = None  # the folder of RTA's training images
+views = None  # of each image
 plugin = None  # a file of your own methods; they join every comparison
-orders = None
+orders = None  # shuffles of each stream
 stream_kind = "shuffled"  # or sorted, or imbalanced
 confidence = 0.8  # the regressor's filter
 rta_prompts = "ensemble-7"  # for the rows with an ensemble
-view_counts = [8, 16, 32, 64]
+view_counts = [8, 16, 32, 64]  # the numbers of views to try
 row_counts = None  # for Figure 5
 sweep_step = None  # above 1, sweeps skip values
 prompt_limit = None  # the most prompts that one cell may send through the text tower
 descriptions = None  # a folder with DATASET.json for AWT; without it, AWT uses the templates
 
+# %% tags=["install"]
+import importlib.util
+import subprocess
+import sys
+
+repository = ""  # the project's git address
+if not importlib.util.find_spec("tta_lib"):
+    assert repository, "Set `repository` to the git address that you got this notebook from."
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
+
 # %%
 from pathlib import Path
 
 import pandas as pd
+from scipy.stats import pearsonr, spearmanr
 from torch import Tensor
 
+from tta_lib import Bank
 from tta_lib.baselines.regressors import REGRESSORS
 from tta_lib.baselines.zero import Zero
 from tta_lib.course import check, check_prediction
-from tta_lib.encode import Bank
-from tta_lib.evaluate import mean_average_precision, paired_difference
-from tta_lib.lessons import open_lesson, rta_studies, show_source
+from tta_lib.evaluate import describe_views, mean_average_precision, method_for, paired_difference
+from tta_lib.lessons import open_lesson, show_source
 from tta_lib.report import charts
 from tta_lib.report.paper_tables import cell
+from tta_lib.reproduce import correlations, rta_studies
 
 lesson = open_lesson(globals())
 settings = lesson.settings
@@ -66,7 +87,8 @@ natural, cross = (lesson.banks("views", family) for family in ("natural shift", 
 # %% [markdown]
 # ## 1. Tables 1, 2 and 11: entropy against the ceiling
 #
-# Lesson 01 drew these. Table 1 is the paper's ResNet and Table 2 its transformer, so each backbone goes with its kind.
+# Lesson 01 drew these. Table 1 is for the paper's ResNet, a convolutional network, and Table 2 for its transformer, so each
+# backbone goes with its kind.
 
 # %%
 selectors = {"entropy": "entropy", "ceiling (oracle)": "ceiling", "RTA": "rta"}
@@ -89,7 +111,7 @@ def ceiling_cells(banks: list, first: int = 0) -> list[dict]:
     return cells
 
 
-resnets = [bank for bank in natural if "rn" in bank.backbone.lower()]
+resnets = [bank for bank in natural if bank.from_resnet]
 lesson.paper_table("rta_table01", "the ceiling, on ResNets", ceiling_cells(resnets))
 lesson.paper_table(
     "rta_table02",
@@ -119,15 +141,15 @@ lesson.evidence(
 #
 # | Baseline | Idea | Remembers? |
 # |---|---|---|
-# | ZERO | the confident views vote | no |
-# | MTA | classify the mode of the views | no |
-# | TPT, C-TPT | one gradient step on the prompt, to lower entropy | no |
-# | AWT | optimal transport between views and texts | no |
-# | TDA | a cache of confident images | yes |
-# | BCA | running means of prototypes and of a prior | yes |
-# | DPE | a cache, and one gradient step on the prototypes | yes |
+# | ZERO (Farina et al., 2024) | the confident views vote | no |
+# | MTA, MeanShift for Test-time Augmentation | classify the densest cluster of the views | no |
+# | TPT, Test-time Prompt Tuning, and its calibrated form C-TPT | one gradient step on the prompt, to lower entropy | no |
+# | AWT: Augment, Weight, Transport | match weighted views with weighted texts | no |
+# | TDA, Training-free Dynamic Adapter | a cache of confident images | yes |
+# | BCA, Bayesian Class Adaptation | running means of the prototypes and of how common each class is | yes |
+# | DPE, Dual Prototype Evolving | a cache, and one gradient step on the prototypes | yes |
 #
-# Each is a short file in `tta_lib/baselines/`. ZERO, for one, is this:
+# The [manual](../docs/baselines.md) cites them. Each is a short file in `tta_lib/baselines/`. ZERO, for one, is this:
 
 # %%
 show_source(Zero.score)
@@ -209,8 +231,8 @@ for name, title, banks in [
     lesson.paper_table(name, title, cells)
 
 # %% [markdown]
-# With several labels in an image, the measure is **mean average precision**. Each class ranks the images by their raw
-# logit, and its AP is the mean precision at its positives. For the ranking right, wrong, right, that is
+# With several labels in an image, the measure is **mean average precision (mAP)**. Each class ranks the images by their raw
+# logit, and its average precision (AP) is the mean precision at its positives. For the ranking right, wrong, right, that is
 # $(1/1 + 2/3) / 2 = 83\%$. On a subset, we average over the classes that are present.
 
 # %% [markdown]
@@ -264,7 +286,7 @@ for name, kind, is_resnet in [
     ("rta_table05", "ResNets", True),
     ("rta_table06", "other backbones", False),
 ]:
-    chosen = multi.on(bank for bank in several if ("rn" in bank.backbone.lower()) == is_resnet)
+    chosen = multi.on(bank for bank in several if bank.from_resnet == is_resnet)
     lesson.paper_table(
         name,
         f"multi-label, on {kind}",
@@ -296,8 +318,8 @@ lesson.evidence("rta-multi-label", multi.gains("RTA"))
 #
 # ## 3. Table 8: RTA as the selector inside other methods
 #
-# TPT, DPE and SURE, the last two pooled on every dataset here, keep low-entropy views, so RTA's ranking drops straight in. AWT keeps every view and weights
-# it by $\exp(-H / 0.5)$. The paper does not say how RTA enters; we put its predicted loss in the place of $H$. That
+# TPT, DPE and SURE (lesson 04) keep low-entropy views, so RTA's ranking drops straight in. The last two pool their views on
+# every dataset here. AWT keeps every view, and weights it by $\exp(-H / 0.5)$, where $H$ is its entropy. The paper does not say how RTA enters; we put its predicted loss in the place of $H$. That
 # loss spans a far smaller range than entropy does, so the weights come out nearly equal.
 
 # %%
@@ -312,6 +334,7 @@ for host in ("TPT", "AWT", "DPE"):
 # These change one thing about the regressor: its training images, its labels, or its kind. The paper reads small
 # changes as robustness. There is a second reading: a regressor that has learnt little is hard to make worse. So we add
 # `random` selection, the level of no skill. Table 12 repeats Table 7, in the paper as here.
+# The other kinds are support vector regression (SVR), a small neural network (MLP), and two more libraries of boosted trees.
 
 # %%
 noise = sorted({80, *range(100, 0, -20 * settings.sweep_step)})
@@ -413,6 +436,63 @@ lesson.evidence(
     "rta-more-rows",
     {run.bank: run.gain(run.names[-1], run.names[1]) for run in sized.runs if len(run.names) > 2},
 )
+
+# %% [markdown]
+# ## 6. Figure 6, Table 9 and Figure 8: do the logits reveal the loss?
+#
+# Appendix D repeats lesson 01's question with principal component analysis (PCA), which finds the directions along which the
+# logits vary most. It correlates each with the label loss: Pearson's correlation compares the values, and Spearman's their
+# ranks. The paper's p-values treat every view as an independent sample, which the views of one image are not. We give those,
+# and intervals that resample whole images. The sign of a component is arbitrary.
+
+# %%
+studied = [bank.subset(300, settings.seed) for bank in tested[:2]]
+components = {bank: correlations.principal_components(bank, settings.device) for bank in studied}
+clouds = {
+    bank.name: table[["component 1", "component 2", "label loss"]].sample(
+        min(3000, len(table)), random_state=settings.seed
+    )
+    for bank, table in components.items()
+}
+figure = charts.scatters(clouds, "Views' logits under PCA, coloured by label loss", "label loss")
+lesson.figure(figure, "rta_figure06", studied, "At most 3,000 views are drawn.")
+
+# %%
+cells = []
+for bank, table in components.items():
+    for name in table.filter(like="component"):
+        pair = [table[column].to_numpy().reshape(len(bank), -1) for column in (name, "label loss")]
+        for kind, test in {"Pearson": pearsonr, "Spearman": spearmanr}.items():
+            found = correlations.correlation_over_views(*pair, ranks=kind == "Spearman")
+            p_value = test(table[name], table["label loss"]).pvalue
+            cells.append(cell(bank, name, kind, tuple(found.values())))
+            cells.append(cell(bank, name, f"{kind} p", (p_value, None, None)))
+lesson.paper_table("rta_table09", "principal components against the label loss", cells)
+
+# %% [markdown]
+# Figure 8 claims that the predicted loss ranks views as the true loss does. This is lesson 02's measure of that, on every bank.
+
+# %%
+agreement = {}
+for bank in (bank.subset(300, settings.seed) for bank in regressable):
+    selector = method_for(bank, "rta", regressor=lesson.regressor(like=bank)).selector
+    table = describe_views(bank, {"predicted loss": selector}, device=settings.device)
+    agreement[bank] = correlations.within_image_correlation(table, "predicted loss", "label loss")
+lesson.table(
+    pd.DataFrame(bank.identity() | found for bank, found in agreement.items()), "03b_rank_agreement"
+)
+lesson.evidence(
+    "rta-tracks-loss", {bank: tuple(found.values()) for bank, found in agreement.items()}
+)
+
+# %% [markdown]
+# ## 7. Our own selectors, on every bank
+#
+# Lesson 06 explains `rta-plus` and `adaptive`. They are not from the paper.
+
+# %%
+ours = lesson.trials(natural + cross, {name: name for name in ("entropy", "rta-plus", "adaptive")})
+lesson.table(pd.concat(run.results(baseline="entropy") for run in ours.runs), "03b_rta_plus")
 
 # %% [markdown]
 # ## Summary

@@ -9,99 +9,109 @@
 # %% [markdown]
 # # 04 · SURE: a graph of classes that evolves along a stream
 #
-# RTA treats each image alone. SURE sees the test images as a **stream** and remembers: confident images pull
-# their class's prototype towards them, and a graph of similar, reliable classes smooths each prediction.
+# The methods of lessons 01 to 03 treat each image alone. Semantic Uncertainty Regularization (SURE) sees the test images as a
+# **stream**, one after another, and remembers them. It does two things. A confident image pulls its class's **prototype**, the vector
+# that stands for the class, towards itself. And a **graph** that links similar, reliable classes smooths each prediction.
 #
-# We work one step by hand on four classes, repeat the paper's five-class simulation, watch the graph on a real
-# stream, and then measure which parts help. Brackets and bars are 95% intervals.
+# We work one step by hand on four classes, repeat the paper's simulation of five, watch the graph on a real stream, and then measure
+# which parts help. The model and the stream are the paper's own: CLIP ViT-B/16 on the test images of Flowers102, a dataset of 102
+# kinds of flower. Brackets and bars are 95% intervals.
+#
+# **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
+# `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
+# installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
-data = None  # the folder of datasets, for laptop and paper
-backbone = None
-engine = None
-device = "auto"
-out = None  # a folder for figures and tables; None only shows them
-progress = None
-seed = None
-images = None
-other_images = None
-stream_images = None
-encode_minutes = None
-regression_set = None
-views = None
-plugin = None  # a file of your own methods; they join every comparison
-orders = None  # shuffles of each stream
-stream_kind = "shuffled"  # or sorted, or imbalanced
-threshold = 0.3
-window = 5
-neighbour_multiple = 3.0  # k is this times ln C
-prior_count = 30000
-prior_counts = None  # for the sweep
+stream_bank = "sample:clip-stream"  # 2,463 flower photos, encoded by CLIP
+shifted_bank = "sample:clip-flickr-small-object"  # 160 photos with 64 views each, for section 8
+threshold = 0.3  # the confidence above which an image updates its class
+window = 5  # L: how many recent graphs and confidences are remembered
+neighbour_multiple = 3.0  # k, the number of neighbours, is this times ln(classes)
+prior_count = 30000  # N at the start: how many images the text prototype counts for
+prior_counts = [30, 300, 3000, 30000]  # the values of it that section 7 tries
+orders = 2  # how many shuffles of the stream are averaged
+stream_kind = "shuffled"  # or "sorted", or "imbalanced"
+own_methods = []  # names that you have registered; they join section 6's comparison
+seed = 0  # for everything random
+
+# %% tags=["install"]
+import importlib.util
+import subprocess
+import sys
+
+repository = ""  # the project's git address
+if not importlib.util.find_spec("tta_lib"):
+    assert repository, "Set `repository` to the git address that you got this notebook from."
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-import numpy as np
+from tta_lib.lessons import open_walkthrough
+
+lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+
+# %%
+import math
+
+import matplotlib.pyplot as plt
 import pandas as pd
+import seaborn as sns
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
+import tta_lib
 from tta_lib.course import GraphExplorer, check, check_prediction
-from tta_lib.evaluate import calibration_error, method_for, stream_order
-from tta_lib.evaluate.runner import walk
-from tta_lib.lessons import open_lesson, say, show_source
-from tta_lib.methods import sure, sure_graph
-from tta_lib.report import charts, diagrams, graphs, tables
+from tta_lib.methods import sure_graph
+from tta_lib.report import diagrams, graphs
 
-lesson = open_lesson(globals())
-settings = lesson.settings
+sns.set_theme(style="whitegrid", palette="colorblind")
+stream = tta_lib.load_bank(stream_bank)
 options = {
-    name: getattr(settings, name)
-    for name in ("threshold", "window", "neighbour_multiple", "prior_count")
+    "threshold": threshold,
+    "window": window,
+    "neighbour_multiple": neighbour_multiple,
+    "prior_count": prior_count,
 }
 
 # %%
+figure = diagrams.sure_diagram()
 lesson.figure(
-    diagrams.sure_diagram(),
-    "sure_diagram",
-    "A diagram, not a result. The heavy boxes are what SURE remembers.",
+    figure, "sure_diagram", "A diagram, not a result. The heavy boxes are what SURE remembers."
 )
 
 # %% [markdown]
 # ## 1. How is the graph built?
 #
-# Its nodes are classes. An edge starts as the **similarity** of two prototypes:
+# Its nodes are classes. The edge between classes $j$ and $k$ starts as the **similarity** $S$ of their prototypes $\mathbf t_j$ and
+# $\mathbf t_k$. No class is linked to itself:
 #
-# $$S_{jk} = \cos(\mathbf t_j, \mathbf t_k), \qquad S_{jj} = 0 \tag{SURE 3}$$
-
-# %%
-show_source(sure_graph.similarity)
-
-# %% [markdown]
+# $$S_{jk} = \cos(\mathbf t_j, \mathbf t_k), \quad S_{jj} = 0 \tag{SURE 3}$$
+#
 # **By hand**, with four invented prototypes. Fox and dog give $0.8 \cdot 0.6 + 0.6 \cdot 0.8 = 0.96$.
 
 # %%
 toy_names = ["cat", "fox", "dog", "car"]
 toy_prototypes = torch.tensor([[1, 0, 0], [0.8, 0.6, 0], [0.6, 0.8, 0], [0, 0.6, 0.8]])
 
-S = sure_graph.similarity(toy_prototypes)
-assert abs(S[1, 2] - 0.96) < 1e-6
+S = (toy_prototypes @ toy_prototypes.T).fill_diagonal_(0)
+assert abs(S[1, 2] - 0.96) < 1e-6 and torch.allclose(S, sure_graph.similarity(toy_prototypes))
 S
 
 # %% [markdown]
-# Each class keeps the confidences of the last $L$ images that updated it. A class is **reliable** if they are
-# high and steady. One that has seen nothing starts at $\mu = 1$, $\sigma = 0$.
+# Each class $j$ keeps a list $\mathcal Q_j$ of the confidences of the last $L$ images that updated it. Their mean is $\mu_j$ and their
+# standard deviation is $\sigma_j$:
 #
-# $$\mu_j = \operatorname{mean}(\mathcal Q_j), \qquad \sigma_j = \operatorname{std}(\mathcal Q_j) \tag{SURE 13}$$
+# $$\mu_j = \operatorname{mean}(\mathcal Q_j), \quad \sigma_j = \operatorname{std}(\mathcal Q_j) \tag{SURE 13}$$
 #
-# $$R_j = \mu_j \left(1 - \sigma_j / \sigma_{\max}\right), \qquad \sigma_{\max} = 0.5 \tag{SURE 4}$$
-
-# %%
-show_source(sure.confidence_statistics)
-
-# %% [markdown]
+# The class's **reliability** $R_j$ is high if they are high and steady. It reaches 0 at a deviation of $\sigma_{\max} = 0.5$:
+#
+# $$R_j = \mu_j \left(1 - \sigma_j / \sigma_{\max}\right) \tag{SURE 4}$$
+#
+# A class that has seen nothing starts at $\mu = 1$ and $\sigma = 0$, and so is fully reliable.
+#
 # ### Exercise 04.1 · Implement
 #
-# Write Eq. 4, and keep its result from 0 to 1.
+# Write Eq. 4 for any $\sigma_{\max}$, and keep its result from 0 to 1.
 
 
 # %%
@@ -112,33 +122,29 @@ def class_reliability(mean: Tensor, deviation: Tensor, sigma_max: float) -> Tens
 
 check("reliability", class_reliability)
 
-# %% tags=["solution"]
-show_source(sure_graph.reliability)
-
 # %% [markdown]
 # **By hand.** Only fox has been seen, at 0.65 and 0.85. So $\mu = 0.75$, $\sigma = 0.1$, and
 # $R = 0.75 \cdot (1 - 0.2) = 0.6$.
 
 # %%
-toy_mean, toy_deviation = torch.ones(4), torch.zeros(4)
-toy_mean[1], toy_deviation[1] = sure.confidence_statistics(torch.tensor([0.65, 0.85]))
+seen_by_fox = torch.tensor([0.65, 0.85])
+mu, sigma = torch.ones(4), torch.zeros(4)
+mu[1], sigma[1] = seen_by_fox.mean(), seen_by_fox.std(correction=0)
 
-R = sure_graph.reliability(toy_mean, toy_deviation)
-assert abs(R[1] - 0.6) < 1e-6
+R = mu * (1 - sigma / 0.5)
+assert abs(R[1] - 0.6) < 1e-6 and torch.allclose(R, sure_graph.reliability(mu, sigma))
 R
 
 # %% [markdown]
-# An edge is weakened by both of its ends. Each class then keeps its $k$ heaviest edges $\mathcal T_j$, and
-# scales them to sum to one.
+# An edge's **weight** $W$ is its similarity, weakened by the reliability of both of its ends:
 #
 # $$W_{jk} = S_{jk}\, R_j R_k \tag{SURE 5, 6}$$
 #
-# $$A_{jk} = \frac{W_{jk}}{\sum_{k' \in \mathcal T_j} W_{jk'}} \text{ if } k \in \mathcal T_j, \text{ and } 0 \text{ otherwise} \tag{SURE 7}$$
-
-# %%
-show_source(sure_graph.weights, sure_graph.top_neighbours)
-
-# %% [markdown]
+# Each class $j$ then keeps only its few heaviest edges, which lead to its **neighbours** $\mathcal T_j$. It scales them to sum to one. That
+# gives the **adjacency** matrix $A$, which is 0 for any other $k$:
+#
+# $$A_{jk} = \frac{W_{jk}}{\sum_{i \in \mathcal T_j} W_{ji}}, \quad k \in \mathcal T_j \tag{SURE 7}$$
+#
 # ### Exercise 04.2 · Implement
 #
 # Write Eq. 7. The paper does not say what happens to a row with no weight at all; leave it at 0.
@@ -152,26 +158,43 @@ def normalised_edges(weights: Tensor, neighbours: Tensor) -> Tensor:
 
 check("adjacency", normalised_edges)
 
-# %% tags=["solution"]
-show_source(sure_graph.adjacency)
-
 # %% [markdown]
-# **By hand**, with $k = 2$. Cat's edge to fox falls to $0.8 \cdot 0.6 = 0.48$, below its 0.6 to dog. Its row
+# **By hand**, with two neighbours each. Cat's edge to fox falls to $0.8 \cdot 0.6 = 0.48$, below its 0.6 to dog. Its row
 # of $A$ is $0.48 / 1.08 = 0.444$ and $0.556$.
 
-# %%
-W = sure_graph.weights(S, R)
-T = sure_graph.top_neighbours(W, k=2)
-A = sure_graph.adjacency(W, T)
-assert torch.allclose(A[0], torch.tensor([0, 0.444, 0.556, 0]), atol=1e-3)
 
+# %%
+def build_graph(S: Tensor, R: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Eqs. 5 to 7, with `count` neighbours -> W, the mask T and A, each (classes, classes)."""
+    W = S * R[:, None] * R
+    heaviest = W.clone().fill_diagonal_(-1).argsort(dim=1, descending=True, stable=True)[:, :count]
+    T = torch.zeros_like(W, dtype=torch.bool).scatter(1, heaviest, True)
+    return W, T, W * T / (W * T).sum(dim=1, keepdim=True)
+
+
+W, T, A = build_graph(S, R, 2)
+assert torch.allclose(A[0], torch.tensor([0, 0.444, 0.556, 0]), atol=1e-3)
+assert torch.allclose(A, sure_graph.adjacency(W, sure_graph.top_neighbours(W, 2)))
+
+# %%
 steps = {
     "S: similarity": S,
-    "joint reliability": torch.outer(R, R),
+    "reliability of both ends": R[:, None] * R,
     "W: their product": W,
-    "A: top 2, normalised": A,
+    "A: top 2, scaled": A,
 }
-figure = graphs.matrices(steps, toy_names, "From similarity to the graph")
+figure, axes = plt.subplots(1, 4, figsize=(12, 3.2), layout="constrained")
+for ax, (title, matrix) in zip(axes, steps.items(), strict=True):
+    sns.heatmap(
+        pd.DataFrame(matrix, toy_names, toy_names),
+        vmin=0,
+        vmax=1,
+        cmap="Blues",
+        annot=True,
+        fmt=".2f",
+        cbar=False,
+        ax=ax,
+    ).set_title(title)
 lesson.figure(
     figure,
     "04_four_classes",
@@ -183,63 +206,64 @@ lesson.figure(
 # short of zero, its own row of $A$ stays the same. Only the *neighbour's* reliability matters.
 
 # %%
-doubted = sure_graph.weights(S, torch.tensor([1, 0.01, 1, 1]))
-assert torch.allclose(
-    sure_graph.adjacency(doubted, sure_graph.top_neighbours(doubted, k=2))[1], A[1]
-)
+_, _, with_fox_doubted = build_graph(S, torch.tensor([1, 0.01, 1, 1]), 2)
+assert torch.allclose(with_fox_doubted[1], A[1])
 
 # %% [markdown]
 # ## 2. How does the graph change a prediction?
 #
-# The last $L$ graphs are averaged. Each class then takes a weighted mean of its neighbours' probabilities, and
-# that is added to its own.
+# The graph changes as images pass. At step $\ell$, SURE uses the mean $\bar A$ of the last $L$ graphs:
 #
 # $$\bar A = \frac1L \sum_{i=0}^{L-1} A^{(\ell - i)} \tag{SURE 8}$$
 #
+# Let $p(j)$ be the model's probability for class $j$, as in lesson 00. Each class $i$ hears a weighted mean of its neighbours' probabilities:
+#
 # $$p_\text{graph}(i) = \frac{\sum_{j \in \mathcal T_i} \bar A_{ji}\, p(j)}{\sum_{j \in \mathcal T_i} \bar A_{ji}} \tag{SURE 9}$$
 #
-# $$\hat p(i) = \frac{p(i) + p_\text{graph}(i)}{\sum_m p(m) + p_\text{graph}(m)}, \qquad y^* = \arg\max_i \hat p(i) \tag{SURE 10, 11}$$
+# It adds that to its own probability. Scaled to sum to one over all classes $m$, the result is the **posterior** $\hat p$:
 #
-# Eq. 9 sums over $i$'s own neighbours, but with the weights of edges *into* $i$. Read literally, only mutual
-# neighbours count. That is our default; `edges="incoming"` counts every edge into $i$.
-
-# %%
-show_source(sure_graph.smooth, sure_graph.propagate, sure_graph.combine)
-
-# %% [markdown]
+# $$\hat p(i) = \frac{p(i) + p_\text{graph}(i)}{\sum_m p(m) + p_\text{graph}(m)} \tag{SURE 10}$$
+#
+# The answer $y^*$ is the class with the highest posterior (Eq. 11). Eq. 9 sums over $i$'s own neighbours, but with the weights of edges *into*
+# $i$. Read literally, only two classes that are each other's neighbours hear each other. That is our default; the option
+# `edges="incoming"` counts every edge into $i$.
+#
 # **By hand.** Take $p = (0.5, 0.1, 0.3, 0.1)$. Cat hears fox and dog:
 # $(0.455 \cdot 0.1 + 0.510 \cdot 0.3) / 0.965 = 0.206$. No edge leads into car, so it hears nothing. The
 # messages sum to 0.903, so cat's posterior is $0.706 / 1.903 = 0.371$.
 
-# %%
-p = torch.tensor([0.5, 0.1, 0.3, 0.1])
-p_graph = sure_graph.propagate(p, sure_graph.smooth([A]), T)
-posterior = sure_graph.combine(p, p_graph)
 
-assert abs(posterior[0] - 0.371) < 1e-3
+# %%
+def propagate(p: Tensor, A: Tensor, T: Tensor) -> tuple[Tensor, Tensor]:
+    """Eqs. 9 and 10. p (classes,) -> p_graph and the posterior, both (classes,)."""
+    into = A.T * T  # into[i, j]: the edge from j to i, if j is a neighbour of i
+    p_graph = (into @ p / into.sum(dim=1)).nan_to_num()  # 0 for a class that hears nothing
+    return p_graph, (p + p_graph) / (p + p_graph).sum()
+
+
+p = torch.tensor([0.5, 0.1, 0.3, 0.1])
+p_graph, posterior = propagate(p, A, T)
+assert abs(posterior[0] - 0.371) < 1e-3 and torch.allclose(p_graph, sure_graph.propagate(p, A, T))
 pd.DataFrame({"p": p, "p_graph": p_graph, "posterior": posterior}, index=toy_names).round(3)
 
 # %% [markdown]
-# **What to notice.** A class never hears itself, so the favourite gives more than it gets. If any class
-# hears it, even a prediction that was completely sure comes out doubtful:
+# **What to notice.** A class never hears itself, so the favourite gives more than it gets. Even a prediction that was completely sure comes
+# out doubtful.
+#
+# Much of that comes from Eq. 9's denominator. It turns a sum into a mean, so every class that hears the favourite gets a large share of it,
+# and together they can get more than there was. Without the denominator, a class hands out at most the probability that it has, since its
+# row of $A$ sums to one. The paper prints the denominator, so it is our default; the option `denominator=False` leaves it out.
 
 # %%
-certain = torch.tensor([1.0, 0, 0, 0])
-sure_graph.combine(certain, sure_graph.propagate(certain, A, T))
+certain = torch.tensor([0.0, 0, 1, 0])  # of dog
+as_printed, posterior = propagate(certain, A, T)
+no_denominator = (A.T * T) @ certain
+assert torch.allclose(no_denominator, sure_graph.propagate(certain, A, T, denominator=False))
 
-# %% [markdown]
-# Much of that comes from Eq. 9's denominator. It turns a sum into a mean, so every class that hears the favourite
-# gets a large share of it, and together they can get more than there was. Without it, a class hands out at most the
-# probability that it has, since its row of $A$ sums to one. The paper prints the denominator, so it is our default;
-# `denominator=False` leaves it out.
-
-# %%
-handed_out = {
-    "as printed": sure_graph.propagate(certain, A, T).sum(),
-    "no denominator": sure_graph.propagate(certain, A, T, denominator=False).sum(),
-}
-assert handed_out["no denominator"] <= 1 + 1e-6
-handed_out
+print(f"Dog's posterior is {posterior[2]:.2f}.")
+print(
+    f"It hands out {as_printed.sum():.2f} as printed, and {no_denominator.sum():.2f} with no denominator."
+)
 
 # %% [markdown]
 # ### Exercise 04.3 · Break it and explain
@@ -266,9 +290,8 @@ check("overturned", fragile, A, T)
 guess = 0.5  # SOLUTION
 
 each_other = torch.tensor([[0.0, 1], [1, 0]])
-lopsided = torch.tensor([0.9, 0.1])
-heard = sure_graph.propagate(lopsided, each_other, each_other > 0)
-check_prediction(guess, sure_graph.combine(lopsided, heard)[0])
+_, posterior = propagate(torch.tensor([0.9, 0.1]), each_other, each_other > 0)
+check_prediction(guess, posterior[0])
 
 # %% [markdown] tags=["solution"]
 # **Answer.** One half, for any input: each class hears exactly the other's probability, and the two sum to one.
@@ -278,30 +301,54 @@ check_prediction(guess, sure_graph.combine(lopsided, heard)[0])
 # %% [markdown]
 # ## 3. How does the graph learn?
 #
-# If $\hat p(y^*)$ exceeds a threshold, the confidence joins the class's buffer and the prototype moves:
+# If the answer's posterior $\hat p(y^*)$ exceeds a threshold, it joins that class's list $\mathcal Q$. The class's prototype $\mathbf t$ also moves
+# towards the image's feature $\mathbf f$, as if it were the mean of $N$ earlier images. Norm scales a vector to length 1, and $N$ then rises by one:
 #
-# $$\mathbf t \leftarrow \operatorname{Norm}\left(\frac{N \mathbf t + \mathbf f}{N + 1}\right), \qquad N \leftarrow N + 1 \tag{SURE 2, 12}$$
+# $$\mathbf t \leftarrow \operatorname{Norm}\left(\frac{N \mathbf t + \mathbf f}{N + 1}\right) \tag{SURE 2, 12}$$
+#
+# **By hand.** Give the prototype $(1, 0)$ the image $(0, 1)$. With $N = 3$ it turns to $(3, 1) / \sqrt{10}$. The paper starts at
+# $N = 30000$, though no image has been seen, and there it hardly turns at all.
 
 # %%
-show_source(sure.update_prototype, sure.Sure.score)
-
-# %% [markdown]
-# **By hand.** Give the prototype $(1, 0)$ the image $(0, 1)$. With $N = 3$ it turns to $(3, 1) / \sqrt{10}$. The
-# paper starts at $N = 30000$, a pseudo-count and not stored images, and there it hardly turns at all.
-
-# %%
-turned = {
-    n: sure.update_prototype(torch.tensor([1.0, 0]), n, torch.tensor([0, 1.0])) for n in (3, 30000)
-}
+t, f = torch.tensor([1.0, 0]), torch.tensor([0, 1.0])
+turned = {N: normalize((N * t + f) / (N + 1), dim=0) for N in (3, 30000)}
 assert torch.allclose(turned[3], torch.tensor([3, 1]) / 10**0.5)
 turned
 
 # %% [markdown]
-# ## 4. The paper's micro-universe
+# That is all of SURE. Here is the paper's Algorithm 1, on the first 40 images of a real, shuffled stream. The library patches its graph where
+# we rebuild it, and must give the same posterior at every step.
+
+# %%
+order = tta_lib.evaluate.stream_order(len(stream), seed)
+prototypes = normalize(stream.text_features.double())
+C = len(prototypes)
+k = max(1, min(C - 1, round(neighbour_multiple * math.log(C))))
+counts, reliability = torch.full([C], prior_count), torch.ones(C).double()
+confidences, recent_graphs = [[] for _ in range(C)], []
+method = tta_lib.make_method("sure", prototypes, stream.logit_scale, **options)
+
+for f in normalize(stream.features[order[:40], 0].double()):
+    similarity = (prototypes @ prototypes.T).clamp(min=0).fill_diagonal_(0)  # Eq. 3
+    _, neighbours, adjacency = build_graph(similarity, reliability, k)  # Eqs. 5 to 7
+    recent_graphs = [*recent_graphs, adjacency][-window:]
+    p = (stream.logit_scale * prototypes @ f).softmax(dim=0)  # Eq. 1
+    _, posterior = propagate(p, torch.stack(recent_graphs).mean(dim=0), neighbours)  # Eqs. 8 to 10
+    y = int(posterior.argmax())  # Eq. 11
+    if posterior[y] > threshold:
+        prototypes[y] = normalize(counts[y] * prototypes[y] + f, dim=0)  # Eq. 12
+        counts[y] += 1
+        confidences[y].append(posterior[y])
+        Q = torch.stack(confidences[y][-window:])
+        reliability[y] = Q.mean() * (1 - Q.std(correction=0) / 0.5)  # Eqs. 13 and 4
+    assert torch.allclose(posterior, method.step(f[None]), atol=1e-4)
+
+# %% [markdown]
+# ## 4. What does the paper's simulation show?
 #
-# Figure 4 of the paper simulates five classes and shows an erratic one, television, being silenced. It gives no
-# recipe, so this one is ours. The cosines are **quoted** constants, from CLIP ViT-B/16's text features. The
-# confidences are **synthetic**: high and steady for carton, middling for the cats, erratic for television.
+# The paper's Figure 4 simulates a "micro-universe" of five classes, in which an erratic one, television, is silenced. It gives no recipe, so
+# this one is ours. The cosines are **quoted** constants, from CLIP ViT-B/16's prototypes. The confidences are **synthetic**: high and steady for
+# carton, middling for the cats, and erratic for television.
 
 # %%
 universe = ["tabby", "tiger cat", "Egyptian cat", "television", "carton"]
@@ -314,74 +361,72 @@ cosines = torch.tensor(
         [0.748, 0.675, 0.626, 0.810, 1.000],
     ]
 )
-ranges = [(0.6, 0.85)] * 3 + [(0.3, 1.0), (0.9, 0.98)]
-generator = np.random.default_rng(settings.seed)
-buffers = [
-    torch.tensor(generator.uniform(low, high, settings.window)).float() for low, high in ranges
-]
-means, deviations = map(torch.stack, zip(*map(sure.confidence_statistics, buffers), strict=True))
-simulated = {"start": torch.ones(5), "end": sure_graph.reliability(means, deviations)}
+low, high = torch.tensor([(0.6, 0.85)] * 3 + [(0.3, 1.0), (0.9, 0.98)]).T
+Q = low + (high - low) * torch.rand(window, 5, generator=torch.Generator().manual_seed(seed))
+simulated = {"start": torch.ones(5), "end": Q.mean(dim=0) * (1 - Q.std(dim=0, correction=0) / 0.5)}
+pd.DataFrame(simulated, universe).round(2)  # each class's reliability
 
 # %% [markdown]
 # The paper calls its picture the adjacency matrix, but it has a diagonal, which $A$ never does. It appears to be
 # $W$ with the diagonal kept, so we draw that, and $A$ beside it.
 
 # %%
-drawn = {}
-for moment, scores in simulated.items():
-    with_diagonal = sure_graph.weights(cosines, scores)
-    edges = with_diagonal.clone().fill_diagonal_(0)
-    neighbours = sure_graph.top_neighbours(
-        edges, sure_graph.neighbour_count(5, settings.neighbour_multiple)
-    )
-    drawn |= {
-        f"W with its diagonal, {moment}": with_diagonal,
-        f"A, {moment}": sure_graph.adjacency(edges, neighbours),
-    }
-
-figure = graphs.matrices(drawn, universe, "The five-class micro-universe", columns=2)
+figure, axes = plt.subplots(
+    2, 2, figsize=(9.5, 7.5), sharex=True, sharey=True, layout="constrained"
+)
+for row, (moment, scores) in zip(axes, simulated.items(), strict=True):
+    weights, _, adjacency = build_graph(cosines, scores, 4)
+    for ax, (title, matrix) in zip(
+        row, {"W with its diagonal": weights, "A": adjacency}.items(), strict=True
+    ):
+        sns.heatmap(
+            pd.DataFrame(matrix, universe, universe),
+            vmin=0,
+            vmax=1,
+            cmap="Blues",
+            annot=True,
+            fmt=".2f",
+            cbar=False,
+            ax=ax,
+        ).set_title(f"{title}, at the {moment}")
 lesson.figure(
     figure,
     "sure_figure04",
-    f"Synthetic: {settings.window} simulated confidences for each class, and no images. Cosines quoted from CLIP ViT-B/16.",
-)
-say(
-    f"Television ends with reliability {simulated['end'][3]:.2f}. Its row of W sums to {drawn['W with its diagonal, end'][3].sum():.2f}, "
-    f"down from {cosines[3].sum():.2f}. Its row of A, which is what Eq. 9 uses, sums to {drawn['A, end'][3].sum():.2f}."
+    f"Synthetic: {window} simulated confidences for each class, and no images. Cosines quoted from CLIP ViT-B/16.",
 )
 
 # %% [markdown]
-# **What to notice.** $W$ makes an unreliable class look silent. In $A$ it *receives* less, and still *sends* at
-# full strength. The simulation shows how the formulas behave; it is no evidence about real images.
+# **What we saw.** $W$ makes television look silent. But Eq. 9 uses $A$, where television's row still sums to one: it *receives* less, and *sends* at
+# full strength. The simulation shows how the formulas behave. It is no evidence about real images.
 #
 # ## 5. What happens on a real stream?
 #
-# We follow the profile's first stream, and measure up to three; lesson 05 has them all. The
-# library runs the code above with a graph that is patched and not rebuilt; tests hold the two to the same answers.
+# We run the whole stream through the library's SURE. After each step, its `trace` says what it saw and did.
 
 # %%
-streams = (lesson.banks("stream") + lesson.banks("features"))[:3]
-stream = streams[0]
-method = method_for(stream, "sure", device=settings.device, **options)
-
+method = tta_lib.make_method("sure", stream.text_features, stream.logit_scale, **options)
 snapshots, log = {"before any image": method.graph()}, []
-for seen, (row, _) in enumerate(walk(method, stream, stream_order(len(stream), settings.seed)), 1):
-    log.append(
-        {"true class": stream.class_names[stream.labels[row]]}
-        | graphs.describe_step(method, stream.class_names)
-    )
+for seen, row in enumerate(order, 1):
+    posterior = method.step(stream.features[row])
+    raw = method.trace.raw  # Eq. 1, before the graph
+    names = [
+        stream.class_names[index]
+        for index in (stream.labels[row], raw.argmax(), posterior.argmax())
+    ]
+    log.append([*names, float(raw.max()), float(posterior.max()), method.trace.updated])
     if seen in (len(stream) // 10, len(stream)):
         snapshots[f"after {seen:,} images"] = method.graph()
-trace = pd.DataFrame(log)
-trace.head(8)
+trace = pd.DataFrame(
+    log, columns=["true class", "raw answer", "answer", "p", "posterior", "updated"]
+)
+trace.head(8).round(3)
 
 # %% [markdown]
 # Here is the class that was updated most, with its nearest neighbours.
 
 # %%
-busiest = int(np.argmax(method.counts))
-start = snapshots["before any image"]
-circle = graphs.nearest_classes(start, busiest)
+busiest = int(torch.tensor(method.counts).argmax())
+circle = graphs.nearest_classes(snapshots["before any image"], busiest)
 
 figure = graphs.networks(
     snapshots, stream.class_names, circle, "A corner of SURE's graph as the stream passes"
@@ -392,62 +437,66 @@ lesson.figure(
     stream,
     "A wider arrow is a heavier edge of A. Edges to other classes are not drawn.",
 )
-lesson.table(
-    graphs.describe_graph(method.graph(), stream.class_names, circle).assign(**stream.identity()),
-    "04_real_graph",
-)
+
+# %% [markdown]
+# **What we saw.** An untouched class has $R = 1$, and any doubt in an update takes it below that. So the graph comes to favour the classes about
+# which it knows *least*. And what does the graph do to confidence?
 
 # %%
-figure = charts.histograms(
-    {"before the graph (Eq. 1)": trace.p, "after it (Eq. 10)": trace.posterior},
-    "What the graph does to confidence",
-    "top probability; the dotted line is the threshold",
-    bins=np.linspace(0, 1, 21),
-    line=settings.threshold,
+degrees = torch.rad2deg(2 * torch.asin((method.prototypes - method.text_features).norm(dim=1) / 2))
+print(
+    f"{trace.updated.sum()} of {len(trace)} images updated a prototype. None turned by over {degrees.max():.2f} degrees."
 )
-lesson.figure(figure, "04_confidence", stream)
+print(f"The graph changed {(trace.answer != trace['raw answer']).sum()} answers.")
 
-turns = torch.rad2deg(2 * torch.asin((method.prototypes - method.text_features).norm(dim=1) / 2))
-say(
-    f"{trace.updated.sum()} of {len(trace)} images updated a prototype, and none turned by more than {turns.max():.2f} degrees. "
-    f"The graph changed {(trace.answer != trace['raw answer']).sum()} answers, and left as little as "
-    f"{(trace.posterior / trace.p).min():.0%} of the confidence."
+tops = trace[["p", "posterior"]].set_axis(["before the graph (Eq. 1)", "after it (Eq. 10)"], axis=1)
+grid = sns.displot(tops, bins=20, binrange=(0, 1), element="step", height=3.8, aspect=1.8)
+grid.refline(x=threshold).set(
+    xlabel="confidence; the dashed line is the threshold", ylabel="images"
 )
+lesson.figure(grid, "04_confidence", stream)
 
 # %% [markdown]
-# **What to notice.** An untouched class has $R = 1$, and any doubt in an update takes it below that. So the graph comes to
-# favour the classes about which it knows *least*.
-
-# %% [markdown]
+# **What we saw.** The prototypes barely move, and the graph takes away much of the confidence.
+#
 # **Play.** Step through the start of the stream: click a slider's handle, and use the arrow keys. Then raise the
 # threshold until nothing updates, cut the neighbours to one, or lower the prior count until a few classes take
 # every image.
 
 # %%
-explorer = GraphExplorer(stream, settings.seed, **options)
+explorer = GraphExplorer(stream, seed, **options)
 explorer.show()
 
 # %% [markdown]
-# The same as an animation for slides, at the sliders' present settings. Save it from your browser, or set `out`.
+# Here is the same as an animation for slides, at the sliders' present settings.
 
 # %%
-lesson.animation(explorer.animation(), "04_graph_evolution", "SURE's graph along a stream")
+gif = explorer.animation()
+lesson.animation(gif, "04_graph_evolution", "SURE's graph along a stream")
 
 # %% [markdown]
 # ## 6. Which parts help?
 #
-# The paper's Table 4 adds one part at a time. It does not say what the graph does before "logit propagation"
-# is added. In our reading it picks and gates the updates, while the raw prediction is the output.
+# Since the graph moves confidence, we measure calibration as well as accuracy. A model is **calibrated** if, of its answers with confidence 0.8, 80%
+# are right. The **expected calibration error (ECE)** sorts the $n$ images into 15 bins $B_m$ by confidence. It averages the gap between each
+# bin's accuracy and its mean confidence, so lower is better:
 #
-# Since the graph moves confidence, we also measure the **expected calibration error**. It sorts images into 15
-# bins $B_m$ by confidence, and asks how far accuracy is from confidence in each:
-#
-# $$\text{ECE} = \sum_m \frac{|B_m|}{N} \left|\operatorname{acc}(B_m) - \operatorname{conf}(B_m)\right| \tag{SURE 14}$$
+# $$\text{ECE} = \sum_m \frac{|B_m|}{n} \left|\operatorname{acc}(B_m) - \operatorname{conf}(B_m)\right| \tag{SURE 14}$$
 #
 # **By hand.** Two images at 0.9, one of them right, and two at 0.5, both right: $0.5 \cdot 0.4 + 0.5 \cdot 0.5 = 45\%$.
 
 # %%
-assert abs(calibration_error([0.9, 0.9, 0.5, 0.5], [True, False, True, True]).value - 45) < 1e-6
+answers = pd.DataFrame({"confidence": [0.9, 0.9, 0.5, 0.5], "right": [1, 0, 1, 1]})
+bins = answers.groupby((15 * answers.confidence).map(math.ceil))
+ece = 100 * (bins.size() / len(answers) * (bins.right.mean() - bins.confidence.mean()).abs()).sum()
+
+assert abs(ece - 45) < 1e-6
+assert abs(ece - tta_lib.evaluate.calibration_error(answers.confidence, answers.right).value) < 1e-6
+
+# %% [markdown]
+# An **ablation** adds or removes one part at a time. The paper's Table 4 starts from **ProtoOnly**, which updates prototypes and has no graph. It does
+# not say what the graph does before propagation, Eqs. 9 and 10, is added. In our reading it then decides the updates, while the raw prediction is the
+# answer. The last two rows are the other readings of Eq. 9.
 
 # %%
 variants = {
@@ -458,115 +507,82 @@ variants = {
     "SURE, incoming edges": {"edges": "incoming"},
     "SURE, no denominator": {"denominator": False},
 }
-ablation_methods = {"zero-shot": "zero-shot"} | {
-    name: ("sure", options | changes) for name, changes in variants.items()
-}
-ablations = [lesson.compare(bank, ablation_methods) for bank in streams]
-ablation = pd.concat(run.results() for run in ablations)
-
+methods = {name: name for name in ["zero-shot", *own_methods]}
+methods |= {name: ("sure", options | changes) for name, changes in variants.items()}
+ablation = tta_lib.compare(stream, methods, orders=orders, seed=seed, stream=stream_kind).results()
 lesson.table(ablation, "04_ablation")
-figure = charts.intervals(ablation, "gain", "SURE, one part at a time", "gain on zero-shot, points")
-lesson.figure(
-    figure,
-    "04_ablation",
-    streams,
-    f"Means over {settings.orders} orders, with paired 95% intervals.",
-)
-for run in ablations:
-    findings = [
-        tables.verdict(name, "zero-shot", run.gain(label))
-        for name, label in [
-            ("SURE", "and propagation (SURE)"),
-            ("without its denominator it", "SURE, no denominator"),
-        ]
-    ]
-    say(f"{run.bank.name} ({run.bank.backbone}): {'; '.join(findings)}.")
 
 # %%
-if settings.profile == "sample":
-    lesson.show_recorded("04_ablation", dataset="caltech-101")
+grid = sns.FacetGrid(ablation, height=3.6, aspect=2.2)
+grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
+grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
+lesson.figure(
+    grid, "04_ablation", stream, f"Means over {orders} orders, with paired 95% intervals."
+)
 
 # %% [markdown]
+# **What we saw.** On this very stream the paper reports a gain of 10.8 points (quoted). No row here comes near that. SURE as printed is a little below
+# zero-shot, and much worse calibrated. Leaving out the denominator removes the loss, and brings no such gain. Lesson 05 tries other streams.
+#
 # ## 7. Would it help to let the prototypes move?
 #
-# A smaller starting count lets them. This sweep explains a behaviour; do not pick a setting from it, as these
-# are test images.
+# A smaller starting count $N$ lets them. This sweep explains a behaviour. Do not pick a setting from it, as these are test images.
 
 # %%
-sweep = pd.concat(
-    lesson.compare(
-        bank,
-        {"SURE": ("sure", options | {"prior_count": count}), "zero-shot": "zero-shot"},
-        orders=1,
-    )
-    .results()
-    .assign(prior_count=count)
-    for bank in streams
-    for count in settings.prior_counts
-)
+tried = {str(count): ("sure", options | {"prior_count": count}) for count in prior_counts}
+sweep = tta_lib.compare(stream, tried, orders=1, seed=seed, stream=stream_kind).results()
+sweep = sweep.assign(prior_count=sweep.method.astype(float), method="SURE")
 lesson.save_table(sweep, "04_prior_count")
-figure = charts.curves(
-    sweep, "prior_count", "accuracy", "Letting the prototypes move", "accuracy, %", log_x=True
-)
-lesson.figure(figure, "04_prior_count", streams, "One order. Bands are 95% intervals over images.")
+
+grid = sns.relplot(sweep, x="prior_count", y="gain", kind="line", marker="o", height=3.8, aspect=2)
+grid.ax.fill_between(sweep.prior_count, sweep.gain_low, sweep.gain_high, alpha=0.15)
+grid.refline(y=0).set(xscale="log", xlabel="starting count N", ylabel="gain on zero-shot, points")
+lesson.figure(grid, "04_prior_count", stream, "One order. The band is a paired 95% interval.")
 
 # %% [markdown]
-# Why can moving hurt? Compare how close an image is to its *own* class's text with how close it is to images of
-# *other* classes. If the second is larger, the first prototype to drift towards the images attracts all of them.
+# Why does free movement hurt so much? Compare how close an image is to its *own* class's prototype with how close it is to images of *other* classes.
 
 # %%
-geometry = []
-for bank in (stream.subset(1000, settings.seed) for stream in streams):
-    centres = bank.features[:, 0]
-    other_class = bank.labels[:, None] != bank.labels
-    geometry.append(
-        bank.identity()
-        | {
-            "mean cosine to own text": float(
-                (centres * bank.text_features[bank.labels]).sum(dim=1).mean()
-            ),
-            "mean cosine to images of other classes": float(
-                (centres @ centres.T)[other_class].mean()
-            ),
-        }
-    )
-lesson.table(pd.DataFrame(geometry), "04_modality_gap")
+some = stream.subset(1000, seed)
+centres = some.features[:, 0]
+to_own_text = (centres * some.text_features[some.labels]).sum(dim=1).mean()
+to_other_images = (centres @ centres.T)[some.labels[:, None] != some.labels].mean()
+
+print(f"Mean cosines on {len(some)} images of {some.name} ({some.backbone}):")
+print(
+    f"  {to_own_text:.2f} to the right prototype, and {to_other_images:.2f} to images of other classes"
+)
 
 # %% [markdown]
+# **What we saw.** Any two images are far closer to each other than either is to its text. That is called the **modality gap**. So the first prototype to
+# drift towards the images attracts all of them, whatever their class.
+#
 # ## 8. Could the reported gain come from somewhere else?
 #
-# The paper says that SURE uses no augmented views. Yet its gain on ImageNet-A is of the size that pooling
-# confident views gives. So we offer `views="pooled"`, beside the control that must go with it: pooling alone.
-# Its rivals TDA and DPE face the same choice. Their authors give them one view across domains, and pool on
-# ImageNet's variants, so they appear both ways.
+# The paper says that SURE uses no random crops. Yet its gain on ImageNet-A, a set of hard photos, is of the size that **pooling** gives: averaging an
+# image's most confident views, as in lesson 01. So we offer `views="pooled"`, beside the control that must go with it, which is pooling alone.
+#
+# Two of SURE's rivals face the same choice. They are TDA (Training-free Dynamic Adapter; Karmanov et al., 2024) and DPE (Dual Prototype Evolving; Zhang
+# et al., 2024), which both keep a cache of confident images. Their authors pool on ImageNet's variants and use one view elsewhere, so they appear both ways.
 
 # %%
-pooled = options | {"views": "pooled"}
-pooling_methods = {
+shifted = tta_lib.load_bank(shifted_bank)
+methods = {
     "SURE, centre view": ("sure", options),
-    "pooled, no update, no graph": ("sure", pooled | {"update": False, "graph": False}),
-    "SURE, pooled": ("sure", pooled),
+    "pooling alone": ("sure", options | {"views": "pooled", "update": False, "graph": False}),
+    "SURE, pooled": ("sure", options | {"views": "pooled"}),
 }
-pooling_methods |= {
-    f"{name.upper()}, {views}": (name, {"views": views})
-    for name in ("tda", "dpe")
-    for views in ("centre", "pooled")
-}
-if multi_view := lesson.banks("views")[:2]:
-    pooling = pd.concat(
-        lesson.compare(bank, pooling_methods, orders=1).results() for bank in multi_view
-    )
-    lesson.table(pooling, "04_pooling")
-else:
-    say("**Not run:** this needs a folder of labelled images in `data`.")
+for name in ("tda", "dpe"):
+    methods |= {f"{name.upper()}, {kind}": (name, {"views": kind}) for kind in ("centre", "pooled")}
+pooling = tta_lib.compare(shifted, methods, orders=1, seed=seed).results()
+lesson.table(pooling, "04_pooling")
 
 # %% [markdown]
 # **What to notice.** Only the difference between "SURE, pooled" and the row above it can be credited to SURE.
 #
 # ## Summary
 #
-# - The graph is a sparse, normalised table of which prototypes are alike. A class's own reliability cancels.
+# - The graph is a sparse table of which prototypes are alike. A class's own reliability cancels out of it.
 # - Propagation hands the favourite's probability to its neighbours. That lowers confidence, and so changes both
 #   calibration and which images pass the threshold.
-# - The starting count decides whether prototypes move at all. Whether moving is safe depends on the gap between
-#   image and text features.
+# - The starting count decides whether prototypes move at all. Because of the modality gap, moving far is not safe.

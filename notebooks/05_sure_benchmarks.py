@@ -9,47 +9,66 @@
 # %% [markdown]
 # # 05 · SURE's tables, rerun
 #
-# Lesson 04 explained SURE. Here we fill in the paper's tables, with its baselines rerun on the same features and
-# prompts, and record the evidence for `claims.md`. Lesson 03b introduces the baselines.
+# Lesson 04 explained Semantic Uncertainty Regularization (SURE). Here we fill in the paper's tables, with its baselines rerun
+# on the same features and prompts, and record the evidence for a verdict on each claim. Lesson 03b introduces the groups of
+# datasets and most of the baselines. Three are new here: R-TPT is a robust form of Test-time Prompt Tuning (TPT), TPS
+# (Test-time Prototype Shifting) tunes the prototypes in its place, and SaLS (Sample-adaptive Logit Scaling) rescales its logits.
 #
 # **How to read a table.** The grid in view is *measured*, on the backbone that its heading names.
-# Rows and columns that did not
-# run are left out, and a line below the table names them. The paper's printed numbers are *quoted*, and folded away
+# Rows and columns that did not run are left out, and a line below the table names them. The paper's printed numbers are *quoted*, and folded away
 # below; they stand beside ours only where the backbone and the whole test split are the same. Elsewhere, compare the
 # *differences between rows*.
+#
+# **Parameters.** This notebook loops over every bank of a **profile**, a named set of values that the
+# [manual](../docs/notebooks.md) describes. A parameter that is left as `None` takes the profile's value.
+#
+# **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
+# `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
+# installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
+profile = "sample"  # sample, laptop or paper
 data = None  # the folder of datasets, for laptop and paper
-backbone = None
-engine = None
-device = "auto"
+backbone = None  # the model that encodes `data`
+engine = None  # how that model is run
+device = "auto"  # or "cpu", "cuda" or "mps"
 out = None  # a folder for figures and tables; None only shows them
-progress = None
-seed = None
-images = None
-other_images = None
-stream_images = None
-encode_minutes = None
-regression_set = None
-views = None
+progress = None  # whether to show progress bars
+seed = None  # for everything random
+images = None  # the most images of a dataset with ImageNet's classes
+other_images = None  # of any other dataset
+stream_images = None  # of a stream
+encode_minutes = None  # the time for encoding on a CPU
+regression_set = None  # the folder of RTA's training images
+views = None  # of each image
 plugin = None  # a file of your own methods; they join every comparison
-orders = None
+orders = None  # shuffles of each stream
 stream_kind = "shuffled"  # or sorted, or imbalanced
+prior_counts = None  # the starting counts that section 8 tries
 sweep_step = None  # above 1, sweeps skip values
 prompt_limit = None  # the most prompts that one cell may send through the text tower
 sure_prompts = None  # other prompts for the multi-view banks; the paper's are "ensemble-80"
 coop = None  # a CoOp checkpoint for each backbone, for Table 9
+
+# %% tags=["install"]
+import importlib.util
+import subprocess
+import sys
+
+repository = ""  # the project's git address
+if not importlib.util.find_spec("tta_lib"):
+    assert repository, "Set `repository` to the git address that you got this notebook from."
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
 import pandas as pd
 import torch
 from torch import Tensor
 
+from tta_lib import Bank, with_prompts
+from tta_lib.bank.benchmarks import BENCHMARKS
 from tta_lib.course import check, check_prediction
 from tta_lib.data import load_templates
-from tta_lib.data.benchmarks import BENCHMARKS
-from tta_lib.encode import Bank, with_prompts
 from tta_lib.evaluate import accuracy_interval, paired_difference
 from tta_lib.evaluate.metrics import order_deviation
 from tta_lib.lessons import open_lesson, say
@@ -203,7 +222,8 @@ if settings.orders > 1:
 # %% [markdown]
 # ## 5. Table 9: the prompts
 #
-# New prompts need the text tower, but no image is encoded again.
+# New prompts need the text encoder, but no image is encoded again. CoOp (Context Optimization; Zhou et al., 2022) learns its
+# prompt from labelled images.
 
 # %%
 cells, prompt_gains = [], {}
@@ -234,7 +254,7 @@ lesson.evidence("sure-ensemble", prompt_gains)
 # %% [markdown]
 # ## 6. Table 10: calibration
 #
-# ECE is defined in lesson 04; lower is better. SaLS only stretches TPT's logits, so its accuracy must equal TPT's.
+# The expected calibration error (ECE) is defined in lesson 04; lower is better. SaLS only stretches TPT's logits, so its accuracy must equal TPT's.
 
 # %%
 lesson.paper_table(
@@ -251,8 +271,8 @@ for reading, label in readings.items():
 # %% [markdown]
 # ### Exercise 05.1 · Implement
 #
-# Write the ECE, as a share. The bins $B_m$ cut the range from 0 to 1 into equal parts, and each includes its
-# upper edge.
+# Write the ECE, as a share. The bins $B_m$ cut the confidences from 0 to 1 into equal parts, and each includes its
+# upper edge. There are $N$ images, and acc and conf are a bin's accuracy and mean confidence.
 #
 # $$\text{ECE} = \sum_m \frac{|B_m|}{N} \left|\operatorname{acc}(B_m) - \operatorname{conf}(B_m)\right| \tag{SURE 14}$$
 
@@ -352,6 +372,75 @@ say(
 # **What to notice.** A flat line is often called robustness. But a method that changed nothing would be perfectly flat,
 # so read each line's distance from zero before its slope.
 #
+# ## 8. Lessons 04 and 06, on every stream
+#
+# Those lessons follow one stream. Here are their main questions on all of them. First, which of SURE's parts help?
+
+# %%
+centres = streams or [bank.take(views=1) for bank in multi_view if not bank.synthetic]
+ablation = pd.concat(run.results() for run in main.on(streams or multi_view).runs)
+lesson.save_table(ablation.query("method == 'zero-shot'"), "05_zero_shot")
+ablation = ablation[ablation.method.isin([*parts, *readings.values()])]
+lesson.save_table(ablation, "05_ablation")
+figure = charts.intervals(ablation, "gain", "SURE, one part at a time", "gain on zero-shot, points")
+lesson.figure(figure, "05_ablation", streams or multi_view, "Bars are paired 95% intervals.")
+
+# %% [markdown]
+# Would it help to let the prototypes move, and how wide is the gap between images and texts?
+
+# %%
+counts = {str(count): ("sure", {"prior_count": count}) for count in settings.prior_counts}
+moving = pd.concat(lesson.compare(bank, counts, False, orders=1).results() for bank in centres)
+moving = moving.assign(prior_count=moving.method.astype(float), method="SURE")
+lesson.save_table(moving, "05_prior_count")
+figure = charts.curves(
+    moving,
+    "prior_count",
+    "gain",
+    "Letting the prototypes move",
+    "gain on zero-shot, points",
+    log_x=True,
+)
+lesson.figure(figure, "05_prior_count", centres, "One order. Bands are paired 95% intervals.")
+
+gaps = []
+for bank in (bank.subset(1000, settings.seed) for bank in centres):
+    features, others = bank.features[:, 0], bank.labels[:, None] != bank.labels
+    cosines = {
+        "mean cosine to own text": (features * bank.text_features[bank.labels]).sum(dim=1),
+        "mean cosine to images of other classes": (features @ features.T)[others],
+    }
+    gaps.append(bank.identity() | {name: float(each.mean()) for name, each in cosines.items()})
+lesson.table(pd.DataFrame(gaps), "05_modality_gap")
+
+# %% [markdown]
+# And how does our own `sure-plus` do? It is not from the paper. Here TDA has one setting for every dataset, as `sure-plus` does.
+
+# %%
+contenders = {
+    "zero-shot": "zero-shot",
+    "sure": "sure",
+    "tda": ("tda", {"alpha": 2, "beta": 5}),
+    "sure-plus": "sure-plus",
+}
+ours = pd.concat(lesson.compare(bank, contenders).results() for bank in centres)
+lesson.save_table(ours, "05_sure_plus")
+figure = charts.intervals(
+    ours.query("method != 'zero-shot'"),
+    "gain",
+    "Adapting along a stream, from the centre view alone",
+    "gain on zero-shot, points",
+)
+lesson.figure(
+    figure,
+    "05_sure_plus",
+    centres,
+    f"Means over {settings.orders} orders, with paired 95% intervals.",
+)
+if settings.profile == "sample":
+    lesson.show_recorded("05_sure_plus", method="sure-plus")
+
+# %% [markdown]
 # ## Summary
 #
 # `tta reproduce` turns the evidence recorded here into `claims.md`, with a verdict on each claim by a fixed rule.

@@ -9,105 +9,137 @@
 # %% [markdown]
 # # 06 · Beyond the papers
 #
-# Lessons 02 and 04 found reasons why RTA and SURE might not deliver. Here each reason gets a repair, under a name of its
-# own: `sure-plus`, `rta-plus` and `adaptive`. They are **ours, not the papers'**.
+# Lessons 02 and 04 found reasons why Regression-based Test-Time Adaptation (RTA) and Semantic Uncertainty Regularization (SURE) might not
+# deliver. Here each reason gets a repair, under a name of its own: `sure-plus`, `rta-plus` and `adaptive`. They are **ours, not the papers'**.
 #
-# The rules: no label at test time, no look ahead in the stream, and one setting for every dataset. The settings were chosen
-# on validation features and on views of the regression images, never on the test sets below. Brackets are 95% intervals.
+# The rules are that a method sees no label at test time, never looks ahead in the stream, and has one setting for every dataset. The settings
+# were chosen on validation images, and never on the test sets below. The model is CLIP ViT-B/16. Brackets and bars are 95% intervals.
+#
+# **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
+# `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
+# installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-profile = "sample"  # sample, laptop or paper. A parameter left as None takes its value from it.
-data = None  # the folder of datasets, for laptop and paper
-backbone = None
-engine = None
-device = "auto"
-out = None  # a folder for figures and tables; None only shows them
-progress = None
-seed = None
-images = None
-other_images = None
-stream_images = None
-encode_minutes = None
-regression_set = None
-views = None
-plugin = None  # a file of your own methods; they join every comparison
-orders = None
+stream_bank = "sample:clip-stream"  # 2,463 flower photos, encoded by CLIP
+clean_bank = "sample:clip-flickr"  # 160 Flickr photos with 64 views each
+shifted_bank = "sample:clip-flickr-small-object"  # the same, with the object made small
+orders = 2  # how many shuffles of the stream are averaged
+own_methods = []  # names that you have registered; they join the main comparisons
+seed = 0  # for everything random
+
+# %% tags=["install"]
+import importlib.util
+import subprocess
+import sys
+
+repository = ""  # the project's git address
+if not importlib.util.find_spec("tta_lib"):
+    assert repository, "Set `repository` to the git address that you got this notebook from."
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
+from tta_lib.lessons import open_walkthrough
+
+lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+
+# %%
+import math
 from dataclasses import replace
 
+import matplotlib.pyplot as plt
 import pandas as pd
+import seaborn as sns
 import torch
 from sklearn.decomposition import PCA
 from torch import Tensor
+from torch.nn.functional import normalize
 
+import tta_lib
 from tta_lib.course import check, check_prediction
-from tta_lib.encode import Bank
-from tta_lib.evaluate import method_for
-from tta_lib.lessons import open_lesson, say, show_source
-from tta_lib.methods import adaptive, rta_plus, sure_plus
-from tta_lib.report import charts, tables
+from tta_lib.methods import rta_plus, sure_plus
 
-lesson = open_lesson(globals())
-settings = lesson.settings
-streams = lesson.banks("stream") + lesson.banks("features")
-banks = lesson.banks("views")
+sns.set_theme(style="whitegrid", palette="colorblind")
+stream, clean, shifted = map(tta_lib.load_bank, (stream_bank, clean_bank, shifted_bank))
 
 # %% [markdown]
 # ## 1. Why can SURE's prototypes not move?
 #
-# Project a stream's images and its text prototypes onto their two main directions.
+# SURE moves each class's prototype, the feature of its text, towards the images of that class. To see where both lie, we use **principal component
+# analysis (PCA)**, which finds the two directions along which a set of vectors differs most.
 
 # %%
-pictured = streams[0].subset(600, settings.seed)
+pictured = stream.subset(600, seed)
 vectors = torch.cat([pictured.features[:, 0], pictured.text_features])
 points = pd.DataFrame(
-    PCA(2, random_state=0).fit_transform(vectors), columns=["component 1", "component 2"]
+    PCA(2, random_state=0).fit_transform(vectors), columns=["direction 1", "direction 2"]
 )
 points["kind"] = ["images"] * len(pictured) + ["text prototypes"] * len(pictured.class_names)
-lesson.figure(
-    charts.scatters({"": points}, "Do images and texts share a space?", group="kind", legend=True),
-    "06_modality_gap",
-    pictured,
+
+grid = sns.relplot(
+    points, x="direction 1", y="direction 2", hue="kind", style="kind", height=3.8, aspect=1.8
 )
+lesson.figure(grid, "06_modality_gap", pictured)
 
 # %% [markdown]
-# **What to notice.** Where the two form separate clouds, a prototype that moves towards *one* image moves towards *all* of
-# them, and soon wins everything. SURE avoids that by hardly moving, and so can learn little.
+# **What we saw.** Images and texts form two separate clouds. So a prototype that moves towards *one* image moves towards *all* of them, and soon wins
+# everything. SURE avoids that by hardly moving, and so can learn little.
 #
-# ## 2. sure-plus: leave the text alone, and build image prototypes beside it
+# ## 2. Can we learn from the images, and leave the text alone?
 #
-# **Centre and whiten.** Subtract the mean image $\mathbf m$, which removes what all images share. Then undo the covariance
-# $\Sigma$ within classes, so that directions such as background count for less:
+# `sure-plus` builds *image* prototypes beside the text ones, from the $n$ images that it has seen. Image $i$ has the feature $\mathbf f_i$, of $d$ numbers, and
+# the zero-shot logits $\mathbf z_i$, one for each of the $C$ classes. We build it on the first 512 images of a shuffled stream.
+
+# %%
+order = tta_lib.evaluate.stream_order(len(stream), seed)
+past = (
+    order[: min(512, 16 * ((len(stream) - 1) // 16))] or order[:-1]
+)  # the library refits every 16 images
+f = stream.features[past, 0].double()  # (n, d)
+text = stream.text_features.double()
+z = stream.logit_scale * f @ text.T  # (n, C)
+(n, d), C = f.shape, len(text)
+
+# %% [markdown]
+# **Step 1: centre and whiten.** Subtract the mean feature $\mathbf m$, which removes what all images share. Then shrink the directions in which images of
+# the *same* class differ, such as the background. That is called **whitening**. It needs $\Sigma$, the covariance of the features within classes, which we
+# estimate with the zero-shot probabilities in place of labels:
 #
 # $$\mathbf u = \operatorname{Norm}\left((\Sigma + \lambda I)^{-1/2} (\mathbf f - \mathbf m)\right) \tag{1}$$
 #
-# **Label softly.** Every remembered image counts a little for every class. One partial step tilts the labels towards classes
-# that have few images, so that a class which the text rarely picks still gets a prototype:
-#
-# $$q_{ic} \propto \frac{p_{ic}}{\left(\sum_j p_{jc}\right)^{\beta}}, \qquad p_i = \operatorname{softmax}(\tau \mathbf s_i) \tag{2}$$
-#
-# **Relabel without self-votes.** A prototype is the normalised sum of its images. Each image is scored against the prototypes
-# of the *others*, and Eq. 2 is repeated:
-#
-# $$\mathbf s_i = \mathbf z_i + w\, \cos\Big(\mathbf u_i, \sum_{j \ne i} q_{jc} \mathbf u_j\Big) \tag{3}$$
-#
-# **Predict.** A new image's text logits $\mathbf z$ get the same evidence. That would inflate its confidence, so the
-# sum is scaled back to a little under the spread of $\mathbf z$, much as SaLS does for TPT:
-#
-# $$\mathbf s = \mathbf z + w \cos\Big(\mathbf u, \sum_j q_{jc} \mathbf u_j\Big), \qquad \hat p = \operatorname{softmax}\Big(t\, \frac{\operatorname{std} \mathbf z}{\operatorname{std} \mathbf s}\, \mathbf s\Big) \tag{4}$$
-#
-# Class means with a shared covariance come from Gaussian discriminant analysis, which DOTA and ADAPT (2025) brought to TTA.
+# Norm scales a vector to length 1, and $I$ is the identity matrix. The number $\lambda$ keeps the estimate safe while there are few images. It is 0.4 times
+# the mean variance in $\Sigma$, times $1 + d / n$.
+
+# %%
+m, p = f.mean(dim=0), z.softmax(dim=1)
+sizes = p.sum(dim=0)[:, None]  # how many images each class has, softly counted
+class_means = p.T @ (f - m) / (sizes + 2)  # the 2 pulls a rare class's mean towards m
+Sigma = ((f - m).T @ (f - m) - class_means.T @ (sizes * class_means)) / n
+ridge = 0.4 * Sigma.diagonal().mean() * (1 + d / n)
+
+variances, directions = torch.linalg.eigh(Sigma + ridge * torch.eye(d))
+whiten = directions / variances.sqrt()
+u = normalize((f - m) @ whiten)  # (n, d)
+
+theirs = normalize((f - m) @ sure_plus.whitener(f - m, p, 0.4))
+assert torch.allclose(u @ u.T, theirs @ theirs.T, atol=1e-4)  # the same, up to a rotation
 
 # %% [markdown]
+# **Step 2: label softly.** Every image counts a little for every class. Its scores $\mathbf s_i$, which start as $\mathbf z_i$, give the probabilities
+# $p_i = \operatorname{softmax}(\tau \mathbf s_i)$, where $\tau = 0.4$ makes them softer. Its **soft label** $q_{ic}$ for class $c$ is then tilted towards classes that have
+# few images, so that a class which the text rarely picks still gets a prototype:
+#
+# $$q_{ic} \propto \frac{p_{ic}}{\left(\sum_j p_{jc}\right)^{\beta}} \tag{2}$$
+#
+# Here $j$ runs over the images, and $\propto$ means that each image's labels are scaled to sum to one. With $\beta = 0$ there is no tilt; we use 0.7.
+#
 # ### Exercise 06.1 · Implement
 #
-# Write Eq. 2. Each image's labels sum to one.
+# Write Eq. 2.
 
 
 # %%
 def tilted_labels(logits: Tensor, tau: float, beta: float) -> Tensor:
-    """Logits s (images, classes) -> soft labels q (images, classes)."""
+    """Scores s (images, classes) -> soft labels q (images, classes)."""
     # BEGIN SOLUTION
     p = torch.softmax(tau * logits, dim=1)
     q = p / p.sum(dim=0) ** beta
@@ -117,232 +149,269 @@ def tilted_labels(logits: Tensor, tau: float, beta: float) -> Tensor:
 
 check("soft labels", tilted_labels)
 
-# %% tags=["solution"]
-show_source(sure_plus.soft_labels)
-
 # %% [markdown]
-# Eq. 3 leaves each image out without building a prototype for each:
+# **Step 3: relabel, without self-votes.** The image prototype of class $c$ is the sum of the images, each weighted by its soft label. An image's new score for
+# $c$ is its text logit, plus its cosine to the prototype of the *other* images, with a weight $w$:
+#
+# $$s_{ic} = z_{ic} + w \cos\Big(\mathbf u_i, \sum_{j \ne i} q_{jc} \mathbf u_j\Big) \tag{3}$$
+#
+# We add 0.05 to a prototype's length in that cosine, so that one with almost no images says almost nothing.
+#
+# **By hand.** Three invented points. The first two share class 0 and have a cosine of 0.6, which becomes $0.6 / 1.05 = 0.571$. The third is alone in class 1, so
+# without itself it has no evidence for it.
+
 
 # %%
-show_source(sure_plus.held_out_affinities)
+def held_out_cosines(u: Tensor, q: Tensor) -> Tensor:
+    """Unit points (n, d) and soft labels (n, C) -> the cosines of Eq. 3 (n, C)."""
+    sums = q.T @ u  # (C, d), with every image in them
+    dots = u @ sums.T
+    # Taking image i out of a sum changes its dot product and its squared length like this:
+    squared_lengths = sums.square().sum(dim=1) - 2 * q * dots + q**2
+    return (dots - q) / (squared_lengths.clamp(min=0).sqrt() + 0.05)
 
-# %% [markdown]
-# **By hand.** Three invented points. The first two share class 0 and have cosine 0.6, which a small damping of 0.05 turns into
-# $0.6 / 1.05 = 0.571$. The third is alone in class 1, so without itself it has no evidence for it.
 
-# %%
-toy = sure_plus.held_out_affinities(
-    torch.tensor([[1, 0], [0.6, 0.8], [0, 1]]), torch.eye(2)[[0, 0, 1]]
-)
+toy = held_out_cosines(torch.tensor([[1, 0], [0.6, 0.8], [0, 1]]), torch.eye(2)[[0, 0, 1]])
 assert abs(toy[0, 0] - 0.571) < 1e-3 and toy[2, 1] == 0
 toy
 
 # %% [markdown]
-# **A guard.** All of this assumes a varied stream. If images arrive class by class, the mean is one class's and the prototypes
-# are wrong. That shows without labels, as neighbours in the stream then agree. The weight $w$ is scaled by $v^3$:
+# **How much should the images count?** Two things can make their prototypes wrong. The first is too few images for the number of classes. The second is a
+# stream that arrives class by class, whose mean is then one class's. That shows without labels, because neighbours in the stream agree. With $p_i$ for the
+# zero-shot probabilities of the $i$-th image, the stream's **variety** $v$ is near 1 if it is shuffled and near 0 if it is sorted:
 #
-# $$v = 1 - \frac{\operatorname{mean}(p_i \cdot p_{i+1}) - 1/C}{\operatorname{mean}(p_i \cdot p_i) - 1/C} \tag{5}$$
+# $$v = 1 - \frac{\operatorname{mean}(p_i \cdot p_{i+1}) - 1/C}{\operatorname{mean}(p_i \cdot p_i) - 1/C} \tag{4}$$
 #
-# **On real data:**
+# The **trust** $r$, from 0 to 1, takes in both, and the weight in Eq. 3 is $w = 22\, r$. We call the factor $v^3$ the **guard**:
+#
+# $$r = \frac{n}{n + 2C}\; v^3 \tag{5}$$
+#
+# So a stream needs two images for each class to earn half of the full weight. We repeat steps 2 and 3 four times.
 
 # %%
-contenders = {
-    "zero-shot": "zero-shot",
-    "sure": "sure",
-    "tda": ("tda", {"alpha": 2, "beta": 5}),
-    "sure-plus": "sure-plus",
-}
-stream_runs = [lesson.compare(bank, contenders) for bank in streams]
-on_streams = pd.concat(
-    run.results().assign(
-        ms_per_step=[1000 * run.outcomes[name].seconds.mean() for name in run.names]
-    )
-    for run in stream_runs
-)
-lesson.table(on_streams, "06_sure_plus")
-figure = charts.intervals(
-    on_streams,
-    "gain",
-    "Adapting along a stream, from the centre view alone",
-    "gain on zero-shot, points",
-)
-lesson.figure(
-    figure,
-    "06_sure_plus",
-    streams,
-    f"Means over {settings.orders} orders, with paired 95% intervals.",
+variety = 1 - ((p[1:] * p[:-1]).sum(dim=1).mean() - 1 / C) / (p.square().sum(dim=1).mean() - 1 / C)
+trust = n / (n + 2 * C) * variety.clamp(0, 1) ** 3
+print(
+    f"After {n} images of {C} classes, the variety is {variety:.2f} and the trust is {trust:.2f}."
 )
 
-for run in stream_runs:
-    say(
-        f"{run.bank.name} ({run.bank.backbone}): {tables.verdict('sure-plus', 'TDA', run.gain('sure-plus', 'tda'))}."
-    )
-if settings.profile == "sample":
-    lesson.show_recorded("06_sure_plus", method="sure-plus")
+q = sure_plus.soft_labels(z, 0.4, 0.7)  # Eq. 2, from the exercise
+for _ in range(4):
+    q = sure_plus.soft_labels(z + 22 * trust * held_out_cosines(u, q), 0.4, 0.7)
+sums = q.T @ u
+image_prototypes = sums / (sums.norm(dim=1, keepdim=True) + 0.05)  # (C, d)
 
 # %% [markdown]
-# Which parts matter? We take one away at a time, in one order, on up to three streams.
+# **Step 4: predict.** A new image gets its scores $\mathbf s$ from Eq. 3, with every remembered image in the sum. The added evidence would inflate its confidence. So
+# we scale the scores back to a little under the standard deviation, std, of its text logits $\mathbf z$:
+#
+# $$\hat p = \operatorname{softmax}\Big((1 - 0.17\, r)\, \frac{\operatorname{std} \mathbf z}{\operatorname{std} \mathbf s}\, \mathbf s\Big) \tag{6}$$
+#
+# That last idea is from SaLS (Sample-adaptive Logit Scaling; Murugesan et al., 2024). Class means with a shared covariance come from Gaussian discriminant analysis,
+# which the methods DOTA and ADAPT (2025) brought to test-time adaptation.
 
 # %%
-few = streams[:3]
+new = stream.features[order[n], 0].double()
+text_logits = stream.logit_scale * text @ new
+s = text_logits + 22 * trust * image_prototypes @ normalize((new - m) @ whiten, dim=0)
+scores = (1 - 0.17 * trust) * text_logits.std() / s.std() * s
+
+method = tta_lib.make_method("sure-plus", text, stream.logit_scale)
+for feature in f:
+    method.step(feature[None])
+assert n < 16 or torch.allclose(scores, method.step(new[None]), atol=1e-2)
+
+# %% [markdown]
+# **On the whole stream**, beside SURE and TDA (Training-free Dynamic Adapter; Karmanov et al., 2024), a strong method that keeps a cache of confident images. ECE is
+# the expected calibration error of lesson 04.
+
+# %%
+methods = {name: name for name in ["zero-shot", "sure", "tda", "sure-plus", *own_methods]}
+on_stream = tta_lib.compare(stream, methods, orders=orders, seed=seed).results()
+lesson.table(on_stream, "06_sure_plus")
+
+# %% [markdown]
+# Which parts matter? We take one away at a time.
+
+# %%
 removals = {
     "sure-plus": {},
     "no centring": {"centre": False},
     "no whitening": {"whiten": False},
     "no relabelling": {"rounds": 0},
-    "no balancing": {"balance": 0},
+    "no tilt": {"balance": 0},
 }
-ablation = pd.concat(
-    lesson.compare(
-        bank,
-        {name: ("sure-plus", change) for name, change in removals.items()},
-        join=False,
-        orders=1,
-    ).results()
-    for bank in few
-)
+methods = {name: ("sure-plus", change) for name, change in removals.items()}
+ablation = tta_lib.compare(stream, methods, orders=1, seed=seed).results()
 lesson.save_table(ablation, "06_sure_plus_ablation")
-figure = charts.intervals(
-    ablation, "gain", "sure-plus, with one part removed", "gain on zero-shot, points"
-)
-lesson.figure(figure, "06_sure_plus_ablation", few, "One order, with paired 95% intervals.")
+
+grid = sns.FacetGrid(ablation, height=3, aspect=2.6)
+grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
+grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
+lesson.figure(grid, "06_sure_plus_ablation", stream, "One order, with paired 95% intervals.")
 
 # %% [markdown]
-# And where does it fail? We try hostile streams, with and without the guard.
-
+# **What we saw.** `sure-plus` gains several points on this stream, and more than TDA. Lesson 05 runs it on other streams, where it can gain much less.
+#
+# And where does it fail? We try hostile streams, with and without the guard: sorted by class, with very unequal classes, and with only two classes.
 
 # %%
-def two_commonest_classes(bank: Bank) -> Bank:
-    pair = bank.labels.bincount().topk(2).indices
-    kept = bank.take(torch.isin(bank.labels, pair).nonzero()[:, 0])
-    names = [bank.class_names[index] for index in pair]
-    return replace(
-        kept,
-        labels=(kept.labels == pair[1]).long(),
-        text_features=bank.text_features[pair],
-        class_names=names,
+pair = stream.labels.bincount(minlength=C).topk(2).indices
+two = stream.take(torch.isin(stream.labels, pair).nonzero()[:, 0])
+two = replace(
+    two,
+    labels=(two.labels == pair[1]).long(),
+    text_features=stream.text_features[pair],
+    class_names=[stream.class_names[index] for index in pair],
+)
+
+guarded = {"with the guard": "sure-plus", "without": ("sure-plus", {"caution": 0})}
+tables = []
+for task, kind in [
+    (stream, "sorted"),
+    (stream, "imbalanced"),
+    (two, "shuffled"),
+    (two, "imbalanced"),
+]:
+    run = tta_lib.compare(task, guarded, orders=1, seed=seed, stream=kind)
+    tables.append(
+        run.results().assign(
+            case=f"{len(task.class_names)} classes, {kind}, {len(run.bank):,} images"
+        )
     )
-
-
-guarded = {"sure-plus": "sure-plus", "no guard": ("sure-plus", {"caution": 0})}
-stress = []
-for bank in few:
-    pair = two_commonest_classes(bank)
-    for case, task, kind in [
-        ("sorted", bank, "sorted"),
-        ("imbalanced", bank, "imbalanced"),
-        ("2 classes", pair, "shuffled"),
-        ("2 classes, imbalanced", pair, "imbalanced"),
-    ]:
-        results = lesson.compare(task, guarded, join=False, orders=1, stream=kind).results()
-        stress.append(results.assign(method=f"{case}: " + results.method))
-
-lesson.save_table(pd.concat(stress), "06_sure_plus_stress")
-figure = charts.intervals(
-    pd.concat(stress), "gain", "sure-plus on hostile streams", "gain on zero-shot, points"
-)
-lesson.figure(
-    figure,
-    "06_sure_plus_stress",
-    few,
-    "One order, with paired 95% intervals. Imbalanced and 2-class rows use subsets of:",
-)
-
-# %% [markdown]
-# **What to notice.** The guard does not make a sorted stream useful. It only hands the decision back to zero-shot. And the
-# method refines the groups that the text found: it cannot rescue a class that the text has wholly wrong.
-#
-# ## 3. rta-plus: learn how much each view should count
-#
-# | Lesson 02's diagnosis | The repair |
-# |---|---|
-# | The target is a function of the input | Train on the loss of the *pooled answer*, with the regression images' labels |
-# | Training sees only confident centre crops | Train on augmented views, plain and under the synthetic shift |
-# | Logits in class order hide the rule | Use a few cues $\phi$ that ignore class order |
-# | Keeping a tenth discards evidence | Weight every view softly, as AWT does, and average probabilities |
-#
-# $$\hat p = \sum_i \operatorname{softmax}_i(\boldsymbol\theta \cdot \boldsymbol\phi_i)\, p_i \tag{6}$$
-#
-# One cue is agreement with the other views, an idea from MTA and R-TPT. Unlike RTA, this needs labels once, in training.
+stress = pd.concat(tables)
+lesson.save_table(stress, "06_sure_plus_stress")
 
 # %%
-show_source(rta_plus.view_cues, rta_plus.pooled)
+grid = sns.FacetGrid(stress, col="method", height=3, aspect=1.7)
+grid.map(plt.hlines, "case", "gain_low", "gain_high").map(sns.scatterplot, "gain", "case", s=80)
+grid.refline(x=0).set_titles("{col_name}").set(xlabel="gain on zero-shot, points", ylabel="")
+lesson.figure(
+    grid, "06_sure_plus_stress", stream, "One order, with paired 95% intervals, on parts of:"
+)
 
 # %% [markdown]
+# **What we saw.** The guard does not make a sorted stream useful. It only hands the decision back to zero-shot. And the method refines the groups that the text found:
+# it cannot rescue a class that the text has wholly wrong.
+#
+# ## 3. Can we learn how much each view should count?
+#
+# `rta-plus` answers each of lesson 02's complaints about RTA's regressor:
+#
+# | The complaint | The repair |
+# |---|---|
+# | The target is a function of the input | Train on the error of the *final answer*, with the training images' labels |
+# | Training sees only confident centre crops | Train on random crops, plain and under the synthetic shift |
+# | Logits in class order hide the rule | Describe a view by a few **cues** that ignore class order |
+# | Keeping a tenth of the views discards evidence | Give every view a share, and average the probabilities |
+#
+# View $i$ has the probabilities $p_i$ and eight cues $\boldsymbol\phi_i$. The whole model is eight weights $\boldsymbol\theta$, and a softmax over the views gives their shares:
+#
+# $$\hat p = \sum_i \operatorname{softmax}_i(\boldsymbol\theta \cdot \boldsymbol\phi_i)\, p_i \tag{7}$$
+#
 # **By hand.** With one invented cue of 0 and $\ln 3$, and $\theta = 1$, two views get a quarter and three quarters.
 
+
 # %%
-toy = rta_plus.pooled(torch.eye(2), torch.tensor([[1.0], [3]]).log(), torch.ones(1))
+def pooled(p: Tensor, cues: Tensor, theta: Tensor) -> Tensor:
+    """Probabilities (views, C), cues (views, count) and weights (count,) -> (C,)."""
+    return (cues @ theta).softmax(dim=0) @ p
+
+
+toy = pooled(torch.eye(2), torch.tensor([[1.0], [3]]).log(), torch.ones(1))
 assert torch.allclose(toy, torch.tensor([0.25, 0.75]))
 
 # %% [markdown]
-# The whole model is these few numbers. Its ablation sets some of them to zero, without training again.
+# Here are the cues on a real image, and the weights that were learnt for them. Unlike RTA, that training needs labels, once. The cue of agreement with the other views
+# is an idea from MTA (MeanShift for Test-time Augmentation; Zanella and Ben Ayed, 2024), which looks for the densest cluster of views and learns nothing.
 
 # %%
-learnt = pd.Series(method_for(streams[0], "rta-plus", device="cpu").cue_weights, rta_plus.CUES)
-learnt.round(2).to_frame("weight")
+views, boxes = shifted.features[0], shifted.boxes[0]
+log_p = (shifted.logit_scale * views @ shifted.text_features.T).log_softmax(dim=1)
+p = log_p.exp()
+best, second = p.topk(2).values.T
+certainty = 1 + (p * log_p).sum(dim=1) / math.log(p.shape[1])  # 1 at no entropy, 0 at the most
+rank = 1 + certainty.argsort(descending=True, stable=True).argsort()
+others = best @ p - best[:, None] * p  # the other views' opinion, in which a sure one counts more
+area = (boxes[:, 2:] - boxes[:, :2]).prod(dim=1).abs()
+centre = (torch.arange(len(views)) == 0) * math.log(len(views))
+cues = [
+    certainty,
+    -rank.log(),
+    best - second,
+    torch.cosine_similarity(others, p),
+    area,
+    area * best[0],
+    centre,
+    centre * best[0],
+]
+
+method = tta_lib.make_method("rta-plus", shifted.text_features, shifted.logit_scale)
+assert torch.allclose(
+    pooled(p, torch.stack(cues, dim=1), method.cue_weights), method.step(views, boxes), atol=1e-3
+)
+theta = pd.Series(method.cue_weights, rta_plus.CUES)
+theta.round(2).to_frame("weight")
+
+# %% [markdown]
+# We compare it with entropy selection (lesson 01). To see which cues matter, we also set some weights to zero, without training again.
 
 # %%
-without = {
+methods = {name: name for name in ["zero-shot", "entropy", "mta", "rta-plus", *own_methods]}
+for name, cue in {
     "no certainty": "certainty",
     "no agreement": "agreement",
     "no crop area": "area",
     "no centre share": "^is the centre",
-}
-view_methods = {
-    "zero-shot": "zero-shot",
-    "entropy": "entropy",
-    "rta": "rta",
-    "mta": "mta",
-    "rta-plus": "rta-plus",
-}
-view_methods |= {
-    name: ("rta-plus", {"cue_weights": learnt.mask(learnt.index.str.contains(cue), 0).tolist()})
-    for name, cue in without.items()
-}
-
-view_runs = lesson.trials(banks, view_methods).runs
-if view_runs:
-    on_views = pd.concat(run.results(baseline="entropy") for run in view_runs)
-    lesson.save_table(on_views, "06_rta_plus")
-    figure = charts.intervals(
-        on_views,
-        "gain",
-        "rta-plus, its rivals and its ablation",
-        "gain on entropy selection, points",
+}.items():
+    methods[name] = (
+        "rta-plus",
+        {"cue_weights": theta.mask(theta.index.str.contains(cue), 0).tolist()},
     )
-    lesson.figure(figure, "06_rta_plus", banks, "Bars are paired 95% intervals.")
-else:
-    say("**Not run:** sections 3 and 4 need a folder of labelled images in `data`.")
-for run in view_runs:
-    findings = [
-        tables.verdict("rta-plus", rival, run.gain("rta-plus", rival))
-        for rival in ("entropy", "zero-shot")
-    ]
-    say(f"{run.bank.name} ({run.bank.backbone}): {'; '.join(findings)}.")
+on_views = pd.concat(
+    tta_lib.compare(bank, methods).results(baseline="entropy") for bank in (clean, shifted)
+)
+lesson.save_table(on_views, "06_rta_plus")
+
+grid = sns.FacetGrid(on_views, col="dataset", height=3.8, aspect=1.3)
+grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
+grid.refline(x=0).set_titles("{col_name}").set(
+    xlabel="gain on entropy selection, points", ylabel=""
+)
+lesson.figure(grid, "06_rta_plus", [clean, shifted], "Bars are paired 95% intervals.")
 
 # %% [markdown]
-# **What to notice.** The weights were learnt on another model, the small `pocket-rn18`, and are used here unchanged. They
-# did meet our synthetic shift, so a gain on that is on home ground. Compare with `mta`, which learns nothing.
+# **What to notice.** The weights were learnt on another model, a small ImageNet classifier, and are used here unchanged. They did meet our synthetic shift, so a gain
+# on that is on home ground. A bar that crosses zero is no evidence of a gain.
 #
-# ## 4. adaptive: stop encoding when the answer is settled
+# ## 4. Can we stop encoding when the answer is settled?
 #
-# Every view costs a pass through the encoder, and most images are easy. So read the centre view, then a few more at a time,
-# and pool them as `rta-plus` does. Stop after $n$ of $N$ views once the best class leads by enough:
+# Every view costs a pass through the image encoder, and most images are easy. So `adaptive` reads the centre view, then four more at a time, and pools them as
+# `rta-plus` does. Let $\hat p_{(1)}$ and $\hat p_{(2)}$ be the two highest pooled probabilities after $n$ of the $N$ views. It stops once the best class leads by enough:
 #
-# $$p_{(1)} - p_{(2)} \ge \text{settled} - \text{relax} \cdot \frac{n - 1}{N} \tag{7}$$
+# $$\hat p_{(1)} - \hat p_{(2)} \ge a - b\, \frac{n - 1}{N} \tag{8}$$
+#
+# The option `settled` is $a$, the lead that is enough at once. The option `relax` is $b$, which lowers the bar as views are spent. Both are 0.5.
 
 # %%
-show_source(adaptive.Adaptive.step)
+for count in [*range(1, len(views), 4), len(views)]:
+    best, second = method.step(views[:count], boxes[:count]).topk(2).values
+    if best - second >= 0.5 - 0.5 * (count - 1) / len(views):
+        break
+print(f"This image needs {count} of its {len(views)} views.")
+
+adaptive = tta_lib.make_method("adaptive", shifted.text_features, shifted.logit_scale)
+adaptive.step(views, boxes)
+assert adaptive.views_used == count
 
 # %% [markdown]
-# **By hand.** An invented image whose first view is certain costs one view. One that stays undecided costs all nine.
+# **By hand.** An invented image whose first view is certain costs one view. With $b = 0$, one that stays undecided costs all nine.
 
 # %%
 for toy_view, cost in [([1.0, 0], 1), ([1.0, 1], 9)]:
-    toy_method = adaptive.Adaptive(torch.eye(2), cue_weights=learnt.tolist(), settled=0.5, relax=0)
-    toy_method.step(torch.tensor([toy_view] * 9))
-    assert toy_method.views_used == cost
+    toy = tta_lib.make_method("adaptive", torch.eye(2), relax=0)
+    toy.step(torch.tensor([toy_view] * 9))
+    assert toy.views_used == cost
 
 # %% [markdown]
 # ### Exercise 06.2 · Predict, then run
@@ -353,12 +422,12 @@ for toy_view, cost in [([1.0, 0], 1), ([1.0, 1], 9)]:
 # %%
 guess = 33  # SOLUTION
 
-relaxed = adaptive.Adaptive(torch.eye(2), cue_weights=learnt.tolist(), settled=0.5, relax=1)
+relaxed = tta_lib.make_method("adaptive", torch.eye(2), settled=0.5, relax=1)
 relaxed.step(torch.ones(64, 2))
 check_prediction(guess, relaxed.views_used)
 
 # %% [markdown] tags=["solution"]
-# **Answer.** 33. The margin stays 0, so it stops when the right side of Eq. 7 falls to 0, at $n - 1 = 32$.
+# **Answer.** 33. The lead stays 0, so it stops when the right side of Eq. 8 falls to 0, at $n - 1 = 32$.
 # `relax` is what stops a hopeless image from using up the whole budget.
 
 # %% [markdown]
@@ -369,10 +438,7 @@ check_prediction(guess, relaxed.views_used)
 # like this.
 
 # %%
-hasty, patient = (
-    kind(torch.eye(2), 10, cue_weights=learnt.tolist())
-    for kind in (adaptive.Adaptive, rta_plus.RtaPlus)
-)
+hasty, patient = (tta_lib.make_method(name, torch.eye(2), 10) for name in ("adaptive", "rta-plus"))
 
 misleading = [[0.76, 0.64]] + [[0, 1]] * 8  # SOLUTION
 
@@ -384,41 +450,50 @@ check("hasty answer", misleading, hasty, patient)
 # costs views on every easy image.
 
 # %% [markdown]
-# **Accuracy against cost.** The fixed budgets spend the same on every image.
+# **Accuracy against cost.** The other two methods spend the same number of views on every image, so we try them with several.
 
 # %%
-costs = []
-for bank in banks:
-    run = lesson.compare(bank, ["entropy", "rta-plus", "adaptive"])
-    costs.append(run.results(baseline="entropy"))
-    say(
-        f"{bank.name} ({bank.backbone}): with {run.outcomes['adaptive'].views_used:.1f} views on average, {tables.verdict('adaptive', f'entropy on all {bank.views}', run.gain('adaptive', 'entropy'))}."
+tables = []
+for bank in (clean, shifted):
+    run = tta_lib.compare(bank, ["entropy", "rta-plus", "adaptive"])
+    used, gain = run.outcomes["adaptive"].views_used, run.gain("adaptive", "entropy")
+    print(
+        f"{bank.name}: adaptive reads {used:.1f} views on average,\n  and gains {gain} points on entropy selection with {bank.views}."
     )
-
-if banks:
-    lesson.save_table(pd.concat(costs), "06_adaptive")
-    costs += [
-        lesson.compare(bank.take(views=n), ["entropy", "rta-plus"]).results()
-        for bank in banks
-        for n in (1, 4, 16)
-        if n < bank.views
+    tables += [
+        tta_lib.compare(bank.take(views=few), ["entropy", "rta-plus"]).results()
+        for few in (1, 4, 16)
+        if few < bank.views
     ]
-    figure = charts.curves(
-        pd.concat(costs),
-        "views_used",
-        "accuracy",
-        "Accuracy against cost",
-        "accuracy, %",
-        log_x=True,
-    )
-    lesson.figure(figure, "06_accuracy_against_cost", banks, "Bands and bars are 95% intervals.")
+    tables.append(run.results())
+costs = pd.concat(tables)
+lesson.save_table(costs, "06_adaptive")
+
+# %%
+grid = sns.FacetGrid(
+    costs,
+    col="dataset",
+    hue="method",
+    hue_kws={"marker": list("os*"), "markersize": [7, 7, 16]},
+    height=4,
+    aspect=1.1,
+)
+grid.map(
+    lambda x, low, high, color, **_: plt.vlines(x, low, high, color, alpha=0.4),
+    "views_used",
+    "ci_low",
+    "ci_high",
+)
+grid.map(sns.lineplot, "views_used", "accuracy").add_legend().set_titles("{col_name}")
+grid.set(xscale="log", xlabel="views encoded for each image", ylabel="accuracy, %")
+lesson.figure(grid, "06_accuracy_against_cost", [clean, shifted], "Bars are 95% intervals.")
 
 # %% [markdown]
-# **What to notice.** Up and to the left is better. The saving fades where the model is unsure of nearly everything, and a view
-# that is sure and wrong ends the search early.
+# **What we saw.** Up and to the left is better. `adaptive` reads a small share of the views on clean photos. The saving fades under the shift, where the model is
+# unsure more often.
 #
 # ## Summary
 #
-# - Keep image evidence apart from the text, and check that the stream is varied before trusting it.
-# - A selector needs a target that its input does not already determine, and inputs like those that it will rank.
+# - Keep the evidence of images apart from the text, and check that the stream is long and varied before you trust it.
+# - A selector needs a target that its input does not already determine, and training inputs like those that it will rank.
 # - Views are the cost, so spend them on the images that need them.

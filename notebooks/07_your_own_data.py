@@ -9,174 +9,234 @@
 # %% [markdown]
 # # 07 · Your own images and your own method
 #
-# Does test-time adaptation help *on your data*? Put some labelled images in a folder for each class, set `folder` below,
-# and run the lesson. It checks the data, compares methods, shows which images changed, and labels a folder.
+# Does test-time adaptation help *on your data*? Put some labelled images in a folder for each class, set `folder` below, and run the lesson. It checks
+# the data, compares methods, shows which images changed, and labels a folder.
 #
-# Without `folder` it runs on a few photos from scikit-image, some under the synthetic small-object shift, with
-# model-labelled classes. They show the steps, and are far too few to be evidence of anything.
+# Without `folder` it runs on two photos from scikit-image, each also under the synthetic small-object shift of lesson 00. A model chose their classes.
+# They show the steps, and are far too few to be evidence of anything.
+#
+# **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
+# `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
+# installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-folder = None  # your images: one subfolder for each class
-classes = None  # a file of names to use in place of the subfolders' own
-backbone = None  # CLIP's "ViT-B/16", unless you name another, such as "siglip"
-prompts = "basic"
-adaptation = "entropy"  # the method to look at closely
-plugin = None  # a file of your own methods; they join the comparison
-views = None
+folder = None  # the path of your images, with one subfolder for each class; None takes the examples
+photo_bank = "sample:clip-photos"  # the examples, already encoded
+classes = None  # the path of a file of class names; None takes the subfolders' names
+images = None  # a number takes that many images at random; None takes them all
+backbone = "ViT-B/16"  # the model that encodes your folder, such as "RN50" or "siglip"
+prompts = "basic"  # "a photo of a {class}."; or "ensemble-80", or a file of templates
+engine = "auto"  # how the model is run; "int8" is faster on a CPU, and inexact
+views = 64  # crops of each image
 min_area = 0.08  # the smallest crop, as a share of the image
 flip = True  # False if a mirror image can have another label: text, arrows, left and right
-skip_unreadable = False
-orders = None
-stream_kind = "shuffled"  # or sorted, or imbalanced
-profile = "sample"
-data = None
-engine = None
-device = "auto"
-out = None  # a folder for figures and tables; None only shows them
-progress = None
-seed = None
+skip_unreadable = False  # True goes on without broken files
+use_model = False  # True loads the model for section 5, even without a folder
+adaptation = "entropy"  # the method to look at closely
+own_methods = []  # names that you have registered; they join the comparison
+orders = 2  # how many shuffles are averaged, for a method that remembers images
+stream_kind = "shuffled"  # or "sorted", or "imbalanced"
+seed = 0  # for everything random
+
+# %% tags=["install"]
+import importlib.util
+import subprocess
+import sys
+
+repository = ""  # the project's git address
+if not importlib.util.find_spec("tta_lib"):
+    assert repository, "Set `repository` to the git address that you got this notebook from."
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
+from tta_lib.lessons import open_walkthrough
+
+lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+
+# %%
+import matplotlib.pyplot as plt
+import seaborn as sns
 import torch
+from torch import Tensor
 
 import tta_lib
-from tta_lib.evaluate import predict_folder
-from tta_lib.lessons import open_lesson, say
-from tta_lib.lessons.own_data import own_bank, own_dataset
-from tta_lib.report import charts, inspection, own_images, tables
+from tta_lib.data import ViewRecipe
+from tta_lib.data.photos import write_example_photos
+from tta_lib.report import inspection, own_images
 
-lesson = open_lesson(globals())
-settings = lesson.settings
+sns.set_theme(style="whitegrid", palette="colorblind")
 
 # %% [markdown]
 # ## 1. Do we see your data as you do?
 #
-# The costliest mistakes are the quiet ones: names in the wrong order, broken files, one photo in two classes. This is the
-# report of `tta check`. It decodes every image and needs no model.
+# The costliest mistakes are the quiet ones: names in the wrong order, broken files, one photo in two classes. This is the report of the command
+# `tta check`. It decodes every image and needs no model. EXIF is the note in which a camera says which way up it was held.
 
 # %%
-dataset = own_dataset(lesson)
-print(inspection.inspect_dataset(dataset, settings.backbones[0], settings.views))
+assert folder or not classes, "`classes` names the classes of your own `folder`. Set that as well."
+dataset = tta_lib.load_dataset(folder or write_example_photos(), classes).subset(images, seed)
+assert not dataset.multi_label, "This lesson needs one label for each image. Use `tta evaluate`."
+print(inspection.inspect_dataset(dataset, backbone, views))
 
 # %% [markdown]
 # **What to notice.** The model sees only the prompt. If a class is called `img_cls_03`, give it a real name with `classes`.
 #
-# Encoding is the slow step, and it is cached. Then look at some images under the names that we read for them.
+# Next we encode the images' views into a bank, as lesson 00 described. That is the slow step, so the bank is kept and the same call finds it again. Then look
+# at some images under the names that we read for them.
 
 # %%
-bank = own_bank(lesson, dataset)
-some = bank.subset(12, settings.seed)
+if folder:
+    recipe = ViewRecipe(views, seed, min_area=min_area, flip=flip)
+    bank = tta_lib.encode_dataset(
+        dataset,
+        backbone=backbone,
+        recipe=recipe,
+        prompts=prompts,
+        engine=engine,
+        skip_unreadable=skip_unreadable,
+        progress=True,
+    )
+else:
+    bank = tta_lib.load_bank(photo_bank)
+    print("The examples are already encoded, so the settings for views and prompts do not apply.")
+
+some = bank.subset(12, seed)
 captions = {
-    path: bank.class_names[label]
-    for path, label in zip(some.paths, some.labels.tolist(), strict=True)
+    path: bank.class_names[label] for path, label in zip(some.paths, some.labels, strict=True)
 }
-lesson.figure(
-    own_images.image_grid(dataset, captions, "Is each image under the right name?"),
-    "07_classes",
-    bank,
-)
+figure = own_images.image_grid(dataset, captions, "Is each image under the right name?")
+lesson.figure(figure, "07_classes", bank)
 
 # %% [markdown]
 # ## 2. How do you add a method?
 #
-# A **selector** gives each view a cost, and the lowest tenth are kept. This one prefers views with a wide margin between
-# their two best classes. In a file passed as `plugin`, the same lines work for every lesson and command.
+# A **selector** gives each view a cost. The lowest tenth are kept, and their logits are averaged. This one prefers views with a wide margin between their two best
+# classes. In a file that you pass as `--plugin`, the same lines work for every lesson and command.
+#
+# **By hand.** The invented logits (5, 4, 0) have a margin of 1 and (3, 0, 0) have 3, so the second view costs less.
 
 
 # %%
 @tta_lib.register_selector("margin")
-def margin(views: torch.Tensor, logits: torch.Tensor, boxes: torch.Tensor | None) -> torch.Tensor:
+def margin(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
+    """Features (views, dim), logits (views, classes) and boxes (views, 4) -> costs (views,)."""
     best, second = logits.topk(2).values.T
     return second - best
 
 
-# %% [markdown]
-# **By hand.** The invented logits (5, 4, 0) have a margin of 1 and (3, 0, 0) have 3, so the second view costs less.
-
-# %%
 assert margin(torch.eye(2), torch.tensor([[5.0, 4, 0], [3, 0, 0]]), None).tolist() == [-1, -3]
 
 # %% [markdown]
-# ## 3. Does adaptation help?
+# The name `margin` is now a method like any other. On one image, it does this:
 
 # %%
-run = lesson.compare(
-    bank,
-    list(
-        dict.fromkeys(["zero-shot", settings.adaptation, "entropy", "margin", "mta", "tda", "sure"])
-    ),
-)
-lesson.table(run.results(), "07_comparison")
-figure = charts.intervals(
-    run.results(), "gain", "What each method gains on your images", "gain on zero-shot, points"
-)
-lesson.figure(figure, "07_comparison", bank, "Bars are paired 95% intervals.")
-say(
-    f"On these {len(run.bank)} images, {tables.verdict(settings.adaptation, 'zero-shot', run.gain(settings.adaptation))}."
-)
+features = bank.features[0]
+logits = bank.logit_scale * features @ bank.text_features.T
+kept = margin(features, logits, None).argsort(stable=True)[: max(1, bank.views // 10)]
+
+method = tta_lib.make_method("margin", bank.text_features, bank.logit_scale)
+assert torch.allclose(logits[kept].mean(dim=0), method.step(features), atol=1e-4)
 
 # %% [markdown]
-# **What to notice.** If you choose the best of several methods here, its gain is flattered by that choice. Confirm it on
-# images that played no part in choosing.
+# ## 3. Does adaptation help?
 #
-# ## 4. Which images changed?
+# | Methods | What they do | Lesson |
+# |---|---|---|
+# | `entropy`, `margin`, `rta` | keep the best views of each image; `rta` is Regression-based Test-Time Adaptation | 01 to 03 |
+# | `mta` | finds the densest cluster of an image's views (MeanShift for Test-time Augmentation) | 03b |
+# | `sure`, `tda` | learn along the stream of images: Semantic Uncertainty Regularization, and the Training-free Dynamic Adapter | 04 |
+# | `sure-plus`, `rta-plus`, `adaptive` | our own repairs | 06 |
+#
+# In the table, a gain is in points over zero-shot, brackets are 95% intervals, and ECE is the expected calibration error of lesson 04.
 
 # %%
-answers = run.predictions().query("order == 0").set_index("path")
-before, after = (
-    answers[answers.method == name].sort_index() for name in ("zero-shot", settings.adaptation)
-)
+names = [
+    "zero-shot",
+    adaptation,
+    "entropy",
+    "margin",
+    "mta",
+    "tda",
+    "sure",
+    "sure-plus",
+    "rta-plus",
+    "adaptive",
+    *own_methods,
+]
+try:
+    tta_lib.make_method(
+        "rta", bank.text_features, bank.logit_scale, base_text_features=bank.base_text_features
+    )
+    names.insert(4, "rta")
+except tta_lib.TTAError as error:  # only some backbones have a bundled regressor
+    print(f"Not run: {error}")
+
+run = tta_lib.compare(bank, names, orders=orders, seed=seed, stream=stream_kind)
+results = run.results()
+lesson.table(results, "07_comparison")
+
+# %%
+grid = sns.FacetGrid(results, height=4.2, aspect=1.9)
+grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
+grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
+lesson.figure(grid, "07_comparison", run.bank, "Bars are paired 95% intervals.")
+
+# %% [markdown]
+# **What to notice.** A bar that crosses zero means that your images cannot tell the method from zero-shot. And if you choose the best of several methods here, its
+# gain is flattered by that choice. Confirm it on images that played no part in choosing.
+#
+# ## 4. Which images changed?
+#
+# A **confusion matrix** counts how often each true class got each answer.
+
+# %%
+answers = run.predictions().query("order == 0").set_index("path").sort_index()
+before, after = answers[answers.method == "zero-shot"], answers[answers.method == adaptation]
+
 figure = own_images.confusion_matrix(
-    {"zero-shot": before, settings.adaptation: after},
-    bank.class_names,
-    "Which classes are confused?",
+    {"zero-shot": before, adaptation: after}, bank.class_names, "Which classes are confused?"
 )
 lesson.figure(figure, "07_confusion", run.bank, "At most 12 classes are drawn.")
 
 # %%
+captions = "was " + before.prediction_name + "\nnow " + after.prediction_name
 for change, changed in {
     "fixed": after.correct & ~before.correct,
     "broke": before.correct & ~after.correct,
 }.items():
-    say(f"`{settings.adaptation}` {change} {changed.sum()} of {len(changed)} images.")
+    print(f"{adaptation} {change} {changed.sum()} of {len(changed)} images.")
     if changed.any():
-        captions = ("was " + before.prediction_name + "\nnow " + after.prediction_name)[
-            changed
-        ].to_dict()
-        lesson.figure(
-            own_images.image_grid(dataset, captions, f"Images that {settings.adaptation} {change}"),
-            f"07_{change}",
-            run.bank,
+        figure = own_images.image_grid(
+            dataset, captions[changed].to_dict(), f"Images that {adaptation} {change}"
         )
+        lesson.figure(figure, f"07_{change}", run.bank)
 
 # %% [markdown]
-# **What to notice.** Look for a pattern among the broken images. If a crop or a mirror can change their label, raise
-# `min_area` or set `flip = False`.
+# **What to notice.** Look for a pattern among the broken images. If a crop or a mirror can change their label, raise `min_area` or set `flip = False`.
 #
 # ## 5. How do you label new images?
 #
-# `tta predict FOLDER --classes A,B --out labels.csv` needs no labels and ignores the folders' names. Here is the same
-# function, on the folder of one class, and on the centre view alone so that it is quick.
+# The command `tta predict FOLDER --classes A,B --out labels.csv` needs no labels, and ignores the folders' names. Here is the same function, on the folder of one
+# class. It takes the centre view alone, so that it is quick.
 
 # %%
-if model := lesson.model(like=bank):
-    labels = predict_folder(
-        (dataset.root / bank.paths[0]).parent,
+if folder or use_model:
+    one_class = (dataset.root / bank.paths[0]).parent
+    labels = tta_lib.evaluate.predict_folder(
+        one_class,
         bank.class_names,
         method="zero-shot",
-        backbone=model,
-        prompts=settings.prompts,
-        engine=settings.engine,
-        skip_unreadable=settings.skip_unreadable,
-    ).assign(backbone=model.name)
-    lesson.table(labels, "07_predictions", labels.head(10))
-else:
-    say(
-        "**Not run:** the examples are already encoded, so no model is loaded. Set `folder` above to run it."
+        backbone=backbone,
+        prompts=prompts,
+        engine=engine,
+        skip_unreadable=skip_unreadable,
     )
+    lesson.table(labels.assign(backbone=bank.backbone), "07_predictions", labels.head(10))
+else:
+    print("Not run: this needs the model. Set `folder` or use_model = True above.")
 
 # %% [markdown]
 # ## Summary
 #
-# Check the data, compare on a labelled sample, look at what changed, and only then label the rest. `docs/own-data.md` and
-# `docs/own-methods.md` give the same steps as commands.
+# Check the data, compare on a labelled sample, look at what changed, and only then label the rest. The manual gives the same steps as commands, for
+# [your images](../docs/own-data.md) and for [your methods](../docs/own-methods.md).

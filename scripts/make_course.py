@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-from notebook_pairs import NOTEBOOKS, cells, from_script
+from notebook_pairs import NOTEBOOKS, cells, from_script, one_folder_down
 
 STUDENT = NOTEBOOKS.parent / "course" / "student"
 _BLOCK = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)^\1# END SOLUTION$", re.MULTILINE | re.DOTALL)
@@ -41,7 +41,7 @@ def student_copy(script: Path) -> Any:
     for cell in notebook.cells:
         if "solution" not in cell.metadata.get("tags", []):
             try:
-                cell.source = without_solutions(cell.source)
+                cell.source = one_folder_down(without_solutions(cell.source))
             except SyntaxError as error:
                 sys.exit(f"{script.name}: {error.msg}, in this cell:\n{cell.source}")
             kept.append(cell)

@@ -1,9 +1,8 @@
 """Build a static site of a run's executed lessons, the claims and the manual, with Sphinx.
 
-python scripts/make_site.py RUN OUT
+python scripts/make_site.py RUN OUT, where RUN is outputs/lessons or a folder from `tta reproduce`
 """
 
-import json
 import re
 import shutil
 import subprocess
@@ -14,6 +13,7 @@ from typing import Any
 
 import nbformat
 from make_course import without_solutions
+from publish_lessons import for_readers
 
 ROOT = Path(__file__).parent.parent
 MANUAL = ["docs/*.md", "tta_lib/samples/*.md", "outputs/laptop/*.md"]
@@ -24,6 +24,7 @@ CONFIGURATION = {
     "html_theme": "furo",
     "html_static_path": ["_static"],
     "html_css_files": ["tables.css"],
+    "html_js_files": ["tables.js"],
     "html_show_copyright": False,
     "html_copy_source": False,
     "myst_enable_extensions": ["dollarmath"],
@@ -44,7 +45,44 @@ article details { margin-bottom: 1em; }
 div.cell_output table { color: var(--color-foreground-primary); }
 div.cell_output tbody tr:nth-child(odd) { background: var(--color-background-secondary); }
 div.cell_output tbody tr:hover { background: var(--color-background-hover); }
-div.cell_output img { height: auto; }
+div.cell_output img { height: auto; max-width: 100%; }
+article p, article li { overflow-wrap: anywhere; }
+article .highlight pre { white-space: pre-wrap; overflow-wrap: anywhere; }
+.cell_output td { white-space: nowrap; }
+@media (max-width: 46em) {
+  /* A table's row becomes a card, in which each cell carries its column's heading. */
+  table.cards thead { display: none; }
+  table.cards, table.cards tbody, table.cards tr, table.cards td { display: block; width: auto; }
+  table.cards { width: 100% !important; table-layout: auto; }
+  table.cards tr { border-bottom: 1px solid var(--color-foreground-border); padding: 0.4em 0; }
+  table.cards td { border: 0 !important; padding: 0.1em 0.5em; white-space: normal; }
+  table.cards td { overflow-wrap: anywhere; text-align: left !important; }
+  table.cards td p { display: inline; }
+  table.cards td[data-heading]::before { content: attr(data-heading) ": "; font-weight: bold; }
+  table.cards td.blank { display: none; }
+  table.cards tbody th { display: block; }
+  div.math { font-size: 80%; }
+  article .highlight pre { font-size: 0.72rem; }
+}
+"""
+SCRIPT = """
+addEventListener("DOMContentLoaded", () => {
+  for (const table of document.querySelectorAll("article table")) {
+    const headings = [...table.tHead?.rows[0].cells ?? []].map(cell => cell.textContent.trim());
+    table.classList.toggle("cards", headings.length > 2);
+    for (const cell of table.querySelectorAll("td")) {
+      if (headings[cell.cellIndex]) cell.dataset.heading = headings[cell.cellIndex];
+      cell.classList.toggle("blank", !cell.textContent.trim());
+    }
+  }
+  // A figure is shrunk to fit a phone, so a tap opens it at its full size.
+  for (const image of document.querySelectorAll("article img:not(a img)")) {
+    if (image.src.startsWith("data:")) continue;
+    const link = Object.assign(document.createElement("a"), { href: image.src });
+    image.replaceWith(link);
+    link.append(image);
+  }
+});
 """
 
 
@@ -55,26 +93,19 @@ def _folded(cell: Any, what: str) -> Any:
 
 
 def for_reading(cell: Any) -> list[Any]:
-    """Fold solutions and parameters away, and drop what only a running kernel can show."""
+    """Fold solutions and set-up away."""
     tags = cell.metadata.get("tags", [])
     if cell.cell_type == "markdown":
         if "solution" in tags:
             answer = cell.source.removeprefix("**Answer.** ")
             cell.source = f"<details><summary>Answer</summary>\n\n{answer}\n\n</details>"
         return [cell]
-    cell.outputs = [output for output in cell.outputs if not _is_widget(output)]
-    if "injected-parameters" in tags:  # it names folders of the machine that ran it
-        return []
-    if "parameters" in tags or "solution" in tags:
-        return [_folded(cell, "the library's code" if "solution" in tags else "the parameters")]
+    if "parameters" in tags or "install" in tags:
+        return [_folded(cell, "the parameters" if "parameters" in tags else "the install cell")]
     if (blank := without_solutions(cell.source)) != cell.source:
         cell.source = re.sub(r"\n *# (BEGIN|END) SOLUTION| +# SOLUTION", "", cell.source)
         return [nbformat.v4.new_code_cell(blank), _folded(cell, "the solution")]
     return [cell]
-
-
-def _is_widget(output: Any) -> bool:
-    return "application/vnd.jupyter.widget-view+json" in output.get("data", {})
 
 
 def _contents(caption: str, entries: list[str]) -> str:
@@ -83,18 +114,11 @@ def _contents(caption: str, entries: list[str]) -> str:
 
 def gather(run: Path, source: Path) -> None:
     """Lay the pages out as the repository does, so that their links hold."""
-    lessons = sorted(run.glob("notebooks/*.ipynb"))
+    lessons = sorted([*run.glob("notebooks/*.ipynb"), *run.glob("*.ipynb")])
     if not lessons:
         sys.exit(f"{run} has no executed lessons. Make them with `tta reproduce --out {run}`.")
     if absent := {p.name for p in ROOT.glob("notebooks/*.ipynb")} - {p.name for p in lessons}:
-        print(f"Not in {run}, and so not in the site: {', '.join(sorted(absent))}.")
-    (source / "lessons").mkdir()
-    for path in lessons:
-        notebook = nbformat.read(path, 4)
-        notebook.metadata.pop("widgets", None)
-        notebook.cells = [shown for cell in notebook.cells for shown in for_reading(cell)]
-        nbformat.write(notebook, source / "lessons" / path.name)
-    shutil.copy(run / "claims.md", source)
+        print(f"Not in {run}, and so taken from outputs/lessons: {', '.join(sorted(absent))}.")
     pages = [ROOT / "README.md", *(path for pattern in MANUAL for path in ROOT.glob(pattern))]
     for page in pages:
         links = re.findall(r"\]\(([^):#]+)[^):]*\)", page.read_text("utf-8"))
@@ -104,16 +128,18 @@ def gather(run: Path, source: Path) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, target)
 
-    profile = json.loads((run / "manifest.json").read_text("utf-8"))["profile"]
+    for path in lessons:  # over the published copies that the README links to
+        notebook = nbformat.read(path, 4) if path.parent == run else for_readers(path)
+        notebook.cells = [shown for cell in notebook.cells for shown in for_reading(cell)]
+        nbformat.write(notebook, source / "outputs" / "lessons" / path.name)
+    lessons = sorted(source.glob("outputs/lessons/*.ipynb"))
+
     readme = source / "README.md"
-    claims = [
-        f"These lessons' run ({profile}) <claims>",
-        "The recorded run <outputs/laptop/claims>",
-    ]
+    claims = ["outputs/laptop/claims"]
     data = ["outputs/laptop/README", "tta_lib/samples/README", "tta_lib/samples/PHOTOGRAPHERS"]
     (source / "index.md").write_text(
         readme.read_text("utf-8")
-        + _contents("Lessons", [f"lessons/{path.stem}" for path in lessons])
+        + _contents("Lessons", [f"outputs/lessons/{path.stem}" for path in lessons])
         + _contents("Claims", claims)
         + _contents("Manual", [f"docs/{path.stem}" for path in sorted(ROOT.glob("docs/*.md"))])
         + _contents("Data and credits", data),
@@ -123,6 +149,7 @@ def gather(run: Path, source: Path) -> None:
     (source / "conf.py").write_text("".join(f"{k} = {v!r}\n" for k, v in CONFIGURATION.items()))
     (source / "_static").mkdir()
     (source / "_static" / "tables.css").write_text(STYLE)
+    (source / "_static" / "tables.js").write_text(SCRIPT)
 
 
 def build(run: Path, out: Path) -> None:

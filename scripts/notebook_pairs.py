@@ -1,6 +1,9 @@
 """Check that each .ipynb is its script, without outputs; with --write, make it so."""
 
+import json
+import re
 import sys
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +28,25 @@ def from_script(script: Path) -> Any:
     return notebook
 
 
+def with_address(script: Path) -> str:
+    """The script, with pyproject.toml's git address in its install cell."""
+    project = tomllib.loads((NOTEBOOKS.parent / "pyproject.toml").read_text("utf-8"))
+    line = f"repository = {json.dumps(project['tool']['tta_lib']['repository'])}"
+    return re.sub(r'(?m)^repository = ".*"', lambda _: line, script.read_text("utf-8"))
+
+
+def one_folder_down(source: str) -> str:
+    """A Markdown cell, for a copy that lies one folder deeper than the lessons."""
+    return source.replace("](../", "](../../")
+
+
 def stale_pairs(folder: Path) -> list[Path]:
     stale = []
     for stem in sorted({path.stem for kind in ("*.py", "*.ipynb") for path in folder.glob(kind)}):
         script, paired = folder / f"{stem}.py", folder / f"{stem}.ipynb"
         both = script.exists() and paired.exists()
-        if not both or cells(from_script(script)) != cells(nbformat.read(paired, 4)):
+        is_current = both and script.read_text("utf-8") == with_address(script)
+        if not is_current or cells(from_script(script)) != cells(nbformat.read(paired, 4)):
             stale.append(script)
     return stale
 
@@ -38,6 +54,7 @@ def stale_pairs(folder: Path) -> list[Path]:
 if __name__ == "__main__":
     if sys.argv[1:] == ["--write"]:
         for script in NOTEBOOKS.glob("*.py"):
+            script.write_text(with_address(script), "utf-8")
             nbformat.write(from_script(script), script.with_suffix(".ipynb"))
     if stale := stale_pairs(NOTEBOOKS):
         names = ", ".join(path.stem for path in stale)

@@ -7,21 +7,29 @@ from pathlib import Path
 from browsing import CHROMIUM, browser_page, photograph
 
 ROOT = Path(__file__).parent.parent
+# Whatever is wider than its place, and so would need scrolling sideways.
+CLIPPED = """[...document.querySelectorAll("html, article :is(div, table, img, mjx-math, td)")]
+    .filter(each => !each.closest("mjx-assistive-mml, details:not([open])") && each.clientWidth)
+    .filter(each => each.scrollWidth > each.clientWidth + 2
+        || each.getBoundingClientRect().right > innerWidth + 1)
+    .map(each => each.tagName + " " + each.textContent.slice(0, 60))"""
 
 
 def check_site(run, out):
     command = [sys.executable, ROOT / "scripts/make_site.py", run, out]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    lessons = sorted(out.glob("lessons/*.html"))
+    lessons = sorted(out.glob("outputs/lessons/*.html"))
     assert [page.stem for page in lessons] == sorted(p.stem for p in ROOT.glob("notebooks/*.py"))
     assert [page.name for page in lessons if str(run) in page.read_text("utf-8")] == []
+    assert len(list(out.rglob("claims.html"))) == 1
     if not CHROMIUM:
         return
     with browser_page() as page:
         page.goto((out / "index.html").as_uri())
-        page.locator(".sidebar-tree").get_by_text("These lessons").click()
-        page.wait_for_url((out / "claims.html").as_uri())
+        assert page.locator("article a[href^='outputs/lessons/']").count() >= len(lessons)
+        page.locator(".sidebar-tree").get_by_text("claims hold").click()
+        page.wait_for_url((out / "outputs/laptop/claims.html").as_uri())
         assert page.locator("article tr").count() > 20
         for lesson in lessons:
             page.locator(f".sidebar-tree a[href$='{lesson.name}']").click()
@@ -36,3 +44,8 @@ def check_site(run, out):
             assert widths and all(widths)
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
             photograph(page, f"site-{lesson.stem}")
+        page.set_viewport_size({"width": 390, "height": 800})
+        for path in sorted({*out.rglob("*.html")} - {*out.glob("_*/**/*.html")}):
+            page.goto(path.as_uri())
+            page.evaluate("() => window.MathJax?.startup.promise")
+            assert (path.name, page.evaluate(CLIPPED)) == (path.name, [])

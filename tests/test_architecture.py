@@ -3,6 +3,7 @@ import importlib
 import pkgutil
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -11,47 +12,94 @@ import tta_lib
 from tta_lib.moves import MOVES
 
 PACKAGE = Path(tta_lib.__file__).parent
-LAYERS = [
-    "methods",
-    "baselines",
-    "data",
-    "models",
-    "engines",
-    "encode",
-    "registry",
-    "evaluate",
-    "report",
-    "bench",
-    "reproduce",
-    "lessons",
-    "course",
-    "commands",
-]
+# Each may import only from those before it.
+CORE = "errors moves handed files text_files runtime values methods bank baselines regressor "
+CORE = (CORE + "registry plugins evaluate").split()
+AROUND = "data models engines encode classify report bench reproduce lessons course commands cli"
+LAYERS = [*CORE, *AROUND.split(), "__main__"]
+MODULES = {
+    ".".join(["tta_lib", *path.relative_to(PACKAGE).with_suffix("").parts]): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def our_imports(layer):
-    for path in [*PACKAGE.glob(f"{layer}/*.py"), *PACKAGE.glob(f"{layer}.py")]:
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tta_lib."):
-                yield node.module.split(".")[1]
+def our_imports(source):
+    """Every module or name of ours that `source` imports: in any form, and at any depth."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "a relative import would go unseen"
+            found |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            found.add(ast.unparse(node.args[0]).lstrip("f").strip("'"))
+    return {MOVES.get(name, name) for name in found if name.startswith("tta_lib.")}
 
 
-@pytest.mark.parametrize("layer", LAYERS[:-1])
+def files_of(layer):
+    return [path for name, path in MODULES.items() if name.split(".")[1] == layer]
+
+
+def layers_used(layer):
+    imports = (our_imports(path.read_text("utf-8")) for path in files_of(layer))
+    return {name.split(".")[1] for each in imports for name in each} - {"__version__"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from tta_lib.models.clip import load_clip",
+        "from tta_lib import models",
+        "import tta_lib.models.clip",
+        "importlib.import_module('tta_lib.models.clip')",
+    ],
+)
+def test_an_import_inside_a_function_is_seen(line):
+    assert {name.split(".")[1] for name in our_imports(f"def f():\n    {line}")} == {"models"}
+
+
+def test_every_module_has_a_layer():
+    assert {name.split(".")[1] for name in MODULES} == {*LAYERS, "__init__"}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
-    assert not set(our_imports(layer)) & set(LAYERS[LAYERS.index(layer) + 1 :])
+    assert layers_used(layer) <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_no_two_modules_need_each_other():
+    def module_of(name):
+        return name if name in MODULES else name.rpartition(".")[0]
+
+    graph = {
+        name: set(map(module_of, our_imports(path.read_text("utf-8"))))
+        for name, path in MODULES.items()
+    }
+    assert set(TopologicalSorter(graph).static_order()) >= set(MODULES)
 
 
 def test_the_maths_can_be_lifted_out():
-    assert set(our_imports("methods")) == {"methods"}
+    assert layers_used("methods") == {"methods"}
 
 
-def test_importing_loads_no_model_library():
+def test_the_core_is_compact():
+    files = [
+        path for layer in ["__init__", *CORE] if layer != "baselines" for path in files_of(layer)
+    ]
+    assert sum(len(path.read_text("utf-8").splitlines()) for path in files) <= 3600
+
+
+def test_comparing_methods_loads_only_the_core():
     code = (
         "import sys, tta_lib; assert 'torch' not in sys.modules;"
-        "tta_lib.make_method, tta_lib.load_bank('sample:flickr');"
-        "assert not {'open_clip', 'timm', 'transformers', 'onnxruntime'} & set(sys.modules)"
+        "bank = tta_lib.load_bank('sample:flickr').subset(2);"
+        "tta_lib.compare(bank, ['entropy', 'rta', 'sure', 'tda', 'adaptive']).results();"
+        "print(*sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"open_clip", "timm", "transformers", "onnxruntime", "seaborn"} & set(loaded)
+    assert {name.split(".")[1] for name in loaded if name.startswith("tta_lib.")} <= set(CORE)
 
 
 def test_every_offered_name_exists():
@@ -60,15 +108,16 @@ def test_every_offered_name_exists():
         assert all(hasattr(module, name) for name in getattr(module, "__all__", []))
 
 
-@pytest.mark.parametrize("old", MOVES)
-def test_a_moved_module_is_the_same_one_at_its_old_place(old):
-    assert importlib.import_module(old) is importlib.import_module(MOVES[old])
+def test_a_moved_module_is_the_same_one_at_its_old_place():
+    for old, new in MOVES.items():
+        assert importlib.import_module(old) is importlib.import_module(new)
 
 
 def test_a_moved_name_is_reached_as_it_was():
     code = (
         "import tta_lib.encode; found = tta_lib.encode.backbone.Backbone;"
         "from tta_lib.encode.catalogue import load_backbone;"
+        "from tta_lib.evaluate import predict_folder; from tta_lib.lessons import rta_studies;"
         "assert (found, load_backbone) == (tta_lib.encode.Backbone, tta_lib.encode.load_backbone)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torch
 from conftest import class_folders, close, contents
 
 from tta_lib import TTAError, load_bank
+from tta_lib.bank.lazy_rows import LazyRows
 from tta_lib.data import ViewRecipe, load_dataset
 from tta_lib.encode import encode_dataset, with_prompts, writer
 
@@ -157,3 +159,42 @@ def test_features_that_are_not_finite_are_never_stored(encode, monkeypatch, tmp_
     with pytest.raises(TTAError, match="not finite"):
         encode(tmp_path)
     assert not list(tmp_path.glob("shard-*"))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda f, t: f @ t.T,
+        lambda f, t: 100 * f @ t.T,
+        lambda f, t: t[:2] @ f.transpose(1, 2),
+        lambda f, t: f.mean(dim=1),
+        lambda f, t: f.to(torch.float64),
+        lambda f, t: (1 - f) * t[0] + -f / 2,
+        lambda f, t: t[0] - f**2,
+        lambda f, t: f > 0,
+        lambda f, t: torch.einsum("ivd,cd->ivc", f, t),
+        lambda f, t: torch.cat([f, f]),
+        lambda f, t: torch.nn.functional.normalize(input=f, dim=1),
+    ],
+)
+def test_features_act_as_a_tensor(use, flickr):
+    whole = torch.stack([flickr.features[row] for row in range(len(flickr))])
+    assert torch.equal(use(flickr.features, flickr.text_features), use(whole, flickr.text_features))
+
+
+def test_features_are_read_only_and_lazy_when_indexed():
+    read = []
+    rows = LazyRows(lambda row: read.append(row) or torch.full((2, 3), row), (1000, 2, 3))
+    assert (rows.size(), rows.size(1), rows.device.type, read) == ((1000, 2, 3), 2, "cpu", [])
+    assert rows[[5, 7], 0].tolist() == [[5] * 3, [7] * 3] and read == [5, 7]
+    with pytest.raises(AttributeError, match="read-only"):
+        rows.mul_(2)
+    assert not hasattr(rows, "maen")
+
+
+def test_a_bank_knows_its_kind_of_model_whatever_its_name(tiny_clip, pets, tmp_path):
+    model = replace(tiny_clip, name="pocket-modern")
+    bank = encode_dataset(load_dataset(pets), backbone=model, recipe=ViewRecipe(1))
+    assert (bank.from_resnet, bank.from_vision_language_model) == (False, True)
+    released = load_bank("sample:flickr")  # its manifest has no such fields
+    assert (released.from_resnet, released.from_vision_language_model) == (True, False)

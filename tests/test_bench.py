@@ -7,7 +7,7 @@ import torch
 from conftest import TINY_CLIP, save_clip
 
 from tta_lib import compare, load_bank
-from tta_lib.bench import memory, models, sure, text
+from tta_lib.bench import encoding, memory, models, sure, text
 from tta_lib.bench.timing import Timing, speed_up
 from tta_lib.evaluate import results
 from tta_lib.report.tables import to_csv, write_csv
@@ -27,13 +27,20 @@ def test_a_speed_up_is_a_ratio_of_medians():
     ]
 
 
-def test_every_engine_is_timed_and_checked(tta, pets, clip_folder, tmp_path):
+def test_every_engine_is_timed_and_checked(tta, pets, clip_folder, monkeypatch, tmp_path):
+    # A clock on which the contenders' turns take 6, 3, 2, 1.5, ... seconds, in every round.
+    def take_turns(title, contenders, repeats):
+        turns = enumerate(contenders.items(), 1)
+        return {name: Timing(np.full(repeats, 6 / turn), work()) for turn, (name, work) in turns}
+
+    monkeypatch.setattr(encoding, "take_turns", take_turns)
+    monkeypatch.setattr(encoding, "cpu_has_bfloat16", lambda: False)
     flags = ["--backbone", clip_folder, "--data", pets, "--views", 4, "--device", "cpu"]
     status, output, errors = tta("bench", "--only", "encoding", *flags, "--out", tmp_path / "out")
     assert status == 0 and "threads, device cpu" in output, errors
     table = pd.read_csv(tmp_path / "out/speed.csv")
     assert [work.split()[0] for work in table.work] == ["torch", "onnx", "int8", "RTA's"]
-    assert table.ratio.to_numpy() == pytest.approx(table.baseline_ms / table.ms, rel=1e-4)
+    assert table.ratio[:3].tolist() == [2, 3, 4] and table.baseline_ms[:3].tolist() == [6000] * 3
     assert all(float(check.split()[-1]) >= 0.9999 for check in table.check[:2])
 
 

@@ -1,4 +1,5 @@
 import math
+import re
 from dataclasses import replace
 
 import pandas as pd
@@ -9,7 +10,8 @@ from tta_lib import load_bank
 from tta_lib.evaluate.metrics import mean_over_datasets, order_deviation
 from tta_lib.lessons import open_lesson
 from tta_lib.report import paper_tables, table_layout
-from tta_lib.report.claims import as_markdown, claims, judge, judge_readings, paper_value, verdict
+from tta_lib.report.claims import claims, judge, judge_readings, paper_value, verdict
+from tta_lib.report.claims_page import as_markdown, claimed_against_measured
 from tta_lib.report.quoted import disagreements
 
 
@@ -21,7 +23,7 @@ def test_every_claim_has_its_size_from_the_quoted_numbers():
     assert [
         paper_value(claims()[key])
         for key in ("sure-cross", "rta-beats-entropy", "sure-calibration")
-    ] == [5.45, 1.62, 3.32]
+    ] == [5.45, 1.62, -3.32]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,35 @@ def test_another_reading_stands_beside_the_verdict_and_never_in_it(tmp_path):
     judged = judge(evidence)
     assert judged.query("key == 'sure-cross'").verdict.tolist() == ["not supported"]
     page = as_markdown(judged, "sample", judge_readings(evidence))
-    assert "| not supported | Without Eq. 9: +5.00 [+4.00, +6.00], supported. |" in page
+    assert "\n  - Without Eq. 9: +5.00 [+4.00, +6.00], supported.\n" in page
+    assert "Another reading of the paper supports 1 more." in page
+
+
+def test_the_page_opens_with_the_answer_and_counts_each_claim_once(tmp_path):
+    lesson, flowers = open_lesson({"out": tmp_path}), load_bank("sample:clip-stream")
+    pocket = load_bank("sample:caltech101")  # more images, but not the papers' backbone
+    lesson.evidence("sure-calibration", {pocket: (4, 3, 5), flowers: (-6, -7, -5)})
+    lesson.evidence("ceiling-cross", {flowers: (30, 25, 35)})
+    evidence = {path.stem: pd.read_json(path) for path in tmp_path.glob("evidence/*")}
+    judged = judge(evidence)
+    # The evidence says how much lower the error is, and the page how it changed.
+    assert judged.query("key == 'sure-calibration'")[
+        ["measured", "ci_low", "verdict"]
+    ].values.tolist() == [
+        [-4, -5, "supported"],
+        [6, 5, "not supported"],
+    ]
+    page = as_markdown(judged, "sample", judge_readings(evidence))
+    _, rta, sure, picture, *_ = page.split("\n\n")
+    assert "Of its 17 claims: 16 not tested, 1 supported." in rta and "1 is about an oracle" in rta
+    assert "ViT-B/16 and 2,463 images we find it 6.0 points higher. The claim does not hold" in sure
+    assert "(figures/claims.png)" in picture and "pocket-rn18 (not CLIP)" in page
+    assert (
+        len(re.findall(r"(supported|inconclusive|not tested) *\|\n", page.split("## How")[0])) == 28
+    )
+    measured, quoted, _ = claimed_against_measured(judged).axes[0].lines
+    assert (list(measured.get_xdata()), list(quoted.get_xdata())[1]) == ([30, 6], -3.32)
+    assert "(oracle)" in measured.get_ydata()[0]
 
 
 def test_the_papers_own_arithmetic():

@@ -63,5 +63,14 @@ def test_views_are_paged_from_the_best():
     assert f"view {expected[6]}," in titles[1] and len(titles) == 7
 
 
+def test_the_view_explorer_shows_each_cost_and_the_selectors_answer():
+    explorer = view_explorer()
+    photos, figure = explorer.photos, explorer.figure(image=2, ranking="entropy", page=1)
+    costs = [float(ax.get_xlabel().removeprefix("cost ")) for ax in figure.axes[1:]]
+    assert costs == pytest.approx(entropy(view_logits(photos, 2)).sort().values[:6], rel=1e-3)
+    answer = method_for(photos, "entropy").step(photos.features[2]).argmax()
+    assert f" {photos.class_names[answer]}, " in figure.get_suptitle()
+
+
 def test_the_animation_has_its_frames():
     assert Image.open(io.BytesIO(graph_explorer().animation(frames=3))).n_frames == 3

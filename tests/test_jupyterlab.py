@@ -14,7 +14,7 @@ from browsing import browser_page, needs_chromium, photograph
 from miniatures import write
 from playwright.sync_api import expect
 
-from tta_lib.lessons.execute import own_kernel
+from tta_lib.reproduce.execute import own_kernel
 
 ROOT = Path(__file__).parent.parent
 LESSON = "04_sure_graph_evolution"
@@ -82,7 +82,8 @@ def test_run_a_lesson_move_a_slider_and_save_an_edit(lab, tmp_path):
         page.goto(lab)
         page.get_by_text("| Idle").wait_for()
         cells = page.locator(".jp-CodeCell")
-        replace_text(page, cells.first, "stream_images, images, orders = 200, 8, 1")
+        parameters = jupytext.read(ROOT / f"notebooks/{LESSON}.py").cells[1].source
+        replace_text(page, cells.first, f"{parameters}\nstream_images, images, orders = 200, 8, 1")
         page.get_by_role("menuitem", name="Run", exact=True).click()
         page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
         errors = page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
@@ -112,4 +113,4 @@ def test_run_a_lesson_move_a_slider_and_save_an_edit(lab, tmp_path):
             lambda: 'say("Edited in the browser.")' in script.read_text("utf-8"),
             lambda: page.wait_for_timeout(200),
         )
-        assert '# %% tags=["solution"]' in script.read_text("utf-8")
+        assert '# %% [markdown] tags=["solution"]' in script.read_text("utf-8")

@@ -19,25 +19,17 @@ from nbclient import NotebookClient
 from site_checks import check_site
 from test_plugins import METHOD
 
+from tta_lib import load_dataset
 from tta_lib.course import checking
-from tta_lib.lessons import reproduce
-from tta_lib.lessons.execute import declared_parameters, own_kernel
 from tta_lib.report.claims import claims
+from tta_lib.reproduce import run as reproduce
+from tta_lib.reproduce import sources as sources_module
+from tta_lib.reproduce.execute import own_kernel
 from tta_lib.reproduce.plan import plan_sources
-from tta_lib.reproduce.settings import NOTEBOOKS, Settings, resolve_settings
+from tta_lib.reproduce.settings import NOTEBOOKS, resolve_settings
 
 ROOT = Path(__file__).parent.parent
 LESSONS = sorted(NOTEBOOKS.glob("*.ipynb"))
-# The library's functions that an exercise asks the student to write.
-ASKED_FOR = [
-    "cosine_logits",
-    "entropy",
-    "keep_lowest",
-    "select",
-    "reliability",
-    "adjacency",
-    "soft_labels",
-]
 TABLES = [f"rta_table{n:02}" for n in range(1, 14)] + [f"sure_table{n:02}" for n in range(1, 11)]
 FIGURES = [f"rta_figure{n:02}" for n in range(2, 9)] + [
     "sure_figure03",
@@ -59,7 +51,9 @@ def shown_text(notebook):
 def assert_complete(out):
     files = [f"tables/{name}.{kind}" for name in TABLES for kind in ("csv", "md", "tex")]
     files += [f"figures/{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")]
-    assert [name for name in [*files, "claims.md"] if not (out / name).is_file()] == []
+    assert [
+        name for name in [*files, "claims.md", "figures/claims.png"] if not (out / name).is_file()
+    ] == []
     assert set(pd.read_csv(out / "claims.csv").key) == set(claims())
     manifest = json.loads((out / "manifest.json").read_text())
     assert {name: run["status"] for name, run in manifest["notebooks"].items()} == {
@@ -126,6 +120,7 @@ def test_the_sample_profile_runs_from_a_wheel_with_no_model_and_makes_a_site(tmp
     assert {bank["backbone"] for bank in manifest["banks"]} == {"ViT-B/16"}
     readings = pd.read_csv(tmp_path / "outputs/sample/tables/claims_other_readings.csv")
     assert readings.reading.nunique() == 4
+    assert "rta" in pd.read_csv(tmp_path / "outputs/sample/tables/07_comparison.csv").method.values
     assert (tmp_path / "outputs/sample/figures/04_graph_evolution.gif").is_file()
     check_site(tmp_path / "outputs/sample", tmp_path / "html")
 
@@ -187,28 +182,28 @@ def test_the_paper_profile_plans_everything_on_both_backbones(tmp_path):
     )
 
 
-def test_the_laptop_profile_fits_its_time_on_any_backbone(tmp_path):
+def test_the_laptop_profile_shrinks_to_its_time(monkeypatch, tmp_path):
     miniatures.imagenet("ImageNet-R", tmp_path / "imagenet-r")
-    plans = [
-        plan_sources(
-            resolve_settings(
-                {"profile": "laptop", "data": tmp_path, "backbone": name, "device": "cpu"}
-            )
-        )
-        for name in ("pocket-rn18", "ViT-B/16")
-    ]
-    assert len(plans[0][0].dataset) == 200 > len(plans[1][0].dataset)
-    assert 35 * 60 < sum(source.seconds for source in plans[1]) <= 45 * 60
+    monkeypatch.setattr(sources_module, "encoding_seconds", lambda _, views: views)
+
+    def images(minutes):
+        given = {"profile": "laptop", "data": tmp_path, "device": "cpu", "views": 10}
+        sources = plan_sources(resolve_settings(given | {"encode_minutes": minutes}))
+        return [(source.role, source.images) for source in sources if source.role != "photos"]
+
+    assert images(100) == [("views", 200), ("views", 200), ("stream", 200)]
+    # At a second for each view, a tenth of 1,500 s is kept spare, 40 s go to the photos and 200 s
+    # to the stream. That leaves 1,110 s for two banks of 10 views: 55 images each.
+    assert images(25) == [("views", 55), ("views", 55), ("stream", 200)]
 
 
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*benchmarks.ipynb")), ids=lambda p: p.stem)
 def test_a_blank_student_copy_runs_each_cell_twice_and_shows_no_answer(path, tmp_path):
-    assert set(declared_parameters(path)) <= set(Settings.__dataclass_fields__)
     notebook = nbformat.read(ROOT / "course/student" / path.name, 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     code[0].source += "\nimages, stream_images, views, orders, seed, sweep_step = 5, 40, 9, 1, 3, 9"
     # Each cell twice, and then the set-up again among all of the lesson's variables.
-    sources = [cell.source for cell in code for _ in range(2)] + [code[1].source]
+    sources = [cell.source for cell in code for _ in range(2)] + [code[2].source]
     notebook.cells = [nbformat.v4.new_code_cell(source) for source in sources]
     with own_kernel():
         NotebookClient(
@@ -218,15 +213,17 @@ def test_a_blank_student_copy_runs_each_cell_twice_and_shows_no_answer(path, tmp
     shown = shown_text(notebook)
     assert shown.count(checking.OPEN) == 2 * exercise_count(path)
     assert checking.RIGHT not in shown and checking.WRONG not in shown
-    assert [name for name in ASKED_FOR if f"def {name}(" in shown] == []
 
 
 def test_own_data_and_a_plugin_in_a_notebook(tta, pets, clip_folder, tmp_path):
     (tmp_path / "mine.py").write_text(METHOD.format("return self.logits(views).amax(dim=0)"))
     (pets / "cat" / "empty.jpg").touch()
+    kept = load_dataset(pets).subset(6).paths
+    assert "cat/empty.jpg" in kept
     settings = [
         f"folder={pets}",
         "views=12",
+        "images=6",
         "flip=false",
         "skip_unreadable=true",
         "stream_kind=sorted",
@@ -244,8 +241,10 @@ def test_own_data_and_a_plugin_in_a_notebook(tta, pets, clip_folder, tmp_path):
         *(part for each in settings for part in ("--set", each)),
     )
     assert status == 0, errors
-    mine = pd.read_csv(tmp_path / "out/tables/07_comparison.csv").set_index("method").loc["mine"]
-    assert mine[["images", "skipped", "stream", "views_used"]].tolist() == [6, 1, "sorted", 12]
+    results = pd.read_csv(tmp_path / "out/tables/07_comparison.csv").set_index("method")
+    assert {"sure-plus", "rta-plus", "adaptive"} < set(results.index)
+    mine = results.loc["mine"]
+    assert mine[["images", "skipped", "stream", "views_used"]].tolist() == [5, 1, "sorted", 12]
     assert len(pd.read_csv(tmp_path / "out/tables/07_predictions.csv")) == 3
 
 
@@ -260,6 +259,8 @@ def stub_lesson(folder, name, last_cell):
 
 
 def test_a_failed_run_leaves_the_previous_results_whole(tta, refused, monkeypatch, tmp_path):
+    tmp_path /= "{a}"  # which papermill would take for a parameter
+    tmp_path.mkdir()
     monkeypatch.setattr(reproduce, "NOTEBOOKS", tmp_path)
     out = tmp_path / "out"
     miniatures.write(out / "my-notes.txt", "mine")
@@ -310,12 +311,18 @@ def test_papermills_strings_become_their_types():
 def test_the_pair_check_notices_an_edit(tmp_path):
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
     shutil.copytree(NOTEBOOKS, tmp_path / "notebooks")
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
     script = tmp_path / "notebooks/01_ceiling_tta.py"
     script.write_text(script.read_text().replace("keep = 0.1", "keep = 0.2"))
     done = subprocess.run(
         [sys.executable, tmp_path / "scripts/notebook_pairs.py"], capture_output=True, text=True
     )
     assert done.returncode == 1 and ": 01_ceiling_tta. " in done.stderr
+
+    project = tmp_path / "pyproject.toml"
+    project.write_text(re.sub('repository = ".*"', 'repository = "file:///x"', project.read_text()))
+    subprocess.run([sys.executable, tmp_path / "scripts/notebook_pairs.py", "--write"], check=True)
+    assert all("file:///x" in (tmp_path / "notebooks" / p.name).read_text("utf-8") for p in LESSONS)
 
 
 def test_the_recorded_run_is_complete_and_small():

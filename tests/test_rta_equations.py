@@ -6,10 +6,10 @@ import torch
 from conftest import close
 
 from tta_lib import make_method
-from tta_lib.evaluate.correlations import spearman
 from tta_lib.methods import cosine_logits, rta
 from tta_lib.methods.ceiling import label_loss
 from tta_lib.methods.selection import entropy, fuse_views, keep_lowest, pseudo_label_loss
+from tta_lib.reproduce.correlations import spearman
 
 LOGITS = torch.tensor([[0.5, 0.25, 0.25], [0.1, 0.8, 0.1]]).log() + 7
 VIEWS = torch.tensor([[0.8, 0.6], [0.6, 0.8], [1.0, 0.0], [0.28, 0.96]])

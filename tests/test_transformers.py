@@ -173,7 +173,7 @@ def without(*patterns):
     [
         (without_a_weight, "lacks the weights logit_scale"),
         (without("model.safetensors"), "Could not get the weights"),
-        (without("*processor_config.json"), "image processor .* processor.save_pretrained"),
+        (without("*processor_config.json"), "image processor.*processor.save_pretrained"),
         (without("tokenizer*", "spiece*", "vocab*"), "tokenizer .*processor.save_pretrained"),
         (without("config.json"), "neither transformers' config.json nor open_clip_config.json"),
         (lambda f: (f / "config.json").write_text(json.dumps({"model_type": "vit"})), "'vit'"),

@@ -1,27 +1,35 @@
-"""Modules that have moved, and stay importable from where they were."""
+"""Modules and names that have moved, and stay importable from where they were."""
 
 import importlib
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 __all__: list[str] = []
 
-MOVES = {
-    "tta_lib.encode.backbone": "tta_lib.models.backbone",
-    "tta_lib.encode.catalogue": "tta_lib.models.catalogue",
-    "tta_lib.encode.clip": "tta_lib.models.clip",
-    "tta_lib.encode.pocket": "tta_lib.models.pocket",
-    "tta_lib.encode.prompt_encoder": "tta_lib.models.prompt_encoder",
-    "tta_lib.encode.prompt_sets": "tta_lib.models.prompt_sets",
-    "tta_lib.encode.engines": "tta_lib.engines.choice",
-    "tta_lib.encode.onnx_engines": "tta_lib.engines.onnx_engines",
-    "tta_lib.encode.quantise": "tta_lib.engines.quantise",
-    "tta_lib.encode.rounding": "tta_lib.engines.rounding",
-    "tta_lib.lessons.plan": "tta_lib.reproduce.plan",
-    "tta_lib.lessons.settings": "tta_lib.reproduce.settings",
-    "tta_lib.lessons.store": "tta_lib.reproduce.store",
+_MOVED_MODULES = {
+    "encode": {
+        "bank": "bank feature_files loading manifest shards",
+        "models": "backbone catalogue clip pocket prompt_encoder prompt_sets text_side",
+        "engines": "onnx_engines quantise rounding",
+    },
+    "data": {"bank": "benchmarks"},
+    "evaluate": {"reproduce": "correlations"},
+    "lessons": {"reproduce": "execute plan rta_studies settings store trials"},
 }
+MOVES = {
+    f"tta_lib.{old}.{module}": f"tta_lib.{new}.{module}"
+    for old, homes in _MOVED_MODULES.items()
+    for new, modules in homes.items()
+    for module in modules.split()
+} | {
+    "tta_lib.data.text_files": "tta_lib.text_files",
+    "tta_lib.encode.engines": "tta_lib.engines.choice",
+    "tta_lib.evaluate.prediction": "tta_lib.classify.folder",
+    "tta_lib.lessons.reproduce": "tta_lib.reproduce.run",
+}
+MOVED_NAMES = {"tta_lib.evaluate.predict_folder": "tta_lib.classify.folder"}
 
 
 class MovedModules:
@@ -37,8 +45,11 @@ class MovedModules:
         sys.modules[module.__name__] = importlib.import_module(MOVES[module.__name__])
 
 
-def moved_module(package: str, name: str) -> ModuleType:
-    """A package's `__getattr__`, for code that reaches a moved module without importing it."""
-    if f"{package}.{name}" not in MOVES:
+def moved(package: str, name: str) -> Any:
+    """The `__getattr__` of a package that has lost a module or a name."""
+    old = f"{package}.{name}"
+    if old in MOVED_NAMES:
+        return getattr(importlib.import_module(MOVED_NAMES[old]), name)
+    if old not in MOVES:
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
-    return importlib.import_module(f"{package}.{name}")
+    return importlib.import_module(old)

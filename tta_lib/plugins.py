@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tta_lib import registry
-from tta_lib.data.text_files import read_text
 from tta_lib.errors import TTAError, first_line
 from tta_lib.files import digest
+from tta_lib.text_files import read_text
 
 __all__ = ["load_plugin"]
 

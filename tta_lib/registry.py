@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from tta_lib.bank import Bank
 from tta_lib.baselines.awt import Awt
 from tta_lib.baselines.bca import Bca
 from tta_lib.baselines.c_tpt import CalibratedTpt
@@ -24,8 +25,7 @@ from tta_lib.baselines.tda import Tda
 from tta_lib.baselines.tps import Tps
 from tta_lib.baselines.tpt import Tpt
 from tta_lib.baselines.zero import Zero
-from tta_lib.data.text_files import read_json
-from tta_lib.errors import TTAError, unknown
+from tta_lib.errors import TTAError, unknown, warn
 from tta_lib.methods import selection
 from tta_lib.methods.adaptive import Adaptive
 from tta_lib.methods.base import Method, ZeroShot
@@ -36,6 +36,7 @@ from tta_lib.methods.selection import Selector, ViewSelection
 from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.methods.sure_plus import SurePlus
 from tta_lib.regressor import Regressor, bundled_regressor, load_regressor
+from tta_lib.text_files import read_json
 from tta_lib.values import typed_value
 
 __all__ = ["make_method", "method_names", "register_method", "register_selector"]
@@ -45,14 +46,19 @@ _SUPPLIED = ("base_text_features", "regressor", "prompt_encoder")
 
 
 @dataclass
-class _Supplies:
+class Supplies:
     """What some methods need once. Each is fetched, and checked, only if it is asked for."""
 
     text_features: Tensor
     logit_scale: float
     given_base: Tensor | Callable[[], Tensor] | None
     given_regressor: str | Path | Predictor | None
-    prompt_encoder: PromptEncoder | None
+    get_prompt_encoder: Callable[[], PromptEncoder | None]
+    bank: Bank | None = None  # the test images, if they are known
+
+    @cached_property
+    def prompt_encoder(self) -> PromptEncoder | None:
+        return self.get_prompt_encoder()
 
     @cached_property
     def base_text_features(self) -> Tensor:
@@ -72,18 +78,28 @@ class _Supplies:
 
     @cached_property
     def regressor(self) -> Predictor:
-        given = self.given_regressor
-        if given is None:
-            return bundled_regressor(self.base_text_features, self.logit_scale)
-        regressor = load_regressor(given) if isinstance(given, str | Path) else given
-        if isinstance(regressor, Regressor) and not regressor.fits(
-            self.base_text_features, self.logit_scale
-        ):
-            raise regressor.mismatch("these features, which have another backbone or scale")
-        return regressor
+        """The one that was given, or else the bundled one. It must fit, and be new to the bank."""
+        found, bank = self.given_regressor, self.bank
+        if found is None:
+            found = bundled_regressor(self.base_text_features, self.logit_scale)
+        elif isinstance(found, str | Path):
+            found = load_regressor(found)
+        if not isinstance(found, Regressor):
+            return found
+        record = found.record
+        if bank and len({record.fingerprint, bank.fingerprint} - {None}) > 1:
+            raise found.mismatch(f"{bank.name}, which has other weights ({bank.backbone})")
+        if not found.fits(self.base_text_features, self.logit_scale):
+            raise found.mismatch("these features, which have another backbone or scale")
+        if bank and (shared := set(record.row_hashes) & set(bank.hashes or [])):
+            warn(
+                f"The regressor was trained on {len(shared)} of the images in {bank.name}. "
+                "For a fair test, train one with `tta train BANK --exclude THIS_BANK`."
+            )
+        return found
 
 
-SELECTORS: dict[str, Callable[[_Supplies], Selector]] = {
+SELECTORS: dict[str, Callable[[Supplies], Selector]] = {
     "entropy": lambda _: selection.by_entropy,
     "rta": lambda s: RegressedLoss(s.regressor, s.base_text_features, s.logit_scale),
     "max-prob": lambda _: selection.by_max_probability,
@@ -186,6 +202,23 @@ def needs_model(name: str) -> bool:
     return wanted is not None and wanted.default is wanted.empty
 
 
+def method_class(name: str) -> type[Method]:
+    maker: Any = METHODS[name]
+    return maker.func if isinstance(maker, partial) else maker
+
+
+def named_selector(name: str, options: Mapping[str, Any]) -> str | None:
+    default = _parameters(name).get("selector")
+    choice = options.get("selector", default and default.default)
+    return choice if isinstance(choice, str) else None
+
+
+def needs_views(name: str, options: Mapping[str, Any]) -> bool:
+    """Whether the method, so set, has nothing to work with in the centre view alone."""
+    asks = named_selector(name, options) is not None or options.get("views") == "pooled"
+    return asks or method_class(name).needs_views
+
+
 def check_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options in their right types, or an error that names the one at fault."""
     parameters = {n: p for n, p in _parameters(name).items() if n not in _SUPPLIED}
@@ -215,10 +248,14 @@ def make_method(
     `regressor` is a folder from `tta train`, or any object with `predict`; the bundled one is
     the default. A method ignores whichever of these three keywords it does not need.
     """
+    text = torch.as_tensor(text_features)
+    supplies = Supplies(text, logit_scale, base_text_features, regressor, lambda: prompt_encoder)
+    return build_method(name, supplies, options)
+
+
+def build_method(name: str, supplies: Supplies, options: Mapping[str, Any]) -> Method:
     options, parameters = check_options(name, options), _parameters(name)
-    text_features = torch.as_tensor(text_features).clone()  # so no method can alter the bank's
-    supplies = _Supplies(text_features, logit_scale, base_text_features, regressor, prompt_encoder)
-    if prompt_encoder is None and needs_model(name):
+    if needs_model(name) and supplies.prompt_encoder is None:
         raise TTAError(
             f"{name} tunes the prompt, so it needs the model, and a feature file has none. Use a "
             "bank from `tta encode`; in Python, pass prompt_encoder=PromptEncoder(backbone, names)."
@@ -229,7 +266,8 @@ def make_method(
             options.get("selector", parameters["selector"].default), supplies
         )
     try:
-        return METHODS[name](text_features, logit_scale, **options)
+        # A copy, so that no method can alter the bank's.
+        return METHODS[name](supplies.text_features.clone(), supplies.logit_scale, **options)
     except TTAError:
         raise
     except ValueError as error:
@@ -242,7 +280,7 @@ def _type_of(parameter: inspect.Parameter) -> Any:
     return type(parameter.default) if isinstance(parameter.default, int | float | str) else Any
 
 
-def _selector(choice: str | Selector, supplies: _Supplies) -> Selector:
+def _selector(choice: str | Selector, supplies: Supplies) -> Selector:
     if callable(choice):
         return choice
     if choice not in SELECTORS:

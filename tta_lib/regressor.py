@@ -11,9 +11,9 @@ import torch
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
-from tta_lib.data.text_files import read_json, read_text
 from tta_lib.errors import TTAError
 from tta_lib.files import staged_folder
+from tta_lib.text_files import read_json, read_text
 
 if TYPE_CHECKING:
     from lightgbm import Booster

@@ -16,7 +16,12 @@ __all__: list[str] = []
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """CUDA, then MPS, then the CPU for "auto"; otherwise the named device, if it is there."""
+    """CUDA, then MPS, then the CPU for "auto"; otherwise the named device, if it is there.
+
+    TTA_DEVICE in the environment says what "auto" means.
+    """
+    if name == "auto":
+        name = os.environ.get("TTA_DEVICE") or name
     counts = {
         "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
         "mps": int(torch.backends.mps.is_available()),

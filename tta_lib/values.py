@@ -1,11 +1,10 @@
 """Turning a value from a command line or from papermill into the type that is wanted."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -14,31 +13,21 @@ from tta_lib.errors import TTAError
 __all__: list[str] = []
 
 
-def _readings(value: Any) -> list[Any]:
-    """What `value` could mean, most literal first. Both sources pass "false" or "[8]" as text."""
-    if isinstance(value, np.generic | np.ndarray):
-        return [value.tolist()]
-    if isinstance(value, tuple | range):
-        return [list(value)]
-    if isinstance(value, Path):
-        return [value, str(value)]
-    if not isinstance(value, str):
-        return [value, [value]]
-    if value in ("None", "none", "null"):
-        return [None, value]
-    readings: list[Any] = [value]
-    for text in (value, f"[{value}]"):
-        for parse in (json.loads, yaml.safe_load):
-            try:
-                readings.append(parse(text))
-            except (ValueError, yaml.YAMLError):
-                continue
-    return readings
+def _readings(value: Any) -> Iterator[Any]:
+    """pydantic converts plain values itself. It does not read "None", "8,16" or "[8, 16]"."""
+    if isinstance(value, str) and value in ("None", "none", "null"):
+        yield None
+    yield value
+    if isinstance(value, str | Path):
+        yield str(value)
+        with suppress(yaml.YAMLError):
+            yield from (yaml.safe_load(text) for text in (str(value), f"[{value}]"))
+    yield [str(value) if isinstance(value, Path) else value]
 
 
 def typed_value(name: str, value: Any, hint: Any) -> Any:
     """`value` as the type `hint`, or an error that names `name`."""
-    config = ConfigDict(strict=True, arbitrary_types_allowed=True, allow_inf_nan=False)
+    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
     adapter = TypeAdapter(hint, config=config)
     problems = []
     for reading in _readings(value):
@@ -47,7 +36,9 @@ def typed_value(name: str, value: Any, hint: Any) -> Any:
         except ValidationError as error:
             problems.append(error.errors()[0])
     # A reading of the right type but out of range explains more than one of the wrong type.
-    problem = next((p for p in problems if not p["type"].endswith("_type")), problems[0])
+    problem = next(
+        (p for p in problems if not p["type"].endswith(("_type", "_required"))), problems[0]
+    )
     raise TTAError(f"{name} cannot be {value!r}. {problem['msg'].replace('Input', 'It', 1)}.")
 
 

@@ -15,6 +15,7 @@ __all__: list[str] = []
 
 class Bca(ViewSelection):
     streaming = True
+    needs_views = False
 
     def __init__(
         self,

@@ -1,5 +1,11 @@
 """The settings that the baselines' authors chose for particular benchmarks."""
 
+from tta_lib.bank.benchmarks import BENCHMARKS
+from tta_lib.baselines.c_tpt import CalibratedTpt
+from tta_lib.baselines.dpe import Dpe
+from tta_lib.baselines.tda import Tda
+from tta_lib.baselines.tps import Tps
+
 __all__: list[str] = []
 
 # TDA's alpha; TDA's and DPE's beta; DPE's alpha, learning rate and lambda.
@@ -22,17 +28,17 @@ _CACHES = {
 }
 
 
-def dataset_values(method: str, benchmark: str | None) -> dict[str, float]:
+def dataset_values(method: type, benchmark: str | None) -> dict[str, float]:
     """Options for `method` on a benchmark. Anywhere else it keeps its defaults, ImageNet's."""
-    if benchmark not in _CACHES:
+    if benchmark is None or benchmark not in _CACHES:
         return {}
     tda_alpha, beta, alpha, lr, alignment = _CACHES[benchmark]
-    values: dict[str, dict[str, float]] = {
-        "tda": {"alpha": tda_alpha, "beta": beta},
-        "dpe": {"alpha": alpha, "beta": beta, "lr": lr, "alignment": alignment},
+    values: dict[type, dict[str, float]] = {
+        Tda: {"alpha": tda_alpha, "beta": beta},
+        Dpe: {"alpha": alpha, "beta": beta, "lr": lr, "alignment": alignment},
     }
     if benchmark == "ImageNet-A":
-        values["dpe"]["pool_again"] = True
-    if not benchmark.startswith("ImageNet"):
-        values |= {"c-tpt": {"dispersion": 50}, "tps": {"lr": 1e-3}}
-    return values.get(method.removesuffix("+rta"), {})
+        values[Dpe]["pool_again"] = True
+    if BENCHMARKS[benchmark].family == "cross-domain":
+        values |= {CalibratedTpt: {"dispersion": 50}, Tps: {"lr": 1e-3}}
+    return values.get(method, {})

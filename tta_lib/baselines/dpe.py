@@ -16,6 +16,7 @@ __all__: list[str] = []
 
 class Dpe(ViewSelection):
     streaming = True
+    needs_views = False
 
     def __init__(
         self,

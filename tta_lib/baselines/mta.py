@@ -21,6 +21,8 @@ def _settle(update: Callable[[Tensor], Tensor], value: Tensor) -> Tensor:
 
 
 class Mta(Method):
+    needs_views = True
+
     def __init__(
         self,
         text_features: Tensor,

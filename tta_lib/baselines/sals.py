@@ -24,6 +24,7 @@ def match_range(adapted: Tensor, zero_shot: Tensor) -> Tensor:
 
 class Sals(Method):
     heavy = True
+    needs_views = True
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ __all__: list[str] = []
 
 class Tda(ViewSelection):
     streaming = True
+    needs_views = False
 
     def __init__(
         self,

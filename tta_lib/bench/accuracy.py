@@ -2,8 +2,8 @@
 
 import torch
 
+from tta_lib.bank import Bank
 from tta_lib.bench.timing import Row
-from tta_lib.encode import Bank
 from tta_lib.errors import TTAError
 from tta_lib.evaluate import accuracy_interval, compare, paired_difference
 

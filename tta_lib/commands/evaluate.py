@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
+from tta_lib.bank.feature_files import is_feature_cache
 from tta_lib.encode import Bank, load_bank, load_feature_cache, with_prompts
-from tta_lib.encode.tip_adapter import is_feature_cache
 from tta_lib.errors import TTAError, unknown
 from tta_lib.evaluate import compare
 from tta_lib.files import staged_folder

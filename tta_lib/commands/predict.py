@@ -3,11 +3,11 @@
 from argparse import Namespace
 from pathlib import Path
 
+from tta_lib.classify.folder import DEFAULT_METHOD, predict_folder
 from tta_lib.commands.evaluate import method_options
 from tta_lib.data import ViewRecipe
 from tta_lib.data.class_names import class_list
 from tta_lib.errors import TTAError
-from tta_lib.evaluate.prediction import DEFAULT_METHOD, predict_folder
 from tta_lib.files import staged_folder
 from tta_lib.plugins import load_plugin
 from tta_lib.report.tables import write_csv

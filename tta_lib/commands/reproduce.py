@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tta_lib.lessons.reproduce import reproduce
+from tta_lib.reproduce.run import reproduce
 from tta_lib.values import assignments
 
 __all__: list[str] = []

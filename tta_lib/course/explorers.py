@@ -12,8 +12,8 @@ from IPython import get_ipython
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 
-from tta_lib.encode import Bank
-from tta_lib.evaluate import describe_views, method_for, stream_order
+from tta_lib.bank import Bank
+from tta_lib.evaluate import describe_views, method_for, stream_order, view_logits
 from tta_lib.methods import Selector
 from tta_lib.methods.sure import Sure
 from tta_lib.report import graphs, pictures, style
@@ -188,9 +188,16 @@ class ViewExplorer(_Explorer):
         views = self.ranked(values["image"], ranking)[start : start + self.PER_PAGE]
         by = "label loss (oracle)" if ranking == "label loss" else ranking
         shift = "Synthetic shift. " if "small-object" in photo.paths[0] else ""
+        own = self._views[self._views.image == values["image"]].set_index("view")
+        kept = own.index[own[f"kept by {ranking}"]].tolist()
+        confidence, answer = (
+            view_logits(photo, 0, "cpu")[kept].mean(dim=0).softmax(dim=0).max(dim=0)
+        )
+        mark = "✓" if answer == photo.labels[0] else "✗"
         return pictures.view_page(
             photo,
-            views,
-            f"Ranks {start + 1} to {start + len(views)} of {photo.views}, by {by}",
+            own[ranking][views].to_dict(),
+            f"Ranks {start + 1} to {start + len(views)} of {photo.views}, by {by}\n"
+            f"The best {len(kept)} together: {mark} {photo.class_names[answer]}, {confidence:.0%}",
             f"{shift}The class is model-labelled. {style.provenance(photo)}",
         )

@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from tta_lib.data.benchmarks import plain
+from tta_lib.bank.benchmarks import plain
+from tta_lib.bank.recipe import MAX_CLASSES
 from tta_lib.data.imagenet import is_wordnet_id
-from tta_lib.data.text_files import read_lines
 from tta_lib.errors import TTAError, some, warn
+from tta_lib.text_files import read_lines
 
 __all__: list[str] = []
-
-MAX_CLASSES = 25_000
 
 
 def read_class_file(path: Path) -> tuple[list[str], list[str] | None]:

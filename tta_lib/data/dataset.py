@@ -1,11 +1,11 @@
 """A labelled list of image files, whatever layout it came from."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tta_lib.bank.recipe import seeded_subset
 from tta_lib.data.images import find_images
 from tta_lib.errors import TTAError
 
@@ -49,11 +49,3 @@ def unlabelled_dataset(folder: str | Path) -> Dataset:
         raise TTAError(f"{root} holds no images. Give a folder with JPEG, PNG or WebP files.")
     no_labels: list[list[int]] = [[] for _ in paths]
     return Dataset(root.resolve().name, "unlabelled", root, paths, no_labels, [], True)
-
-
-def seeded_subset(count: int, limit: int | None, seed: int) -> list[int]:
-    """At most `limit` random indices, sorted. A smaller subset lies inside a larger one."""
-    if limit is not None and limit < 1:
-        raise TTAError(f"limit must be at least 1, not {limit}.")
-    draw = random.Random(f"{seed}:subset").random
-    return sorted(sorted(range(count), key=lambda _: draw())[:limit])

@@ -8,9 +8,9 @@ from PIL import Image
 
 from tta_lib.data.views import small_object
 from tta_lib.errors import unknown
-from tta_lib.files import write_atomically
+from tta_lib.files import cache_folder, write_atomically
 
-__all__ = ["example_photo"]
+__all__ = ["example_photo", "write_example_photos"]
 
 # Model-labelled with the nearest ImageNet class: tabby cat and espresso.
 _WORDNET_IDS = {"cat": "n02123045", "coffee": "n07920052"}
@@ -41,15 +41,17 @@ def varied_photos() -> dict[str, Image.Image]:
     return {name: Image.fromarray(array).convert("RGB") for name, array in arrays.items()}
 
 
-def write_example_photos(folder: Path, varied: bool = False) -> Path:
-    """Lay the photos out as a dataset, and return its root.
+def write_example_photos(folder: Path | None = None, varied: bool = False) -> Path:
+    """Lay the photos out as a dataset, by default in the cache, and return its root.
 
     They go in WordNet-id folders; if `varied`, four subjects go in class folders, each also as
     three small objects.
     """
     from skimage import data
 
-    root = folder / ("scikit-image-examples" if varied else PHOTOS_DATASET)
+    root = (folder or cache_folder("photos")) / (
+        "scikit-image-examples" if varied else PHOTOS_DATASET
+    )
     if varied:
         photos = {
             name: Image.fromarray(getattr(data, name)())

@@ -3,39 +3,15 @@
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from tta_lib.errors import TTAError, unknown
+from tta_lib.bank.recipe import ViewRecipe
 
 __all__ = ["ViewRecipe", "make_views", "small_object"]
 
-MAX_VIEWS = 1024
-SHIFTS = ("small-object",)
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
-
-
-@dataclass(frozen=True)
-class ViewRecipe:
-    """View 0 is the centre crop; the others are random crops, half of them mirrored."""
-
-    views: int = 64
-    seed: int = 0
-    shift: str | None = None
-    min_area: float = 0.08
-    flip: bool = True
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.views <= MAX_VIEWS:
-            raise TTAError(f"views must be from 1 to {MAX_VIEWS}, not {self.views}.")
-        if self.seed < 0:
-            raise TTAError(f"seed must be 0 or more, not {self.seed}.")
-        if not 0 < self.min_area <= 1:
-            raise TTAError(f"min_area must be above 0 and at most 1, not {self.min_area}.")
-        if self.shift is not None and self.shift not in SHIFTS:
-            raise unknown("shift", self.shift, SHIFTS)
 
 
 def small_object(image: Image.Image, key: str = "") -> Image.Image:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tta_lib.data.dataset import seeded_subset
+from tta_lib.bank.recipe import seeded_subset
 from tta_lib.data.images import open_image
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.survey import Survey

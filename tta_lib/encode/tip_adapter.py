@@ -5,21 +5,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from tta_lib.bank.bank import Bank
+from tta_lib.bank.feature_files import bank_from_arrays, lacks_text
 from tta_lib.data.class_names import class_list
 from tta_lib.data.layouts import load_dataset
 from tta_lib.data.prompts import prompts_name
-from tta_lib.encode.bank import Bank
-from tta_lib.encode.feature_files import bank_from_arrays
 from tta_lib.errors import TTAError
 from tta_lib.models.catalogue import load_backbone
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import load_prompts
 
 __all__ = ["load_feature_cache"]
-
-
-def is_feature_cache(path: Path) -> bool:
-    return path.name.endswith("_f.pt") or (path / "test_f.pt").exists()
 
 
 def _array(path: Path) -> np.ndarray:
@@ -54,10 +50,7 @@ def load_feature_cache(
     path = Path(path).expanduser()
     path = path / "test_f.pt" if path.is_dir() else path
     if not (text_features or (classes and backbone)):
-        raise TTAError(
-            f"{path} is a Tip-Adapter cache, which has no text features. Add --classes FILE and "
-            "the --backbone that made it, or --text-features FILE."
-        )
+        raise lacks_text(path)
     features = _array(path)
     arrays = {"image_features": features, "labels": _array(path.with_name(path.name[:-4] + "l.pt"))}
     if classes:

@@ -6,27 +6,29 @@ from pathlib import Path
 
 import numpy as np
 
-from tta_lib.data.dataset import Dataset
-from tta_lib.data.imagenet import imagenet_names
-from tta_lib.data.images import content_hash, open_image, visible_entries
-from tta_lib.data.prompts import BASIC_TEMPLATE
-from tta_lib.data.views import ViewRecipe
-from tta_lib.encode.bank import Bank
-from tta_lib.encode.drift import check_drift
-from tta_lib.encode.loading import load_bank, missing_files
-from tta_lib.encode.manifest import (
+from tta_lib.bank.bank import Bank
+from tta_lib.bank.loading import is_whole, load_bank, missing_files
+from tta_lib.bank.manifest import (
     MANIFEST_FILE,
     TEXT_FILE,
     BackboneRecord,
     ImageRecord,
     Manifest,
+    ModelFacts,
     read_manifest,
     shard_file,
     write_manifest,
 )
+from tta_lib.bank.shards import read_arrays, write_arrays
+from tta_lib.data.dataset import Dataset
+from tta_lib.data.imagenet import imagenet_names
+from tta_lib.data.images import content_hash, open_image, visible_entries
+from tta_lib.data.prompts import BASIC_TEMPLATE
+from tta_lib.data.views import ViewRecipe
+from tta_lib.encode.cache import cached_bank_path
+from tta_lib.encode.drift import check_drift
 from tta_lib.encode.pipeline import embed_views, map_ahead
 from tta_lib.encode.ranks import Rank, manifest_lock, writing_as
-from tta_lib.encode.shards import read_arrays, write_arrays
 from tta_lib.encode.survey import Survey, survey_images
 from tta_lib.engines.choice import check_engine, choose_engine, make_engine
 from tta_lib.engines.eager import Engine, batch_size
@@ -43,7 +45,7 @@ __all__ = ["encode_dataset"]
 
 def encode_dataset(
     dataset: Dataset,
-    out: str | Path,
+    out: str | Path | None = None,
     *,
     backbone: str | Backbone = DEFAULT_BACKBONE,
     recipe: ViewRecipe | None = None,
@@ -53,7 +55,15 @@ def encode_dataset(
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Bank:
-    """Encode `dataset` into the folder `out`, or finish or repair the same bank there."""
+    """Encode `dataset` into the folder `out`, or finish or repair the same bank there.
+
+    With no `out`, the bank is kept in the cache, and the same call finds it again.
+    """
+    if out is None:
+        source = backbone if isinstance(backbone, str) else backbone.source
+        out = cached_bank_path(dataset, source, recipe or ViewRecipe(), prompts, engine, device)
+        if isinstance(backbone, str) and is_whole(out):
+            return load_bank(out)
     encode_share(
         Rank(), dataset, out, backbone, recipe, prompts, engine, device, skip_unreadable, progress
     )
@@ -122,6 +132,9 @@ def _plan(
             fingerprint=model.fingerprint,
             image_size=model.image_size,
             logit_scale=model.logit_scale,
+            facts=ModelFacts(
+                is_resnet=model.is_resnet, is_vision_language=model.is_vision_language
+            ),
         ),
         engine=engine,
         recipe=recipe,

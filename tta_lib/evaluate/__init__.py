@@ -1,5 +1,7 @@
 """Running methods along streams, and the statistics of what they predict."""
 
+from functools import partial
+
 from tta_lib.evaluate.average_precision import mean_average_precision
 from tta_lib.evaluate.comparison import compare, method_for
 from tta_lib.evaluate.metrics import (
@@ -8,7 +10,6 @@ from tta_lib.evaluate.metrics import (
     calibration_error,
     paired_difference,
 )
-from tta_lib.evaluate.prediction import predict_folder
 from tta_lib.evaluate.results import Comparison
 from tta_lib.evaluate.streams import stream_order
 from tta_lib.evaluate.training import (
@@ -23,6 +24,7 @@ from tta_lib.evaluate.view_analysis import (
     view_logits,
     wrong_label_wins,
 )
+from tta_lib.moves import moved
 
 __all__ = [
     "Comparison",
@@ -44,3 +46,5 @@ __all__ = [
     "without_images_of",
     "wrong_label_wins",
 ]
+
+__getattr__ = partial(moved, __name__)

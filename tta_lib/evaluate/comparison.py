@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tta_lib import handed
+from tta_lib.bank import Bank
 from tta_lib.baselines.dataset_values import dataset_values
-from tta_lib.encode import Bank, prompt_encoder_for
 from tta_lib.errors import TTAError, warn
 from tta_lib.evaluate.results import ZERO_SHOT, Comparison
 from tta_lib.evaluate.runner import run
@@ -13,8 +14,7 @@ from tta_lib.evaluate.streams import make_streams
 from tta_lib.methods.base import Method
 from tta_lib.methods.rta import Predictor
 from tta_lib.plugins import blaming_plugins
-from tta_lib.registry import check_options, make_method
-from tta_lib.regressor import Regressor, load_regressor
+from tta_lib.registry import Supplies, build_method, check_options, method_class
 from tta_lib.runtime import pick_device, progress_bar
 
 __all__ = ["compare", "method_for"]
@@ -37,39 +37,22 @@ def method_for(
     On a known benchmark, a baseline gets the values that its authors chose for it.
     """
     options = check_options(name, options)
-    own = {k: v for k, v in dataset_values(name, bank.benchmark).items() if k not in options}
-    if isinstance(regressor, str | Path):
-        regressor = load_regressor(regressor)
-    if isinstance(regressor, Regressor):
-        _check_regressor(regressor, bank)
-    method = make_method(
-        name,
-        bank.text_features.to(pick_device(device)),
+    published = dataset_values(method_class(name), bank.benchmark)
+    own = {option: value for option, value in published.items() if option not in options}
+    text, base = bank.text_features.to(pick_device(device)), bank.base_text_features
+    supplies = Supplies(
+        text,
         bank.logit_scale,
-        base_text_features=bank.base_text_features,
-        regressor=regressor,
-        prompt_encoder=prompt_encoder_for(bank, device),
-        **own,
-        **options,
+        base,
+        regressor,
+        lambda: handed.prompt_encoder_for(bank, device),
+        bank,
     )
+    method = build_method(name, supplies, own | options)
     if own:
         values = ", ".join(f"{option} {value}" for option, value in own.items())
         method.note = f"{bank.benchmark}'s values: {values}. {method.note}".strip()
-    bundled = getattr(getattr(method, "selector", None), "regressor", None)
-    if regressor is None and isinstance(bundled, Regressor):
-        _check_regressor(bundled, bank)
     return method
-
-
-def _check_regressor(regressor: Regressor, bank: Bank) -> None:
-    record = regressor.record
-    if record.fingerprint and bank.fingerprint and record.fingerprint != bank.fingerprint:
-        raise regressor.mismatch(f"{bank.name}, which has other weights ({bank.backbone})")
-    if shared := set(record.row_hashes) & set(bank.hashes or []):
-        warn(
-            f"The regressor was trained on {len(shared)} of the images in {bank.name}. "
-            "For a fair test, train one with `tta train BANK --exclude THIS_BANK`."
-        )
 
 
 def compare(

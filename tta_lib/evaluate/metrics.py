@@ -66,11 +66,13 @@ def bootstrap_interval(
 
     Centred on the estimate, as resampling biases ECE and mAP enough to move percentiles off it.
     """
-    generator = np.random.default_rng(0)
-    value = statistic(np.arange(images))
-    half = Z * float(
-        np.std([statistic(generator.integers(images, size=images)) for _ in range(200)])
-    )
+    from scipy.stats import bootstrap
+
+    rows = np.arange(images)
+    value, half = statistic(rows), 0.0
+    if images > 1:
+        found = bootstrap([rows], statistic, n_resamples=200, batch=1, method="basic", rng=0)
+        half = Z * float(found.standard_error)
     return Interval(value, max(bounds[0], value - half), min(bounds[1], value + half))
 
 

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from tta_lib.encode.bank import Bank
+from tta_lib.bank.bank import Bank
 from tta_lib.errors import unknown
 from tta_lib.evaluate.average_precision import map_difference, mean_average_precision
 from tta_lib.evaluate.metrics import (

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta_lib.encode.bank import Bank
+from tta_lib.bank.bank import Bank
 from tta_lib.errors import TTAError
 from tta_lib.methods.base import Method
 from tta_lib.methods.ceiling import Ceiling

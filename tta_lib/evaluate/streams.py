@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 
-from tta_lib.encode.bank import Bank
+from tta_lib.bank.bank import Bank
 from tta_lib.errors import TTAError, unknown
 
 __all__ = ["stream_order"]

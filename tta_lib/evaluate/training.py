@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from tta_lib.encode.bank import Bank
+from tta_lib.bank.bank import Bank
 from tta_lib.errors import TTAError
 from tta_lib.methods.base import cosine_logits
 from tta_lib.methods.rta import ROUNDS, fit_trees, training_rows

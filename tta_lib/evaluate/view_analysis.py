@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from tta_lib.encode.bank import Bank
+from tta_lib.bank.bank import Bank
 from tta_lib.evaluate.metrics import accuracy_interval, bootstrap_interval
 from tta_lib.methods.base import cosine_logits
 from tta_lib.methods.ceiling import WrongLabel, label_loss

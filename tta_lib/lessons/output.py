@@ -11,9 +11,9 @@ from typing import Any
 
 import pandas as pd
 from IPython.display import HTML, Image, Markdown, display
-from matplotlib.figure import Figure
+from matplotlib import pyplot
 
-from tta_lib.encode import Bank
+from tta_lib.bank import Bank
 from tta_lib.errors import unknown
 from tta_lib.files import write_atomically
 from tta_lib.report import paper_tables, style, table_layout, tables
@@ -22,6 +22,11 @@ from tta_lib.reproduce.settings import RECORDED_TABLES, Settings
 
 __all__: list[str] = []
 
+# A walkthrough's table of one stream -> the table that has them all.
+_ON_EVERY_STREAM = {"00_zero_shot_features": "05_zero_shot", "06_sure_plus": "05_sure_plus"} | {
+    f"04_{name}": f"05_{name}" for name in ("ablation", "prior_count", "modality_gap")
+}
+
 
 def say(text: str) -> None:
     """Show a sentence that was computed from this run, so that it stays true."""
@@ -29,7 +34,7 @@ def say(text: str) -> None:
 
 
 def show_source(*objects: Any) -> None:
-    """Show the library's own code. A lesson never holds a copy."""
+    """Show the library's own code."""
     code = "\n\n".join(inspect.cleandoc("\n" + inspect.getsource(each)) + "\n" for each in objects)
     home = objects[0].__module__.replace(".", "/")
     display(Markdown(f"From `{home}.py`:\n\n```python\n{code}```"))
@@ -52,9 +57,11 @@ class Output:
             )
 
     def figure(
-        self, figure: Figure, name: str, about: Bank | Iterable[Bank] | str, note: str = ""
+        self, figure: Any, name: str, about: Bank | Iterable[Bank] | str, note: str = ""
     ) -> None:
-        """Caption a figure with its backbone, data and sample size; show it, and save it."""
+        """Caption a figure or seaborn grid with its backbone, data and size; show and save it."""
+        figure = figure.figure
+        pyplot.close(figure)  # or the notebook would show it again, with no caption
         caption = about if isinstance(about, str) else style.provenance(about)
         style.add_caption(figure, f"{note} {caption}".strip())
         picture = style.render(figure, "png")
@@ -105,6 +112,7 @@ class Output:
         rows = [
             bank.identity()
             | {"benchmark": bank.benchmark, "family": bank.family}
+            | {"vision_language": bank.from_vision_language_model}
             | ({"reading": reading} if reading else {})
             | dict(zip(("measured", "ci_low", "ci_high"), result, strict=True))
             for bank, result in measured.items()
@@ -116,7 +124,7 @@ class Output:
 
     def show_recorded(self, name: str, **only: object) -> None:
         """Show a table of the recorded laptop run, or its rows that have the values in `only`."""
-        table = pd.read_csv(RECORDED_TABLES / f"{name}.csv")
+        table = pd.read_csv(RECORDED_TABLES / f"{_ON_EVERY_STREAM.get(name, name)}.csv")
         for column, value in only.items():
             table = table[table[column] == value]
         say("**Recorded, not computed now.** These rows come from the `laptop` run.")

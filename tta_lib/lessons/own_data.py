@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
+from tta_lib.bank import Bank
 from tta_lib.data import Dataset, load_dataset
 from tta_lib.data.photos import write_example_photos
-from tta_lib.encode import Bank
 from tta_lib.errors import TTAError
-from tta_lib.files import cache_folder
 from tta_lib.lessons.lesson import Lesson
 from tta_lib.reproduce.sources import Source
 from tta_lib.reproduce.store import open_source
@@ -19,7 +18,9 @@ _EXAMPLES = "scikit-image photos, some with the synthetic shift"
 def own_dataset(lesson: Lesson) -> Dataset:
     settings = lesson.settings
     if settings.folder:
-        dataset = load_dataset(settings.folder, settings.classes)
+        dataset = load_dataset(settings.folder, settings.classes).subset(
+            settings.images, settings.seed
+        )
         if dataset.multi_label:
             raise TTAError(
                 "This lesson needs one label for each image. Use `tta evaluate` for mAP."
@@ -27,7 +28,7 @@ def own_dataset(lesson: Lesson) -> Dataset:
         return dataset
     if settings.classes:
         raise TTAError("`classes` names the classes of your own `folder`. Set that as well.")
-    return load_dataset(write_example_photos(cache_folder("photos"), not lesson.is_prepared()))
+    return load_dataset(write_example_photos(varied=not lesson.is_prepared()))
 
 
 def own_bank(lesson: Lesson, dataset: Dataset) -> Bank:

@@ -12,7 +12,7 @@ __all__ = ["Adaptive", "margin"]
 
 
 def margin(probabilities: Tensor) -> float:
-    """Lesson 06, Eq. 7. Probabilities (classes,) -> the best less the second best."""
+    """Lesson 06, Eq. 8. Probabilities (classes,) -> the best less the second best."""
     best, second = probabilities.topk(2).values
     return float(best - second)
 

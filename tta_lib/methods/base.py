@@ -32,6 +32,7 @@ class Method:
 
     streaming = False  # True if an image's scores depend on the images before it
     oracle = False  # True if `step` takes the label
+    needs_views = False  # True if it has nothing to work with in the centre view alone
     heavy = False  # True if one step is enough work to share between CPU threads
     note = ""  # anything that a reader of its results should know
     views_needed: int | None = None  # None: every view that is offered

@@ -21,6 +21,7 @@ class Ceiling(Method):
     """RTA section 4.1. It is told the answer, so it is a bound to study, not a method to use."""
 
     oracle = True
+    needs_views = True
 
     def __init__(
         self, text_features: Tensor, logit_scale: float = 100.0, *, keep: float = 0.1

@@ -56,7 +56,7 @@ def view_cues(logits: Tensor, boxes: Tensor | None) -> Tensor:
 
 
 def pooled(probabilities: Tensor, cues: Tensor, cue_weights: Tensor) -> Tensor:
-    """Lesson 06, Eq. 6. Probabilities (..., views, C) and cues (..., views, 8) -> (..., C).
+    """Lesson 06, Eq. 7. Probabilities (..., views, C) and cues (..., views, 8) -> (..., C).
 
     Probabilities and not logits, so that a view of the background cannot veto a class.
     """
@@ -88,6 +88,8 @@ def fit_cue_weights(
 
 
 class RtaPlus(Method):
+    needs_views = True
+
     def __init__(
         self, text_features: Tensor, logit_scale: float = 100.0, *, cue_weights: list[float]
     ) -> None:

@@ -83,6 +83,8 @@ def views_needed(views: Literal["centre", "pooled"], selector: Selector) -> int 
 class ViewSelection(Method):
     """RTA Algorithm 2. Entropy selection, RTA and their controls differ only in `selector`."""
 
+    needs_views = True
+
     def __init__(
         self,
         text_features: Tensor,

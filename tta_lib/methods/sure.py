@@ -50,6 +50,7 @@ class Sure(ViewSelection):
     """Algorithm 1, in its plain dense form. docs/methods.md explains each option."""
 
     streaming = True
+    needs_views = False
 
     def __init__(
         self,

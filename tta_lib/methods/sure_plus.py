@@ -55,7 +55,7 @@ def held_out_affinities(points: Tensor, labels: Tensor) -> Tensor:
 
 
 def variety(probabilities: Tensor) -> float:
-    """Lesson 06, Eq. 5. Probabilities (N, C) in stream order -> 1 if one image says nothing about
+    """Lesson 06, Eq. 4. Probabilities (N, C) in stream order -> 1 if one image says nothing about
     the next one's class, down to 0 if it says everything: a sorted or very imbalanced stream."""
     chance = 1 / probabilities.shape[1]
     with_next = float((probabilities[1:] * probabilities[:-1]).sum(dim=1).mean()) - chance
@@ -108,7 +108,7 @@ class SurePlus(Method):
         self.until_refit = 16
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
-        """Lesson 06, Eq. 4. Views (1, dim) -> logits (C,)."""
+        """Lesson 06, Eq. 6. Views (1, dim) -> logits (C,)."""
         scores = self.logits(views[0])
         if fit := self.fit:
             point = normalize((views[0] - fit.mean) @ fit.transform, dim=0)
@@ -130,7 +130,7 @@ class SurePlus(Method):
         if self.whiten:
             transform = whitener(features - mean, logits.softmax(dim=1), self.shrinkage)
         points = normalize((features - mean) @ transform)
-        # Little trust in a short stream, or in one that keeps to one class.
+        # Lesson 06, Eq. 5: little trust in a short stream, or in one that keeps to one class.
         trust = count / (count + 2 * classes) * variety(logits.softmax(dim=1)) ** self.caution
         weight = self.weight * trust
 

@@ -69,6 +69,7 @@ class Backbone:
     device: torch.device
     first_view: Callable[[Image.Image, int], tuple[Image.Image, Box]] = centre_view
     image_settings: str = ""  # what decides an embedding, other than the image tower's numbers
+    is_vision_language: bool = True  # trained on images and text together
 
     @cached_property
     def fingerprint(self) -> str:

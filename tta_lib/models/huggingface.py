@@ -10,7 +10,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, Pretraine
 from transformers.utils import logging
 
 from tta_lib.data.views import Box
-from tta_lib.errors import TTAError, first_line, some
+from tta_lib.errors import TTAError, some
 from tta_lib.models.backbone import Backbone, ImageTower
 from tta_lib.models.text_tower import TextTower
 
@@ -82,7 +82,7 @@ def _part(kind: Any, what: str, name: str, location: str) -> Any:
         return kind.from_pretrained(location, trust_remote_code=False)
     except (OSError, ValueError, TypeError) as error:
         raise TTAError(
-            f"Could not get the {what} of {name}: {first_line(error)}. A folder needs the model's "
+            f"Could not get the {what} of {name}. A folder needs the model's "
             "processor beside its weights: call `processor.save_pretrained(FOLDER)` too."
         ) from error
 

@@ -103,4 +103,5 @@ def load_pocket(name: str, device: torch.device) -> Backbone:
         logit_scale=logit_scale,
         image_size=224,
         device=device,
+        is_vision_language=False,
     )

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tta_lib.data.benchmarks import plain
+from tta_lib.bank.benchmarks import plain
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
-from tta_lib.data.text_files import read_json
 from tta_lib.errors import TTAError, some
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.prompt_sets import Prompts
+from tta_lib.text_files import read_json
 
 __all__ = ["PromptEncoder"]
 

@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from tta_lib.bank.recipe import Prompts
 from tta_lib.data.images import content_hash
 from tta_lib.data.prompts import load_templates, prompts_name
 from tta_lib.errors import TTAError
@@ -15,12 +16,6 @@ from tta_lib.errors import TTAError
 __all__: list[str] = []
 
 _FOLDER_HINTS = {"rn50": "RN50", "vit_b16": "ViT-B/16"}  # in CoOp's own output paths
-
-
-class Prompts(NamedTuple):
-    name: str
-    templates: list[str]  # for a learned context, a line that identifies it
-    context: Tensor | None = None  # (tokens, width)
 
 
 class _Inert:

@@ -9,36 +9,18 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from tta_lib.data.benchmarks import BENCHMARKS
+from tta_lib.bank.benchmarks import BENCHMARKS
 from tta_lib.evaluate.metrics import mean_over_datasets
-from tta_lib.report import tables
-from tta_lib.report.quoted import AVERAGES, disagreements, quoted_row
+from tta_lib.report.quoted import AVERAGES, quoted_row
+from tta_lib.report.style import backbone_label
 
 __all__: list[str] = []
 
 PAPER_BACKBONE = "ViT-B/16"
 _COLUMNS = [
     "claim", "source", "paper_value", "measured", "ci_low", "ci_high", "backbone", "images",
-    "verdict", "differs_from_paper", "data", "key",
+    "verdict", "differs_from_paper", "data", "key", "oracle",
 ]  # fmt: skip
-RULES = """\
-Each measurement is a paired difference in points, averaged over the real datasets that ran, with \
-a 95% interval. Synthetic shifts are left out. The verdict follows from the interval alone:
-
-| Kind of claim | Supported | Not supported |
-|---|---|---|
-| A gain of a printed size | it is above 0 and reaches half that size | it is below half that size |
-| A difference within a margin | it is inside the margin | it is outside the margin |
-| A direction, with no size | it is above 0 | it is at or below 0 |
-
-Anything else is inconclusive. A claim with no measurement is not tested. **A verdict speaks of \
-the backbone and data beside it.** Where those differ from the paper's, it says whether the claim \
-carries over, and neither confirms nor refutes the paper's own numbers. The intervals are not \
-corrected for the number of claims.
-
-A verdict is on our default reading of the paper. **Other readings** judges the same claim, by the \
-same rule, with the choice that it names.
-"""
 
 
 @cache
@@ -72,7 +54,7 @@ def verdict(claim: Mapping[str, Any], low: float, high: float) -> str:
     elif rule == "positive":
         holds, fails = low > 0, high <= 0
     else:
-        fails = high < paper_value(claim) / 2
+        fails = high < abs(paper_value(claim)) / 2
         holds = low > 0 and not fails
     return "supported" if holds else "not supported" if fails else "inconclusive"
 
@@ -99,11 +81,11 @@ def _judged(claim: Mapping[str, Any], evidence: pd.DataFrame) -> Iterator[dict[s
         value, low, high = mean_over_datasets(
             rows[["measured", "ci_low", "ci_high"]].to_numpy().tolist()
         )
+        # Evidence counts an improvement as positive. A reader expects a lower error to be negative.
+        shown = (-value, -high, -low) if claim.get("lower is better") else (value, low, high)
         yield {
-            "measured": value,
-            "ci_low": low,
-            "ci_high": high,
-            "backbone": backbone,
+            **dict(zip(("measured", "ci_low", "ci_high"), shown, strict=True)),
+            "backbone": backbone_label(str(backbone), all(rows.get("vision_language", []))),
             "images": rows["images"].sum(),
             "verdict": verdict(claim, low, high),
             "differs_from_paper": _differences(claim, str(backbone), rows),
@@ -119,6 +101,7 @@ def judge(evidence: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
             "claim": claim["claim"],
             "source": claim["source"],
             "paper_value": paper_value(claim),
+            "oracle": claim.get("oracle", False),
         }
         judged = list(_judged(claim, evidence[key])) if key in evidence else []
         rows += [stated | row | {"key": key} for row in judged or [{"verdict": "not tested"}]]
@@ -135,47 +118,3 @@ def judge_readings(evidence: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         if row["verdict"] != "not tested"
     ]
     return pd.DataFrame(rows, columns=["reading", *_COLUMNS])
-
-
-def _interval(row: Any) -> str:
-    return f"{row.measured:+.2f} [{row.ci_low:+.2f}, {row.ci_high:+.2f}]"
-
-
-def as_markdown(judged: pd.DataFrame, profile: str, readings: pd.DataFrame) -> str:
-    def line(row: Any) -> dict[str, object]:
-        tested = row.verdict != "not tested"
-        return {
-            "Claim": f"{row.claim} ({row.source})",
-            "Paper (quoted)": "" if pd.isna(row.paper_value) else f"{row.paper_value:+.2f}",
-            "Measured": _interval(row) if tested else "",
-            "Verdict": row.verdict,
-            "Other readings": " ".join(
-                f"{other.reading}: {_interval(other)}, {other.verdict}"
-                + ("." if other.images == row.images else f", on {other.images:,} images.")
-                for other in readings.itertuples()
-                if (other.key, other.backbone) == (row.key, row.backbone)
-            ),
-            "On": f"{row.backbone}; {row.data}; {row.images:,} images"
-            if tested
-            else "no real data for it in this run",
-            "Differs from the paper": row.differs_from_paper,
-        }
-
-    counts = ", ".join(
-        f"{count} {name}" for name, count in judged["verdict"].value_counts().items()
-    )
-    has_pocket = judged["backbone"].astype(str).str.startswith("pocket-").any()
-    caveat = " Pocket backbones are not CLIP." if has_pocket else ""
-    parts = [
-        f"# The papers' claims on the `{profile}` profile\n",
-        f"{judged['key'].nunique()} claims, in a row for each backbone: {counts}. "
-        f"The paper's values are for {PAPER_BACKBONE}.{caveat}\n",
-        RULES,
-    ]
-    for paper in ("RTA", "SURE"):
-        rows = judged[judged["source"].str.startswith(paper)].itertuples()
-        parts += [f"## {paper}\n", tables.to_markdown(pd.DataFrame(map(line, rows)))]
-    parts += ["## Printed numbers that disagree with each other\n", "All of these are quoted.\n"]
-    return (
-        "\n".join([*parts, *(f"- {tables.markdown_text(each)}" for each in disagreements())]) + "\n"
-    )

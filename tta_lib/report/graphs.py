@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
@@ -62,15 +63,9 @@ def matrices(
     side = 1.1 + 0.66 * len(class_names)
     figure, axes = panels(len(named), title, (side, side + 0.2), columns, sharey=True)
     for ax, (name, matrix) in zip(axes, named.items(), strict=True):
-        values = matrix.cpu().numpy()
-        ax.imshow(values, cmap="Blues", vmin=0, vmax=1)
-        for (row, column), value in np.ndenumerate(values):
-            colour = "white" if value > 0.6 else "black"
-            ax.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour)
-        ticks = range(len(class_names))
-        ax.set_xticks(ticks, class_names, rotation=35, ha="right")
-        ax.set(title=name, yticks=ticks, yticklabels=class_names)
-        ax.spines[:].set_visible(False)
+        table = pd.DataFrame(matrix.cpu(), index=class_names, columns=class_names)
+        sns.heatmap(table, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False, ax=ax)
+        ax.set_title(name)
     return figure
 
 

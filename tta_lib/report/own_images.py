@@ -1,11 +1,10 @@
 """Figures of a user's own images and of the mistakes made on them."""
 
-import math
 import textwrap
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.figure import Figure
 
 from tta_lib.data.dataset import Dataset
@@ -44,16 +43,10 @@ def confusion_matrix(
     for ax, (name, table) in zip(axes, predictions.items(), strict=True):
         rows = table[table["label"].isin(classes)]
         answers = rows["prediction"].where(rows["prediction"].isin(classes), -1)
-        counts = (
-            pd.crosstab(rows["label"], answers)
-            .reindex(index=classes, columns=[*classes, -1], fill_value=0)
-            .to_numpy()
-        )
-        ax.imshow(counts, cmap="Blues", vmin=0, aspect="auto")
-        for (row, column), count in np.ndenumerate(counts):
-            colour = "white" if count > math.ceil(0.6 * counts.max()) - 1 else "black"
-            ax.text(column, row, str(count or ""), ha="center", va="center", color=colour)
-        ax.set_xticks(range(len(names) + 1), [*names, "any other"], rotation=40, ha="right")
-        ax.set(title=name, xlabel="answer", yticks=range(len(names)), yticklabels=names)
+        counts = pd.crosstab(rows["label"], answers).reindex(index=classes, columns=[*classes, -1])
+        ticks = {"xticklabels": [*names, "any other"], "yticklabels": names}
+        counts = counts.where(counts > 0)
+        sns.heatmap(counts, vmin=0, cmap="Blues", annot=True, fmt=".0f", cbar=False, ax=ax, **ticks)
+        ax.set(title=name, xlabel="answer", ylabel="")
     axes[0].set_ylabel("true class")
     return figure

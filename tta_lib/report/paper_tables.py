@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from tta_lib.encode.bank import Bank
+from tta_lib.bank.bank import Bank
 from tta_lib.evaluate.metrics import mean_over_datasets
 from tta_lib.report.quoted import AVERAGES, QUOTED_ONLY, quoted_numbers
 
@@ -13,7 +13,7 @@ __all__ = ["cell"]
 
 COLUMNS = [
     "method", "dataset", "benchmark", "backbone", "images", "views", "prompts", "metric",
-    "measured", "ci_low", "ci_high", "status", "note",
+    "measured", "ci_low", "ci_high", "status", "note", "synthetic", "vision_language",
 ]  # fmt: skip
 MEASURED = "measured"
 _KEY = ["backbone", "method", "benchmark", "metric"]
@@ -28,6 +28,8 @@ def cell(
         "benchmark": bank.benchmark,
         "views": bank.views,
         "prompts": bank.prompts,
+        "synthetic": bank.synthetic,
+        "vision_language": bank.from_vision_language_model,
     }
     row = bank.identity() | place | {"metric": metric, "note": note}
     if isinstance(result, str):
@@ -41,7 +43,7 @@ def cell(
 
 def _averages(cells: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """The papers' averages where all of their datasets ran, and else a mean of the real ones."""
-    real = cells[~cells["dataset"].str.contains("(synthetic)", regex=False)]
+    real = cells[~cells["synthetic"].eq(True)]
     real = real[real["metric"].isin(["accuracy", "mAP", "ECE", "gain", "seconds for each image"])]
     for _, rows in real.groupby(["backbone", "method", "metric"], sort=False):
         rows = rows.sort_values("images", kind="stable").drop_duplicates("dataset", keep="last")

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 
+from tta_lib.bank.bank import Bank
 from tta_lib.data.photos import example_photo
-from tta_lib.encode.bank import Bank
 from tta_lib.evaluate.view_analysis import view_logits
 from tta_lib.report.style import BLUE, RED, fixed_page, panels, short, styled
 
@@ -67,11 +67,14 @@ def view_rows(bank: Bank, rows: Mapping[str, Sequence[int]], title: str) -> Figu
 
 
 @styled()
-def view_page(bank: Bank, views: Sequence[int], title: str, caption: str) -> Figure:
-    """The photo, large, beside at most six of its views."""
-    figure = fixed_page((11, 5.4), caption)
+def view_page(bank: Bank, costs: Mapping[int, float], title: str, caption: str) -> Figure:
+    """The photo, large, beside at most six of its views, each with the cost that ranked it."""
+    figure = fixed_page((11, 6.4), caption)
     figure.suptitle(title)
-    corners = [(0.44 + 0.185 * (i % 3), 0.51 - 0.4 * (i // 3)) for i in range(len(views))]
-    places = [(0.02, 0.1, 0.4, 0.76), *((x, y, 0.17, 0.3) for x, y in corners)]
-    _draw_views([figure.add_axes(place) for place in places], bank, views)
+    corners = [(0.44 + 0.185 * (i % 3), 0.53 - 0.39 * (i // 3)) for i in range(len(costs))]
+    places = [(0.02, 0.12, 0.4, 0.7), *((x, y, 0.17, 0.26) for x, y in corners)]
+    axes = [figure.add_axes(place) for place in places]
+    _draw_views(axes, bank, list(costs))
+    for ax, cost in zip(axes[1:], costs.values(), strict=True):
+        ax.set_xlabel(f"cost {cost:.4g}", fontsize=12)
     return figure

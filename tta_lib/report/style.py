@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tta_lib.encode.bank import Bank
+from tta_lib.bank.bank import Bank
 
 __all__: list[str] = []
 
@@ -39,6 +39,7 @@ _SETTINGS: dict[Any, Any] = {
     "lines.linewidth": 2.2,
     "text.parse_math": False,  # a class name may hold dollar signs
     "text.usetex": False,
+    "pdf.fonttype": 42,  # TrueType, as many venues refuse Type 3
 }
 
 
@@ -63,16 +64,19 @@ def panels(
     return figure, axes[:count]
 
 
-def legend_below(figure: Figure, *entries: Any, columns: int = 4) -> None:
-    figure.legend(*entries, loc="outside lower center", ncols=columns)
+def legend_below(figure: Figure, axes: Iterable[Axes]) -> None:
+    """One entry for each label in any panel."""
+    drawn = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in axes)
+    handles = {label: handle for pairs in drawn for handle, label in pairs}
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=4)
 
 
 def short(text: str, width: int = 18) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def backbone_label(name: str) -> str:
-    return f"{name} (not CLIP)" if name.startswith("pocket-") else name
+def backbone_label(name: str, is_vision_language: bool) -> str:
+    return name if is_vision_language else f"{name} (not CLIP)"
 
 
 def provenance(about: Bank | Iterable[Bank]) -> str:
@@ -80,12 +84,11 @@ def provenance(about: Bank | Iterable[Bank]) -> str:
     by_backbone: dict[str, list[str]] = {}
     for bank in [about] if isinstance(about, Bank) else about:
         views = f" x {bank.views} views" if bank.views > 1 else ""
-        by_backbone.setdefault(bank.backbone, []).append(
+        model = backbone_label(bank.backbone, bank.from_vision_language_model)
+        by_backbone.setdefault(model, []).append(
             f"{bank.name}: {len(bank):,} image{'s' * (len(bank) > 1)}{views}"
         )
-    return " ".join(
-        f"Backbone {backbone_label(name)}. {'; '.join(data)}." for name, data in by_backbone.items()
-    )
+    return " ".join(f"Backbone {name}. {'; '.join(data)}." for name, data in by_backbone.items())
 
 
 @contextmanager

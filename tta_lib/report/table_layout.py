@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tta_lib.data.benchmarks import BENCHMARKS
+from tta_lib.bank.benchmarks import BENCHMARKS
 from tta_lib.report import tables
 from tta_lib.report.paper_tables import MEASURED
 from tta_lib.report.quoted import AVERAGES, QUOTED_ONLY, quoted_numbers
@@ -88,7 +88,7 @@ def missing_line(name: str, table: pd.DataFrame) -> str:
         parts.append(f"{_listed(rows['method'])} ({str(status).removeprefix('not run: ')})")
     line = f"Not run: {'; '.join(parts)}. " if parts else ""
     if parts:
-        notebook = "01" if name == "rta_table09" else "03b" if name.startswith("rta") else "05"
+        notebook = "03b" if name.startswith("rta") else "05"
         line += (
             f"To fill it in: tta reproduce --profile paper --data DATA --only {notebook}. "
             "The CSV has every cell. "
@@ -119,7 +119,9 @@ def layout(name: str, table: pd.DataFrame) -> tuple[list[Section], list[str]]:
 
     sections = []
     for (backbone, metric), rows in ran.groupby(["backbone", "metric"], sort=False):
-        title = f"Measured: {metric}, {backbone_label(str(backbone))}"
+        title = (
+            f"Measured: {metric}, {backbone_label(str(backbone), rows['vision_language'].all())}"
+        )
         sections.append(Section("measured", title, _grid(rows, heading, value)))
     sections += _beside_the_paper(ran)
     for (backbone, metric), rows in quoted_numbers(name).groupby(

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -44,20 +44,18 @@ def markdown_text(value: object) -> str:
     return re.sub(r"[\\`*_|$]|(?<=\])\(", lambda sign: f"\\{sign[0]}", text)
 
 
-def _rows(table: pd.DataFrame) -> list[list[object]]:
-    return [list(table.columns), *table.astype(object).where(table.notna(), "").to_numpy().tolist()]
+def _as_markup(table: pd.DataFrame, escape: Callable[[object], str], form: str) -> str:
+    text = table.astype(object).where(table.notna(), "").map(escape).rename(columns=escape)
+    return text.to_markdown(index=False, tablefmt=form, disable_numparse=True) + "\n"
 
 
 def to_markdown(table: pd.DataFrame) -> str:
-    head, *body = [f"| {' | '.join(map(markdown_text, row))} |" for row in _rows(table)]
-    return "\n".join([head, "|" + "---|" * table.shape[1], *body]) + "\n"
+    return _as_markup(table, markdown_text, "github")
 
 
 def to_latex(table: pd.DataFrame) -> str:
-    """A tabular that needs no package."""
-    head, *body = [" & ".join(map(latex_text, row)) + r" \\" for row in _rows(table)]
-    start = rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}"
-    return "\n".join([start, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]) + "\n"
+    """A tabular that needs no package. pandas' own escaping misses < > | and [, so ours is used."""
+    return _as_markup(table, latex_text, "latex_raw")
 
 
 def to_html(table: pd.DataFrame) -> str:

@@ -1,3 +1,3 @@
-"""What a profile runs on: its settings, the sources that `--data` holds, and their banks."""
+"""Regenerating the papers' results: profiles, their banks, the experiments, and the run itself."""
 
 __all__: list[str] = []

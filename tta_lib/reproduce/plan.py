@@ -4,13 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from tta_lib.bank.benchmarks import BENCHMARKS
+from tta_lib.bank.loading import SAMPLES
 from tta_lib.data import Dataset, ViewRecipe, load_dataset
-from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources, is_bank
 from tta_lib.data.photos import write_example_photos
-from tta_lib.encode.loading import SAMPLES
 from tta_lib.errors import TTAError
-from tta_lib.files import cache_folder
 from tta_lib.reproduce.settings import SAMPLE_BANKS, Settings
 from tta_lib.reproduce.sources import Source, prepared_source, repeats
 from tta_lib.runtime import pick_device
@@ -89,7 +88,7 @@ def _image_sources(
 
 
 def _photos(settings: Settings) -> Source:
-    photos = load_dataset(write_example_photos(cache_folder("photos")))
+    photos = load_dataset(write_example_photos())
     return Source("photos", dataset=photos, views=settings.views)
 
 

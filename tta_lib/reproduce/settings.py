@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, get_type_hints
 import yaml
 from pydantic import Field
 
+from tta_lib.bank.recipe import MAX_VIEWS
 from tta_lib.data.photos import PHOTO_NAMES
-from tta_lib.data.views import MAX_VIEWS
 from tta_lib.engines.choice import check_engine
 from tta_lib.errors import TTAError, unknown
 from tta_lib.runtime import pick_device
@@ -58,6 +58,13 @@ class Settings:
     orders: Count = 3
     stream_kind: Literal["shuffled", "sorted", "imbalanced"] = "shuffled"
     plugin: list[str] = field(default_factory=list)
+    own_methods: list[str] = field(default_factory=list)
+    clean_bank: str | None = None
+    shifted_bank: str | None = None
+    regression_bank: str | None = None
+    stream_bank: str | None = None
+    photo_bank: str | None = None
+    use_model: bool = False
     photo: str = "coffee"
     prompt_limit: Count | None = None
     coop: list[str] = field(default_factory=list)

@@ -4,17 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from tta_lib.bank.benchmarks import BENCHMARKS
+from tta_lib.bank.manifest import Manifest, read_manifest
 from tta_lib.data import Dataset
-from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.photos import PHOTOS_DATASET
 from tta_lib.encode.cost import encoding_seconds
-from tta_lib.encode.manifest import Manifest, read_manifest
 
 __all__: list[str] = []
 
 # views: many views of each test image. stream: one view of many. features: a stream that someone
 # else encoded. tuning: the same, from a validation split. regression: RTA's training images.
 Role = Literal["views", "multi-label", "stream", "features", "tuning", "regression", "photos"]
+HOW_TO_ADD = dict.fromkeys(["views", "photos", "stream"], "a folder of labelled images") | {
+    "regression": 'a dataset or bank with "regression" in its name, or regression_set'
+}
 
 
 @dataclass(frozen=True)

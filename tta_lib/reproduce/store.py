@@ -1,21 +1,19 @@
 """Turning a plan's sources into banks. What has been encoded once comes from the cache."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
+from tta_lib.bank.benchmarks import BENCHMARKS, benchmark_named
+from tta_lib.bank.loading import bank_title, is_whole
 from tta_lib.data import ViewRecipe
-from tta_lib.data.benchmarks import BENCHMARKS, benchmark_named
 from tta_lib.encode import Bank, encode_dataset, load_bank
+from tta_lib.encode.cache import cached_bank_path
 from tta_lib.encode.cost import bank_bytes, describe_cost
-from tta_lib.encode.loading import bank_title, is_whole
-from tta_lib.files import cache_folder, digest
+from tta_lib.files import cache_folder
 from tta_lib.models.catalogue import cached_backbone
-from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.reproduce.settings import Settings
 from tta_lib.reproduce.sources import Source
-from tta_lib.runtime import pick_device
 
 __all__: list[str] = []
 
@@ -24,27 +22,10 @@ def _recipe(source: Source, settings: Settings) -> ViewRecipe:
     return ViewRecipe(source.views, settings.seed, source.shift, settings.min_area, settings.flip)
 
 
-def _stamps(paths: list[Path]) -> list[tuple[str, int, int]]:
-    stats = ((path, path.stat()) for path in paths if path.exists())
-    return [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
-
-
 def cache_path(source: Source, settings: Settings) -> Path:
-    """Named after all that decides the bank, so that changed files or settings get a new one."""
-    dataset = source.dataset
-    assert dataset
-    key = digest(
-        _stamps([dataset.root / path for path in dataset.paths]),
-        _stamps(sorted(Path(source.backbone).expanduser().glob("*"))),
-        [
-            dataset.labels,
-            dataset.class_names,
-            source.backbone,
-            load_prompts(source.prompts).templates,
-        ],
-        [settings.engine, pick_device(settings.device).type, asdict(_recipe(source, settings))],
-    )
-    return cache_folder("banks") / f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name)}-{key[:12]}"
+    assert source.dataset
+    recipe, engine, device = _recipe(source, settings), settings.engine, settings.device
+    return cached_bank_path(source.dataset, source.backbone, recipe, source.prompts, engine, device)
 
 
 def needs_encoding(source: Source, settings: Settings) -> bool:

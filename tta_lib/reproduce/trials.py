@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tta_lib.encode import Bank
+from tta_lib.bank import Bank
 from tta_lib.evaluate import Comparison, Interval, accuracy_interval, calibration_error
 from tta_lib.evaluate.average_precision import mean_average_precision
 from tta_lib.evaluate.metrics import mean_interval, order_deviation

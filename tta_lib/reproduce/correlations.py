@@ -1,12 +1,18 @@
 """How well one quantity tracks another. Intervals resample images, whose views are alike."""
 
+import warnings
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
-from scipy.stats import rankdata
+from scipy.stats import ConstantInputWarning, pearsonr, rankdata
+from sklearn.decomposition import PCA
+from sklearn.metrics import r2_score
 
-from tta_lib.encode.bank import Bank
+from tta_lib.bank.bank import Bank
 from tta_lib.evaluate.metrics import bootstrap_interval
 from tta_lib.evaluate.streams import stream_order
 from tta_lib.evaluate.view_analysis import view_logits
@@ -24,14 +30,23 @@ __all__ = [
 
 def pearson(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Along the last axis. A constant correlates with nothing."""
-    first, second = (values - values.mean(axis=-1, keepdims=True) for values in (first, second))
-    spread = np.sqrt((first**2).sum(axis=-1) * (second**2).sum(axis=-1))
-    return (first * second).sum(axis=-1) / np.maximum(spread, 1e-12)
+    with warnings.catch_warnings(action="ignore", category=ConstantInputWarning):
+        return np.nan_to_num(pearsonr(first, second, axis=-1).statistic)
 
 
 def spearman(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """RTA Appendix F.3, along the last axis, with tied values sharing a rank."""
     return pearson(rankdata(first, axis=-1), rankdata(second, axis=-1))
+
+
+def _resampled(
+    statistic: Callable[[np.ndarray], Any],
+    images: int,
+    name: str = "correlation",
+    least: float = -1,
+) -> dict[str, float]:
+    found = bootstrap_interval(lambda rows: float(statistic(rows)), images, (least, 1))
+    return dict(zip((name, "ci_low", "ci_high"), found, strict=True))
 
 
 def correlation_over_views(
@@ -40,10 +55,7 @@ def correlation_over_views(
     """Spearman's or Pearson's correlation of two arrays (images, views), over all views."""
     if ranks:
         first, second = (rankdata(values).reshape(values.shape) for values in (first, second))
-    value, low, high = bootstrap_interval(
-        lambda rows: float(pearson(first[rows].ravel(), second[rows].ravel())), len(first), (-1, 1)
-    )
-    return {"correlation": value, "ci_low": low, "ci_high": high}
+    return _resampled(lambda rows: pearson(first[rows].ravel(), second[rows].ravel()), len(first))
 
 
 def logits_and_losses(bank: Bank, device: str) -> tuple[torch.Tensor, np.ndarray]:
@@ -75,8 +87,6 @@ def strongest_logits(
 
 def principal_components(bank: Bank, device: str = "auto") -> pd.DataFrame:
     """Each view's first five principal components of the logits, its image and its label loss."""
-    from sklearn.decomposition import PCA
-
     logits, losses = logits_and_losses(bank, device)
     rows = logits.flatten(0, 1).numpy()
     components = PCA(min(5, *rows.shape), svd_solver="randomized", random_state=0).fit_transform(
@@ -95,17 +105,12 @@ def within_image_correlation(views: pd.DataFrame, first: str, second: str) -> di
         for name in (first, second)
     )
     each = spearman(*columns)
-    value, low, high = bootstrap_interval(lambda rows: float(each[rows].mean()), len(each), (-1, 1))
-    return {"correlation": value, "ci_low": low, "ci_high": high}
+    return _resampled(lambda rows: each[rows].mean(), len(each))
 
 
 def explained_variance(targets: ArrayLike, predictions: ArrayLike) -> dict[str, float]:
     """R squared, for one value of each image."""
-    truth = np.asarray(targets)
-    errors = (truth - np.asarray(predictions)) ** 2
-    value, low, high = bootstrap_interval(
-        lambda rows: float(1 - errors[rows].mean() / max(truth[rows].var(), 1e-12)),
-        len(truth),
-        (-np.inf, 1),
+    truth, guess = np.asarray(targets), np.asarray(predictions)
+    return _resampled(
+        lambda rows: r2_score(truth[rows], guess[rows]), len(truth), "r_squared", -np.inf
     )
-    return {"r_squared": value, "ci_low": low, "ci_high": high}

@@ -23,8 +23,13 @@ from tta_lib.runtime import progress_bar
 __all__: list[str] = []
 
 
+def _literal(path: Path) -> str:
+    """papermill fills in {name} in a notebook's path."""
+    return str(path).replace("{", "{{").replace("}", "}}")
+
+
 def declared_parameters(notebook: Path) -> list[str]:
-    return list(papermill.inspect_notebook(str(notebook)))
+    return list(papermill.inspect_notebook(_literal(notebook)))
 
 
 @contextmanager
@@ -66,8 +71,8 @@ def execute(
     try:
         with own_kernel(threads):
             papermill.execute_notebook(
-                str(notebook),
-                str(executed),
+                _literal(notebook),
+                _literal(executed),
                 parameters=dict(parameters),
                 kernel_name="python3",
                 progress_bar=bar if progress else False,

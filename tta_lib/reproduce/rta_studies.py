@@ -6,14 +6,14 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from tta_lib.bank import Bank
 from tta_lib.baselines.regressors import REGRESSORS, fit_regressor
-from tta_lib.encode import Bank
 from tta_lib.errors import TTAError
 from tta_lib.evaluate import regression_rows, without_images_of
 from tta_lib.evaluate.comparison import Choice
-from tta_lib.lessons.lesson import Lesson
 from tta_lib.methods.rta import Predictor
 from tta_lib.methods.selection import pseudo_label_loss
+from tta_lib.reproduce.experiments import Experiments
 
 __all__ = ["by_label_noise", "by_regressor", "by_row_count", "by_source"]
 
@@ -21,7 +21,7 @@ _FEWEST_ROWS = 40  # LightGBM cannot split fewer
 
 
 @cache
-def _rows(lesson: Lesson, source: Bank, rows: int) -> tuple[Tensor, Tensor]:
+def _rows(lesson: Experiments, source: Bank, rows: int) -> tuple[Tensor, Tensor]:
     """A regression set loses every test image. A test set that stands in for one stays whole."""
     if source in lesson.banks("regression"):
         source = without_images_of(source, lesson.banks("views") + lesson.banks("multi-label"))
@@ -38,7 +38,11 @@ def wrong_labels(labels: Tensor, classes: int, share: float, seed: int) -> Tenso
 
 @cache
 def _fitted(
-    lesson: Lesson, source: Bank, kind: str = "LightGBM", rows: int = 1000, labels: float | str = 0
+    lesson: Experiments,
+    source: Bank,
+    kind: str = "LightGBM",
+    rows: int = 1000,
+    labels: float | str = 0,
 ) -> Predictor | TTAError:
     """A regressor, or why there is none. `labels` is "true", or the share that is made wrong."""
     logits, truth = _rows(lesson, source, rows)
@@ -65,7 +69,7 @@ def _rta(regressor: Predictor | TTAError) -> Choice:
     return "rta", {"regressor": regressor}
 
 
-def by_source(lesson: Lesson, test: Bank) -> dict[str, Choice]:
+def by_source(lesson: Experiments, test: Bank) -> dict[str, Choice]:
     """Table 7: trained on each other clean 1000-way test set, which must share no image."""
     methods = {}
     natural = lesson.banks("views", "natural shift") + lesson.banks("stream", "natural shift")
@@ -82,7 +86,7 @@ def by_source(lesson: Lesson, test: Bank) -> dict[str, Choice]:
     return methods
 
 
-def by_label_noise(lesson: Lesson, test: Bank, percents: Iterable[int]) -> dict[str, Choice]:
+def by_label_noise(lesson: Experiments, test: Bank, percents: Iterable[int]) -> dict[str, Choice]:
     """Table 10: the target is the loss of the true label, or of a partly wrong pseudo-label."""
     if not lesson.regressable([test]):
         return {}
@@ -92,7 +96,7 @@ def by_label_noise(lesson: Lesson, test: Bank, percents: Iterable[int]) -> dict[
     return {name: _rta(_fitted(lesson, source, labels=each)) for name, each in labels.items()}
 
 
-def by_regressor(lesson: Lesson, test: Bank) -> dict[str, Choice]:
+def by_regressor(lesson: Experiments, test: Bank) -> dict[str, Choice]:
     """Table 13: other kinds of regressor on the same rows."""
     if not lesson.regressable([test]):
         return {}
@@ -101,7 +105,7 @@ def by_regressor(lesson: Lesson, test: Bank) -> dict[str, Choice]:
     }
 
 
-def by_row_count(lesson: Lesson, test: Bank, counts: Iterable[int]) -> dict[str, Choice]:
+def by_row_count(lesson: Experiments, test: Bank, counts: Iterable[int]) -> dict[str, Choice]:
     """Figure 5, labelled by the rows really used, which stop where the confident images do."""
     if not lesson.regressable([test]):
         return {}

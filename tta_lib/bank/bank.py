@@ -1,63 +1,18 @@
 """A bank: the embeddings of every view of every image, and what is needed to classify them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from tta_lib.data.benchmarks import BENCHMARKS
-from tta_lib.data.dataset import seeded_subset
-from tta_lib.encode.manifest import Manifest
+from tta_lib.bank.benchmarks import BENCHMARKS
+from tta_lib.bank.lazy_rows import LazyRows
+from tta_lib.bank.manifest import Manifest, ModelFacts
+from tta_lib.bank.recipe import Prompts, seeded_subset
 from tta_lib.errors import TTAError
-from tta_lib.models.prompt_sets import Prompts
 
 __all__ = ["Bank"]
-
-
-class LazyRows:
-    """Indexes like a float32 tensor (images, views, width), but reads only the images asked for."""
-
-    dtype = torch.float32
-    ndim = 3
-
-    def __init__(self, read: Callable[[int], Tensor], shape: Sequence[int]) -> None:
-        self._read = read
-        self.shape = torch.Size(shape)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return map(self._read, range(len(self)))
-
-    def __getitem__(self, key: Any) -> Tensor:
-        first, *rest = key if isinstance(key, tuple) else (key,)
-        if isinstance(first, int) and not rest:
-            return self._read(range(len(self))[first])
-        if first is Ellipsis or first is None:
-            return self[:][key]
-        rows = np.arange(len(self))[first.cpu().numpy() if isinstance(first, Tensor) else first]
-        if rows.ndim == 0:
-            return self._read(int(rows))[tuple(rest)]
-        if rows.size and rows.ndim == 1 and all(isinstance(part, int | slice) for part in rest):
-            # Cloned, or each slice would keep all of its image's views in memory.
-            return torch.stack([self._read(row)[tuple(rest)].clone() for row in rows.tolist()])
-        block = self[rows.ravel()] if rows.size else torch.empty(0, *self.shape[1:])
-        places = torch.arange(rows.size).view(rows.shape)
-        return block[(slice(None) if isinstance(first, slice) else places, *rest)]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:].numpy(), dtype=dtype)
-
-    def __repr__(self) -> str:
-        return f"LazyRows{tuple(self.shape)}"
-
-    def narrowed(self, rows: Sequence[int], views: int) -> "LazyRows":
-        shape = (len(rows), views, self.shape[2])
-        return LazyRows(lambda row: self._read(rows[row])[:views], shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +34,7 @@ class Bank:
     benchmark: str | None = None  # which of the papers' datasets this is, if any
     _manifest: Manifest | None = None
     _prompt_set: Prompts | None = None
+    _model: ModelFacts = ModelFacts()  # noqa: RUF009
 
     def __len__(self) -> int:
         return len(self.features)
@@ -100,6 +56,14 @@ class Bank:
     @property
     def synthetic(self) -> bool:
         return bool(self._manifest and self._manifest.recipe.shift)
+
+    @property
+    def from_resnet(self) -> bool:
+        return self._model.is_resnet
+
+    @property
+    def from_vision_language_model(self) -> bool:
+        return self._model.is_vision_language
 
     @property
     def family(self) -> str:

@@ -6,13 +6,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tta_lib.encode.bank import Bank, LazyRows
-from tta_lib.encode.feature_files import load_npz, unit_tensor
-from tta_lib.encode.manifest import MANIFEST_FILE, TEXT_FILE, Manifest, read_manifest, shard_file
-from tta_lib.encode.shards import read_arrays, read_row
-from tta_lib.encode.tip_adapter import is_feature_cache, load_feature_cache
+from tta_lib.bank.bank import Bank
+from tta_lib.bank.feature_files import is_feature_cache, lacks_text, load_npz, unit_tensor
+from tta_lib.bank.lazy_rows import LazyRows
+from tta_lib.bank.manifest import (
+    MANIFEST_FILE,
+    TEXT_FILE,
+    Manifest,
+    read_manifest,
+    shard_file,
+    unrecorded_facts,
+)
+from tta_lib.bank.recipe import Prompts
+from tta_lib.bank.shards import read_arrays, read_row
 from tta_lib.errors import TTAError, some, unknown
-from tta_lib.models.prompt_sets import Prompts
 
 __all__ = ["load_bank"]
 
@@ -20,8 +27,10 @@ SAMPLES = Path(__file__).parent.parent / "samples"
 _REPAIR = "Run the same `tta encode` command again; it redoes only what is missing or damaged."
 
 
-def load_bank(path: str | Path) -> Bank:
+def load_bank(path: str | Path | Bank) -> Bank:
     """Open a bank's folder, an .npz of features, or a bundled bank as "sample:NAME"."""
+    if isinstance(path, Bank):
+        return path
     if str(path).startswith("sample:"):
         name = str(path).removeprefix("sample:")
         names = sorted(bank.name for bank in (SAMPLES / "banks").iterdir())
@@ -35,7 +44,7 @@ def load_bank(path: str | Path) -> Bank:
             "an .npz of features, or a bundled bank such as sample:clip-flickr."
         )
     if is_feature_cache(path):
-        return load_feature_cache(path)  # which says what else it needs
+        raise lacks_text(path)
     return _load_folder(path.absolute()) if path.is_dir() else load_npz(path)
 
 
@@ -108,5 +117,6 @@ def _load_folder(folder: Path) -> Bank:
         hashes=[image.sha256 for image in manifest.images],
         benchmark=None if manifest.recipe.shift else manifest.benchmark,
         _manifest=manifest,
+        _model=manifest.backbone.facts or unrecorded_facts(manifest.backbone.source),
         _prompt_set=Prompts(manifest.prompts, manifest.templates, context),
     )

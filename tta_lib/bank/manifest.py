@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from tta_lib.data.text_files import read_json
-from tta_lib.data.views import ViewRecipe
+from tta_lib.bank.recipe import ViewRecipe
 from tta_lib.errors import TTAError
 from tta_lib.files import digest, write_atomically
+from tta_lib.text_files import read_json
 
 __all__: list[str] = []
 
@@ -26,12 +26,28 @@ class ImageRecord(NamedTuple):
     sha256: str
 
 
+class ModelFacts(BaseModel, frozen=True):
+    is_resnet: bool = False
+    is_vision_language: bool = True
+
+
+def unrecorded_facts(backbone: str) -> ModelFacts:
+    """For a feature file, and for a manifest that has no `facts`."""
+    return {
+        "RN50": ModelFacts(is_resnet=True),
+        "pocket-rn18": ModelFacts(is_resnet=True, is_vision_language=False),
+        "pocket-rn50": ModelFacts(is_resnet=True, is_vision_language=False),
+        "pocket-vit-b16": ModelFacts(is_vision_language=False),
+    }.get(backbone, ModelFacts())
+
+
 class BackboneRecord(BaseModel):
     name: str
     source: str
     fingerprint: str
     image_size: int
     logit_scale: float = Field(gt=0)
+    facts: ModelFacts | None = None
 
 
 class Manifest(BaseModel):

@@ -11,25 +11,24 @@ from typing import Any
 import pandas as pd
 
 from tta_lib import __version__
-from tta_lib.data.text_files import read_json
 from tta_lib.errors import TTAError, unknown
 from tta_lib.files import require_folder_path, staged_folder
-from tta_lib.lessons.execute import declared_parameters, execute_all
-from tta_lib.lessons.lesson import HOW_TO_ADD
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.plugins import load_plugin
-from tta_lib.report import claims, tables
+from tta_lib.report import claims, claims_page, style, tables
+from tta_lib.reproduce.execute import declared_parameters, execute_all
 from tta_lib.reproduce.plan import plan_and_repeats
 from tta_lib.reproduce.settings import NOTEBOOKS, Settings, resolve_settings
-from tta_lib.reproduce.sources import Source
+from tta_lib.reproduce.sources import HOW_TO_ADD, Source
 from tta_lib.reproduce.store import describe_plan, open_source
 from tta_lib.runtime import cores, pick_device
+from tta_lib.text_files import read_json
 
 __all__: list[str] = []
 
 MANIFEST = "manifest.json"
 _LIBRARIES = "torch torchvision open_clip_torch timm transformers onnxruntime lightgbm numpy "
-_LIBRARIES += "scipy scikit-learn pandas pillow matplotlib papermill"
+_LIBRARIES += "scipy scikit-learn pandas pillow matplotlib seaborn papermill"
 _PATHS = (
     "backbone",
     "plugin",
@@ -41,6 +40,7 @@ _PATHS = (
     "prompts",
     "sure_prompts",
     "rta_prompts",
+    *(f"{role}_bank" for role in ("clean", "shifted", "regression", "stream", "photo")),
 )
 # The roles of the banks without which a notebook has nothing to show.
 _NEEDS = {
@@ -108,7 +108,11 @@ def _write_claims(stage: Path, out: Path, runs: dict[str, Any], profile: str) ->
     judged, readings = claims.judge(evidence), claims.judge_readings(evidence)
     tables.write_csv(judged, stage / "claims.csv")
     tables.write_csv(readings, stage / "tables" / "claims_other_readings.csv")
-    (stage / "claims.md").write_text(claims.as_markdown(judged, profile, readings), "utf-8")
+    (stage / "claims.md").write_text(claims_page.as_markdown(judged, profile, readings), "utf-8")
+    if figure := claims_page.claimed_against_measured(judged):
+        (stage / "figures").mkdir(exist_ok=True)
+        for kind in ("png", "pdf"):
+            (stage / f"figures/claims.{kind}").write_bytes(style.render(figure, kind))
 
 
 def _previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tta_lib.encode.bank import Bank
-from tta_lib.encode.feature_files import unit_tensor
-from tta_lib.encode.loading import SAMPLES
-from tta_lib.encode.manifest import BackboneRecord
-from tta_lib.encode.shards import read_arrays
+from tta_lib.bank.bank import Bank
+from tta_lib.bank.feature_files import unit_tensor
+from tta_lib.bank.loading import SAMPLES
+from tta_lib.bank.manifest import BackboneRecord
+from tta_lib.bank.shards import read_arrays
 from tta_lib.errors import TTAError
 from tta_lib.files import digest
 from tta_lib.models.backbone import Backbone

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from tta_lib.data.class_names import MAX_CLASSES
-from tta_lib.encode.bank import Bank, LazyRows
+from tta_lib.bank.bank import Bank
+from tta_lib.bank.lazy_rows import LazyRows
+from tta_lib.bank.manifest import unrecorded_facts
+from tta_lib.bank.recipe import MAX_CLASSES
 from tta_lib.errors import TTAError, first_line
 
 __all__: list[str] = []
@@ -64,6 +66,18 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
     return None
 
 
+def is_feature_cache(path: Path) -> bool:
+    """Tip-Adapter's layout, which `load_feature_cache` opens."""
+    return path.name.endswith("_f.pt") or (path / "test_f.pt").exists()
+
+
+def lacks_text(cache: Path) -> TTAError:
+    return TTAError(
+        f"{cache} is a Tip-Adapter cache, which has no text features. Add --classes FILE and "
+        "the --backbone that made it, or --text-features FILE."
+    )
+
+
 def load_npz(path: Path) -> Bank:
     return bank_from_arrays(_read(path), path, path.stem, "as stored")
 
@@ -76,9 +90,10 @@ def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, promp
         raise TTAError(f"{path} has {len(text):,} classes; the limit is {MAX_CLASSES:,}.")
     images = images.reshape(len(images), -1, images.shape[-1])
     base = arrays.get("base_text_features")
+    backbone = " ".join(np.asarray(arrays.get("backbone", "unnamed")).astype(str).ravel())
     return Bank(
         name=name,
-        backbone=" ".join(np.asarray(arrays.get("backbone", "unnamed")).astype(str).ravel()),
+        backbone=backbone,
         features=LazyRows(lambda row: unit_tensor(images[row]), images.shape),
         labels=torch.from_numpy(labels.astype(np.int64)),
         text_features=unit_tensor(text),
@@ -87,4 +102,5 @@ def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, promp
         prompts=prompts,
         paths=[f"row {row}" for row in range(len(images))],
         base_text_features=None if base is None else unit_tensor(base),
+        _model=unrecorded_facts(backbone),
     )

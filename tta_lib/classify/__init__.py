@@ -1,0 +1,3 @@
+"""Images in and labels out, with no bank."""
+
+__all__: list[str] = []

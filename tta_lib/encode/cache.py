@@ -1,0 +1,31 @@
+"""Where a bank goes when nobody names a folder for it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+from tta_lib.data import Dataset, ViewRecipe
+from tta_lib.files import cache_folder, digest
+from tta_lib.models.prompt_sets import load_prompts
+from tta_lib.runtime import pick_device
+
+__all__: list[str] = []
+
+
+def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
+    stats = ((path, path.stat()) for path in paths if path.exists())
+    return [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
+
+
+def cached_bank_path(
+    dataset: Dataset, model: str, recipe: ViewRecipe, prompts: str | Path, engine: str, device: str
+) -> Path:
+    """Named after all that decides the bank, so that changed files or settings get a new one."""
+    key = digest(
+        _stamps(dataset.root / path for path in dataset.paths),
+        _stamps(sorted(Path(model).expanduser().glob("*"))),
+        [dataset.labels, dataset.class_names, model, load_prompts(prompts).templates],
+        [engine, pick_device(device).type, asdict(recipe)],
+    )
+    return cache_folder("banks") / f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name)}-{key[:12]}"

@@ -1,0 +1,150 @@
+"""claims.md: the answer in words, a picture of it, and then the evidence."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from tta_lib.report import style, tables
+from tta_lib.report.claims import PAPER_BACKBONE, claims
+from tta_lib.report.quoted import disagreements
+
+__all__: list[str] = []
+
+_PAPERS = {
+    "RTA": "(Regression-based Test-Time Adaptation) classifies many crops of an image, and keeps "
+    "those that a trained regressor expects to be right.",
+    "SURE": "(Semantic Uncertainty Regularization) remembers the images that it has seen, and "
+    "smooths each answer over a graph of similar classes.",
+}
+_IN_WORDS = {
+    "supported": "The claim holds here",
+    "not supported": "The claim does not hold here",
+    "inconclusive": "These images are too few to decide it",
+}
+_RULES = """\
+## How a verdict is reached
+
+Each measurement is a paired difference in points, averaged over the real datasets that ran, with \
+a 95% interval. Synthetic shifts are left out. The verdict follows from the interval alone:
+
+| Kind of claim | Supported | Not supported |
+|---|---|---|
+| A gain of a printed size | it is above 0 and reaches half that size | it is below half that size |
+| A difference within a margin | it is inside the margin | it is outside the margin |
+| A direction, with no size | it is above 0 | it is at or below 0 |
+
+Anything else is inconclusive, and a claim with no measurement is not tested. For an error, where \
+lower is better, the signs turn round. The intervals are not corrected for the number of claims.
+
+**A verdict speaks of the backbone and data beside it.** Where those differ from the paper's, it \
+says whether the claim carries over, and neither confirms nor refutes the paper's own numbers. \
+The papers' values are for ViT-B/16, so a claim's verdict is that backbone's if it ran, and \
+otherwise that of the backbone with the most images. It rests on our default reading of the paper. \
+Other backbones and other readings are judged by the same rule, below.
+"""
+
+
+def headline_rows(judged: pd.DataFrame) -> pd.DataFrame:
+    """One row for each claim: on the papers' backbone, or else on the most images."""
+    ranked = judged.assign(is_papers=judged["backbone"] == PAPER_BACKBONE)
+    ranked = ranked.sort_values(["is_papers", "images"], ascending=False, kind="stable")
+    return ranked.drop_duplicates("key").sort_index()
+
+
+def _interval(row: Any) -> str:
+    return f"{row.measured:+.2f} [{row.ci_low:+.2f}, {row.ci_high:+.2f}]"
+
+
+def _name(row: Any) -> str:
+    return claims()[row.key]["short"] + (" (oracle)" if row.oracle else "")
+
+
+def _summary(paper: str, rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator[str]:
+    yield f"**{paper}** {_PAPERS[paper]}"
+    tested = rows[rows["verdict"] != "not tested"]
+    for row in tested.itertuples():
+        if question := claims()[row.key].get("in words"):
+            yield (
+                f"The paper says that {question}, by {abs(row.paper_value):.1f} points. On "
+                f"{row.backbone} and {row.images:,} images we find it {abs(row.measured):.1f} "
+                f"points {'higher' if row.measured > 0 else 'lower'}. {_IN_WORDS[row.verdict]}."
+            )
+    counts = rows["verdict"].value_counts().items()
+    yield f"Of its {len(rows)} claims: {', '.join(f'{n} {verdict}' for verdict, n in counts)}."
+    held = tested[tested["verdict"] == "supported"]
+    if oracles := held["oracle"].sum():
+        yield (
+            f"Of those supported, {oracles} {'is' if oracles == 1 else 'are'} about an oracle, "
+            "which is told each image's true label and so cannot be used."
+        )
+    others = readings.merge(tested[["key", "backbone"]]).query("verdict == 'supported'")
+    if rescued := set(others["key"]) - set(held["key"]):
+        yield f"Another reading of the paper supports {len(rescued)} more."
+    elif readings["key"].isin(rows["key"]).any():
+        yield "None of the other readings of the paper that we tried supports more."
+
+
+def _evidence(rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator[str]:
+    for row in rows.dropna(subset="measured").itertuples():
+        differs = row.differs_from_paper
+        yield (
+            f"- {tables.markdown_text(row.backbone)}: {_interval(row)}, {row.verdict}. On "
+            f"{row.images:,} images of {tables.markdown_text(row.data)}"
+            + ("." if differs == "no" else f" (against the paper: {differs}).")
+        )
+        for other in readings.itertuples():
+            if (other.key, other.backbone) == (row.key, row.backbone):
+                images = "" if other.images == row.images else f", on {other.images:,} images"
+                reading = tables.markdown_text(other.reading)
+                yield f"  - {reading}: {_interval(other)}, {other.verdict}{images}."
+
+
+def as_markdown(judged: pd.DataFrame, profile: str, readings: pd.DataFrame) -> str:
+    def line(row: Any) -> dict[str, object]:
+        measured = (
+            f"{_interval(row)} on {row.backbone}, {row.images:,} images"
+            if row.verdict != "not tested"
+            else ""
+        )
+        return {
+            "Claim": row.claim + (" (an oracle)" if row.oracle else ""),
+            "Paper (quoted)": "" if pd.isna(row.paper_value) else f"{row.paper_value:+.2f}",
+            "Measured": measured,
+            "Verdict": row.verdict,
+        }
+
+    main = headline_rows(judged)
+    by_paper = {paper: main[main["source"].str.split().str[0] == paper] for paper in _PAPERS}
+    parts = ["# Do the papers' claims hold?\n"]
+    parts += [" ".join(_summary(*each, readings)) + "\n" for each in by_paper.items()]
+    if len(main.dropna(subset=["measured", "paper_value"])):
+        parts.append("![Each claim's size in the paper, and as measured](figures/claims.png)\n")
+    parts.append(f"These are the {len(main)} claims, as the `{profile}` profile measures them.\n")
+    for paper, rows in by_paper.items():
+        parts += [f"## {paper}\n", tables.to_markdown(pd.DataFrame(map(line, rows.itertuples())))]
+    parts += [_RULES, "## The evidence, with other backbones and readings\n"]
+    for row in main.dropna(subset="measured").itertuples():
+        evidence = _evidence(judged[judged["key"] == row.key], readings)
+        parts += [f"**{_name(row)}** ({row.source})\n", "\n".join(evidence) + "\n"]
+    parts += ["## Printed numbers that disagree with each other\n", "All of these are quoted.\n"]
+    return "\n".join(parts + [f"- {tables.markdown_text(each)}" for each in disagreements()]) + "\n"
+
+
+@style.styled()
+def claimed_against_measured(judged: pd.DataFrame) -> Figure | None:
+    rows = headline_rows(judged).dropna(subset=["measured", "paper_value"])
+    if rows.empty:
+        return None
+    names = [f"{_name(row)}\n{row.backbone}, {row.images:,} images" for row in rows.itertuples()]
+    figure, (ax,) = style.panels(1, "Claimed against measured", (9, 1.5 + 0.52 * len(rows)))
+    ax.hlines(names, rows["ci_low"], rows["ci_high"], color=style.BLUE)
+    ax.plot(rows["measured"], names, "o", ms=9, label="measured, with its 95% interval")
+    ax.plot(rows["paper_value"], names, "D", ms=8, label="the paper's, on its own data (quoted)")
+    ax.axvline(0, color=style.GREY, lw=1.2)
+    ax.set(xlabel="difference, in percentage points", ylim=(len(rows) - 0.5, -0.5))
+    ax.tick_params(labeltop=True)
+    ax.grid()
+    style.legend_below(figure, [ax])
+    return figure

@@ -1,0 +1,204 @@
+"""Running methods on a profile's banks, with a reason for whatever cannot run."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tta_lib.bank.benchmarks import plain
+from tta_lib.encode import Backbone, Bank, with_prompts
+from tta_lib.errors import TTAError, TTAWarning, warn
+from tta_lib.evaluate import Comparison, compare, train_regressor
+from tta_lib.evaluate.comparison import Choice
+from tta_lib.models.catalogue import cached_backbone
+from tta_lib.models.prompt_sets import load_prompts
+from tta_lib.models.text_side import bundled_prompts, model_of
+from tta_lib.plugins import load_plugin
+from tta_lib.registry import named_selector, needs_model, needs_views
+from tta_lib.regressor import Regressor
+from tta_lib.reproduce.plan import plan_sources
+from tta_lib.reproduce.settings import Settings
+from tta_lib.reproduce.sources import HOW_TO_ADD, Role, Source
+from tta_lib.reproduce.store import open_source
+from tta_lib.reproduce.trials import Trials
+
+__all__: list[str] = []
+
+Methods = Mapping[str, Choice]
+
+
+class Experiments:
+    """A profile's banks, and the comparisons that its settings allow."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.plugged_in = [name for path in settings.plugin for name in load_plugin(path)]
+        self._banks: dict[Role, list[Bank]] = {}
+        self._regressors: dict[str | None, Regressor] = {}
+        self._warned: set[str] = set()
+        self._load_failures: dict[str, str | None] = {}
+
+    def _warn(self, message: str) -> None:
+        warn(message)
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return plan_sources(self.settings)
+
+    def banks(self, role: Role, family: str | None = None) -> list[Bank]:
+        """The profile's banks with a role, as docs/notebooks.md lists them, and of a family."""
+        if role not in self._banks:
+            sources = [source for source in self._sources if source.role == role]
+            self._banks[role] = [open_source(source, self.settings) for source in sources]
+        return [bank for bank in self._banks[role] if family in (None, bank.family)]
+
+    def bank(self, role: Role, like: Bank | None = None) -> Bank:
+        """The first bank with this role, from the same backbone as `like`."""
+        for bank in self.banks(role):
+            if like is None or bank.fingerprint == like.fingerprint:
+                return bank
+        raise TTAError(
+            f"This lesson needs {HOW_TO_ADD.get(role, 'an .npz of features')} in `data`."
+        )
+
+    def is_prepared(self) -> bool:
+        """Whether every test bank came ready, and the example photos have a bank too."""
+        roles = {source.role for source in self._sources}
+        encodes = any(source.dataset and source.role != "photos" for source in self._sources)
+        return "photos" in roles and not encodes
+
+    def regressable(self, banks: Iterable[Bank]) -> list[Bank]:
+        """Those of `banks` whose backbone has a regression set, as RTA needs."""
+        covered = {bank.fingerprint for bank in self.banks("regression")}
+        return [bank for bank in banks if bank.fingerprint in covered]
+
+    def view_counts(self, bank: Bank) -> list[int]:
+        """The `view_counts` parameter, as far as this bank's views go."""
+        return sorted({min(count, bank.views) for count in self.settings.view_counts})
+
+    def reprompted(self, bank: Bank, prompts: str) -> Bank | str:
+        """`bank` with other prompts, or why it cannot have them."""
+        wanted = load_prompts(prompts, bank.backbone)
+        is_free = wanted.name == bank.prompts or bundled_prompts(bank, wanted) is not None
+        count = len(wanted.templates) * len(bank.class_names)
+        obstacle = None if is_free else self.model_obstacle(bank, count)
+        return obstacle or with_prompts(bank, prompts, self.settings.device)
+
+    def backbones(self) -> set[str]:
+        return {bank.backbone for banks in self._banks.values() for bank in banks}
+
+    def backbone_names(self) -> list[str]:
+        """What banks call each of the `backbone` parameter's entries."""
+        sources = (source for source in self._sources if source.role == "views")
+        pairs = list(zip(self.banks("views"), sources, strict=True))
+        return [
+            next((bank.backbone for bank, s in pairs if s.backbone == name), name)
+            for name in self.settings.backbones
+        ]
+
+    def descriptions(self, bank: Bank) -> str | None:
+        """The file of AWT's descriptions for this bank, if the `descriptions` folder has one."""
+        if not self.settings.descriptions or self.model_obstacle(bank, 0):
+            return None
+        names = {plain(name) for name in (bank.benchmark or "", Path(bank.name.split(",")[0]).name)}
+        files = sorted(Path(self.settings.descriptions).expanduser().glob("*.json"))
+        return next((str(path) for path in files if plain(path.stem) in names), None)
+
+    def model(self, like: Bank | None = None) -> Backbone | None:
+        """The backbone itself, or that of `like`. None on the sample profile, which needs no
+        download, and if a prepared bank's weights cannot be had."""
+        if self.settings.profile == "sample" and not self.settings.folder:
+            return None
+        if like is None:
+            return cached_backbone(self.settings.backbones[0], self.settings.device)
+        return None if self._load_failure(like) else model_of(like, self.settings.device)
+
+    def _load_failure(self, bank: Bank) -> str | None:
+        """A prepared bank serves most methods without its model, so that is no reason to stop."""
+        if bank.backbone not in self._load_failures:
+            self._load_failures[bank.backbone] = None
+            try:
+                model_of(bank, self.settings.device)
+            except TTAError as error:
+                self._warn(f"Whatever needs the model itself is not run. {error}")
+                self._load_failures[bank.backbone] = f"{bank.backbone} could not be loaded"
+        return self._load_failures[bank.backbone]
+
+    def model_obstacle(self, bank: Bank, prompts: int) -> str | None:
+        """Why `prompts` prompts cannot go through this bank's text tower, if they cannot."""
+        if self.settings.profile == "sample":
+            return "the sample profile has no model; run the laptop profile"
+        if bank.fingerprint is None:
+            return "a feature file has no model"
+        if self.settings.prompt_limit and prompts > self.settings.prompt_limit:
+            return "too many prompts for this profile; raise prompt_limit, on a GPU"
+        return self._load_failure(bank)
+
+    def regressor(self, like: Bank) -> Regressor:
+        """RTA's regressor for the backbone of `like`, trained on no test image."""
+        if like.fingerprint not in self._regressors:
+            self._regressors[like.fingerprint] = train_regressor(
+                self.bank("regression", like),
+                exclude=self.banks("views") + self.banks("multi-label"),
+                confidence=self.settings.confidence,
+                seed=self.settings.seed,
+                device=self.settings.device,
+            )
+        return self._regressors[like.fingerprint]
+
+    def compare(
+        self, bank: Bank, methods: Sequence[str] | Methods, join: bool = True, **changes: Any
+    ) -> Comparison:
+        """`tta_lib.compare` with this lesson's settings. A plug-in's methods `join` it."""
+        settings = self.settings
+        choices = (
+            dict(methods) if isinstance(methods, Mapping) else {name: name for name in methods}
+        )
+        choices |= {name: name for name in self.plugged_in if join}
+        usual: dict[str, Any] = {
+            "orders": settings.orders,
+            "seed": settings.seed,
+            "device": settings.device,
+        }
+        usual["stream"] = "shuffled" if bank.multi_label else settings.stream_kind
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", TTAWarning)
+            comparison = compare(bank, choices, **(usual | changes))
+        for message in (str(warning.message) for warning in caught):
+            if message not in self._warned:
+                self._warned.add(message)
+                self._warn(message)
+        return comparison
+
+    def trials(
+        self, banks: Iterable[Bank], methods: Methods | Callable[[Bank], Methods], **changes: Any
+    ) -> Trials:
+        """Each method on each bank where it can run. `methods` may be a function of the bank."""
+        trials = Trials(joined=self.plugged_in if changes.get("join", True) else [])
+        for bank in banks:
+            ready: dict[str, Choice] = {"zero-shot": "zero-shot"}
+            obstacles = {}
+            for label, choice in (methods(bank) if callable(methods) else methods).items():
+                name, options = choice if isinstance(choice, tuple) else (choice, {})
+                assert isinstance(name, str)
+                if obstacle := self._obstacle(bank, name, options):
+                    obstacles[label] = obstacle
+                elif named_selector(name, options) == "rta" and "regressor" not in options:
+                    ready[label] = (name, {"regressor": self.regressor(bank), **options})
+                else:
+                    ready[label] = choice
+            trials.runs.append(self.compare(bank, ready, **changes))
+            trials.obstacles.append(obstacles)
+        return trials
+
+    def _obstacle(self, bank: Bank, name: str, options: Mapping[str, Any]) -> str | None:
+        if isinstance(options.get("regressor"), TTAError):
+            return str(options["regressor"])
+        if bank.views == 1 and needs_views(name, options):
+            return "it needs augmented views, and this bank has one"
+        if named_selector(name, options) == "rta" and not self.regressable([bank]):
+            return "there is no regression set for this backbone"
+        if needs_model(name):  # a backward and a forward pass for each image
+            return self.model_obstacle(bank, 3 * len(bank) * len(bank.class_names))
+        return None
