@@ -47,7 +47,7 @@ def test_the_guides_run(page, count, tta, clip_folder, monkeypatch, tmp_path):
 
 def test_the_python_example_runs(capsys):
     exec(*blocks(text("methods.md"), "python"), {})
-    assert "torch.Size([100, 100])" in capsys.readouterr().out
+    assert "torch.Size([102, 102])" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -32,7 +32,7 @@ def typed_value(name: str, value: Any, hint: Any) -> Any:
     problems = []
     for reading in _readings(value):
         try:
-            return adapter.validate_python(reading)
+            return adapter.validate_python(reading, strict=isinstance(reading, bool))  # not a 1
         except ValidationError as error:
             problems.append(error.errors()[0])
     # A reading of the right type but out of range explains more than one of the wrong type.
