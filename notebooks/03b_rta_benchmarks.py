@@ -74,10 +74,11 @@ from tta_lib import Bank
 from tta_lib.baselines.regressors import REGRESSORS
 from tta_lib.baselines.zero import Zero
 from tta_lib.course import check, check_prediction
-from tta_lib.evaluate import describe_views, mean_average_precision, method_for, paired_difference
+from tta_lib.evaluate import mean_average_precision, method_for, paired_difference
 from tta_lib.lessons import open_lesson, show_source
 from tta_lib.report import charts
 from tta_lib.report.paper_tables import cell
+from tta_lib.report.view_analysis import describe_views
 from tta_lib.reproduce import correlations, rta_studies
 
 lesson = open_lesson(globals())

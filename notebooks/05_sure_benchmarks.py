@@ -66,9 +66,9 @@ import torch
 from torch import Tensor
 
 from tta_lib import Bank, with_prompts
-from tta_lib.bank.benchmarks import BENCHMARKS
 from tta_lib.course import check, check_prediction
 from tta_lib.data import load_templates
+from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.evaluate import accuracy_interval, paired_difference
 from tta_lib.evaluate.metrics import order_deviation
 from tta_lib.lessons import open_lesson, say

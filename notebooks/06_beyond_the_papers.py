@@ -462,7 +462,7 @@ for bank in (clean, shifted):
     )
     tables += [
         tta_lib.compare(bank.take(views=few), ["entropy", "rta-plus"]).results()
-        for few in (1, 4, 16)
+        for few in (2, 4, 16)
         if few < bank.views
     ]
     tables.append(run.results())

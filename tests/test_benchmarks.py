@@ -14,8 +14,8 @@ from miniatures import IMAGENETS, SPLITS, image, write
 from scipy.io import savemat
 
 from tta_lib import TTAError
-from tta_lib.bank.benchmarks import BENCHMARKS
 from tta_lib.data import fetch_dataset, load_dataset, load_templates
+from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources
 from tta_lib.errors import TTAWarning
 from tta_lib.models.prompt_encoder import read_descriptions

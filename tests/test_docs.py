@@ -45,6 +45,15 @@ def test_the_guides_run(page, count, tta, clip_folder, monkeypatch, tmp_path):
     )
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/own-data.md"])
+def test_the_classifier_examples_run(page, tiny_clip, monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tta_lib.classify.classifier.load_backbone", lambda *_: tiny_clip)
+    class_folders(tmp_path / "photos")
+    exec(*blocks((ROOT / page).read_text("utf-8"), "python"), {})
+    assert "confidence" in capsys.readouterr().out
+
+
 def test_the_python_example_runs(capsys):
     exec(*blocks(text("methods.md"), "python"), {})
     assert "torch.Size([102, 102])" in capsys.readouterr().out

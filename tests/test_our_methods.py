@@ -8,8 +8,9 @@ from conftest import close, unit
 from torch.nn.functional import normalize
 
 from tta_lib import compare, load_bank, make_method
+from tta_lib.classify import classifier as prediction
 from tta_lib.data import ViewRecipe
-from tta_lib.evaluate import predict_folder, prediction
+from tta_lib.evaluate import predict_folder
 from tta_lib.methods import rta_plus, sure_plus
 
 

@@ -16,11 +16,12 @@ from conftest import class_folders, picture
 from PIL import Image
 
 from tta_lib import TTAError, compare, load_bank
+from tta_lib.classify import classifier as prediction
 from tta_lib.data import ViewRecipe, load_dataset, make_views
 from tta_lib.data.images import open_image
 from tta_lib.encode import encode_dataset
 from tta_lib.errors import TTAWarning
-from tta_lib.evaluate import predict_folder, prediction
+from tta_lib.evaluate import predict_folder
 from tta_lib.report import charts, style, tables
 
 PHOTO, GREY = picture(0), picture(0).convert("L")

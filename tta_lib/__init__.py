@@ -10,14 +10,16 @@ from tta_lib.moves import MovedModules
 
 if TYPE_CHECKING:
     from tta_lib.bank import Bank, load_bank
+    from tta_lib.classify import Classifier
     from tta_lib.data import load_dataset
     from tta_lib.encode import encode_dataset, load_backbone, with_prompts
-    from tta_lib.evaluate import compare, train_regressor
+    from tta_lib.evaluate import compare, sweep, train_regressor
     from tta_lib.methods import Method
     from tta_lib.registry import make_method, register_method, register_selector
 
 __all__ = [
     "Bank",
+    "Classifier",
     "Method",
     "TTAError",
     "compare",
@@ -28,6 +30,7 @@ __all__ = [
     "make_method",
     "register_method",
     "register_selector",
+    "sweep",
     "train_regressor",
     "with_prompts",
 ]
@@ -36,9 +39,10 @@ __version__ = "0.1.0"
 # Imported on first use, so that `import tta_lib` loads no model library.
 _HOMES = {
     "bank": ["Bank", "load_bank"],
+    "classify": ["Classifier"],
     "data": ["load_dataset"],
     "encode": ["encode_dataset", "load_backbone", "with_prompts"],
-    "evaluate": ["compare", "train_regressor"],
+    "evaluate": ["compare", "sweep", "train_regressor"],
     "methods": ["Method"],
     "registry": ["make_method", "register_method", "register_selector"],
 }

@@ -40,9 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}{advice}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print(
-            "\nStopped. Earlier results are whole, and encoding resumes where it was.",
-            file=sys.stderr,
-        )
+        resumes = arguments.command in ("encode", "predict", "reproduce")
+        advice = " The same command goes on from what was encoded." * resumes
+        print(f"\nStopped. Earlier results are whole.{advice}", file=sys.stderr)
         return 130
     return 0

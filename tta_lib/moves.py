@@ -14,8 +14,7 @@ _MOVED_MODULES = {
         "models": "backbone catalogue clip pocket prompt_encoder prompt_sets text_side",
         "engines": "onnx_engines quantise rounding",
     },
-    "data": {"bank": "benchmarks"},
-    "evaluate": {"reproduce": "correlations"},
+    "evaluate": {"reproduce": "correlations", "report": "view_analysis"},
     "lessons": {"reproduce": "execute plan rta_studies settings store trials"},
 }
 MOVES = {
@@ -29,7 +28,10 @@ MOVES = {
     "tta_lib.evaluate.prediction": "tta_lib.classify.folder",
     "tta_lib.lessons.reproduce": "tta_lib.reproduce.run",
 }
-MOVED_NAMES = {"tta_lib.evaluate.predict_folder": "tta_lib.classify.folder"}
+MOVED_NAMES = {"tta_lib.evaluate.predict_folder": "tta_lib.classify.folder"} | {
+    f"tta_lib.evaluate.{name}": "tta_lib.report.view_analysis"
+    for name in ("describe_views", "mean_by_image", "view_logits", "wrong_label_wins")
+}
 
 
 class MovedModules:

@@ -17,6 +17,10 @@ __all__ = ["load_plugin"]
 _FILES: set[str] = set()
 
 
+def plugin_sources() -> list[str]:
+    return [read_text(Path(file)) for file in sorted(_FILES)]
+
+
 @contextmanager
 def blaming_plugins() -> Iterator[None]:
     """Turn a failure that passed through a plug-in into one message, with its file and line."""

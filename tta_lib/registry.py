@@ -192,8 +192,7 @@ def register_selector(name: str) -> Callable[[Selector], Selector]:
 
 def _parameters(name: str) -> dict[str, inspect.Parameter]:
     """A method's arguments, after the text features and the scale."""
-    if name not in METHODS:
-        raise unknown("method", name, METHODS)
+    method_class(name)
     return dict(list(inspect.signature(METHODS[name], eval_str=True).parameters.items())[2:])
 
 
@@ -203,8 +202,10 @@ def needs_model(name: str) -> bool:
 
 
 def method_class(name: str) -> type[Method]:
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
     maker: Any = METHODS[name]
-    return maker.func if isinstance(maker, partial) else maker
+    return getattr(maker, "func", maker)  # a partial has it inside
 
 
 def named_selector(name: str, options: Mapping[str, Any]) -> str | None:
@@ -217,6 +218,11 @@ def needs_views(name: str, options: Mapping[str, Any]) -> bool:
     """Whether the method, so set, has nothing to work with in the centre view alone."""
     asks = named_selector(name, options) is not None or options.get("views") == "pooled"
     return asks or method_class(name).needs_views
+
+
+def warn_of_one_view(name: str, options: Mapping[str, Any], views: int) -> None:
+    if views == 1 and needs_views(name, options):
+        warn(f"{name} chooses among an image's views, and here there is one view. Encode more.")
 
 
 def check_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from tta_lib.errors import TTAError
+from tta_lib.errors import TTAError, warn
 
 __all__: list[str] = []
 
@@ -49,5 +49,10 @@ def assignments(texts: Iterable[str], form: str) -> dict[str, str]:
         name, equals, value = text.partition("=")
         if not (equals and name.strip()):
             raise TTAError(f"--set {text!r} is not of the form {form}.")
+        if name.strip() in pairs:
+            warn(
+                f"--set gives {name.strip()} more than once, and only the last value is used. "
+                "To compare a method's settings, use `tta sweep`."
+            )
         pairs[name.strip()] = value.strip()
     return pairs

@@ -6,13 +6,14 @@ from typing import Any
 
 from torch import Tensor
 
-from tta_lib.bank.benchmarks import BENCHMARKS
 from tta_lib.bank.lazy_rows import LazyRows
 from tta_lib.bank.manifest import Manifest, ModelFacts
 from tta_lib.bank.recipe import Prompts, seeded_subset
 from tta_lib.errors import TTAError
 
 __all__ = ["Bank"]
+
+NATURAL_SHIFTS = ("ImageNet", "ImageNet-A", "ImageNet-V2", "ImageNet-R", "ImageNet-Sketch")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +72,7 @@ class Bank:
         if self.multi_label:
             return "multi-label"
         if origin := self.benchmark or (self._manifest and self._manifest.benchmark):
-            return BENCHMARKS[origin].family
+            return "natural shift" if origin in NATURAL_SHIFTS else "cross-domain"
         return "natural shift" if len(self.class_names) == 1000 else "cross-domain"
 
     @property

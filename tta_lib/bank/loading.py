@@ -118,5 +118,5 @@ def _load_folder(folder: Path) -> Bank:
         benchmark=None if manifest.recipe.shift else manifest.benchmark,
         _manifest=manifest,
         _model=manifest.backbone.facts or unrecorded_facts(manifest.backbone.source),
-        _prompt_set=Prompts(manifest.prompts, manifest.templates, context),
+        _prompt_set=Prompts(manifest.prompts, manifest.templates, context, manifest.descriptions),
     )

@@ -62,6 +62,7 @@ class Manifest(BaseModel):
     exif_rotation: bool
     prompts: str
     templates: list[str]
+    descriptions: dict[str, list[str]] | None = None
     shard_size: int = Field(default=SHARD_SIZE, ge=1)
     skipped: list[str] = []
     class_names: list[str]
@@ -125,7 +126,9 @@ def shard_file(index: int) -> str:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     # One line for each setting and each image: small, and still easy to read and to diff.
-    content = manifest.model_dump(mode="json")
+    content = manifest.model_dump(
+        mode="json", exclude=set() if manifest.descriptions else {"descriptions"}
+    )
     images = ",\n".join(json.dumps(image) for image in content.pop("images"))
     settings = "".join(f'"{key}": {json.dumps(value)},\n' for key, value in content.items())
     text = f'{{\n{settings}"images": [\n{images}\n]\n}}\n'

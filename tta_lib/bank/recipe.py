@@ -38,8 +38,9 @@ class ViewRecipe:
 
 class Prompts(NamedTuple):
     name: str
-    templates: list[str]  # for a learned context, a line that identifies it
+    templates: list[str]  # for a learned context or descriptions, a line that identifies them
     context: Tensor | None = None  # (tokens, width)
+    descriptions: dict[str, list[str]] | None = None  # a class's name -> its whole prompts
 
 
 def seeded_subset(count: int, limit: int | None, seed: int) -> list[int]:

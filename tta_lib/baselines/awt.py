@@ -55,7 +55,8 @@ class Awt(ViewSelection):
         texts = None if prompt_encoder is None else prompt_encoder.class_texts(descriptions)
         self.texts = self.text_features[:, None] if texts is None else texts.to(self.text_features)
         self.heavy = texts is not None
-        source = "descriptions" if descriptions else "templates, no descriptions"
+        described = descriptions or getattr(prompt_encoder, "has_descriptions", False)
+        source = "descriptions" if described else "templates, no descriptions"
         self.note = f"{source}: {self.texts.shape[1]} for each class"
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:

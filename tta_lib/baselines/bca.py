@@ -15,6 +15,7 @@ __all__: list[str] = []
 
 class Bca(ViewSelection):
     streaming = True
+    remembers = ("prototypes", "prior", "prototype_counts", "prior_counts")
     needs_views = False
 
     def __init__(

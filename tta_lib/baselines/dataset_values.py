@@ -1,6 +1,6 @@
 """The settings that the baselines' authors chose for particular benchmarks."""
 
-from tta_lib.bank.benchmarks import BENCHMARKS
+from tta_lib.bank.bank import NATURAL_SHIFTS
 from tta_lib.baselines.c_tpt import CalibratedTpt
 from tta_lib.baselines.dpe import Dpe
 from tta_lib.baselines.tda import Tda
@@ -39,6 +39,6 @@ def dataset_values(method: type, benchmark: str | None) -> dict[str, float]:
     }
     if benchmark == "ImageNet-A":
         values[Dpe]["pool_again"] = True
-    if BENCHMARKS[benchmark].family == "cross-domain":
+    if benchmark not in NATURAL_SHIFTS:
         values |= {CalibratedTpt: {"dispersion": 50}, Tps: {"lr": 1e-3}}
     return values.get(method, {})

@@ -16,6 +16,7 @@ __all__: list[str] = []
 
 class Dpe(ViewSelection):
     streaming = True
+    remembers = ("evolved", "evolutions", "cache")
     needs_views = False
 
     def __init__(

@@ -56,6 +56,8 @@ def adamw_step(
 class EntropyCache:
     """For each class, the features with the lowest entropy so far."""
 
+    remembers = ("features", "filled", "entropies")
+
     def __init__(self, text_features: Tensor, size: int) -> None:
         classes, dim = text_features.shape
         self.features = text_features.new_zeros(classes, size, dim)

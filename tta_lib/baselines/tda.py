@@ -13,6 +13,7 @@ __all__: list[str] = []
 
 class Tda(ViewSelection):
     streaming = True
+    remembers = ("positive", "negative", "suspects")
     needs_views = False
 
     def __init__(

@@ -1,3 +1,5 @@
 """Images in and labels out, with no bank."""
 
-__all__: list[str] = []
+from tta_lib.classify.classifier import Classifier
+
+__all__ = ["Classifier"]

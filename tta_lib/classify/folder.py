@@ -1,56 +1,29 @@
-"""Labelling a folder of images that have no labels."""
+"""Labelling a folder of images that have no labels, in a way that can be stopped and resumed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from tta_lib.data.class_names import check_class_names
-from tta_lib.data.dataset import unlabelled_dataset
-from tta_lib.data.images import open_image
-from tta_lib.data.views import ViewRecipe
+from tta_lib.bank.recipe import ViewRecipe
+from tta_lib.classify.classifier import DEFAULT_METHOD, Answer, Classifier
+from tta_lib.classify.journal import journal_path, open_journal
+from tta_lib.data.dataset import Dataset, unlabelled_dataset
 from tta_lib.encode.drift import check_drift
-from tta_lib.encode.pipeline import embed_views, map_ahead
 from tta_lib.encode.survey import survey_images
-from tta_lib.engines.choice import check_engine, choose_engine, make_engine
-from tta_lib.engines.eager import Engine, batch_size
-from tta_lib.errors import TTAError, unknown
-from tta_lib.evaluate.runner import answer, take_step
+from tta_lib.evaluate.runner import take_step
 from tta_lib.evaluate.streams import stream_order
+from tta_lib.files import digest
 from tta_lib.models.backbone import Backbone
-from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
-from tta_lib.models.prompt_encoder import PromptEncoder
-from tta_lib.models.prompt_sets import load_prompts
-from tta_lib.registry import check_options, make_method, method_names
-from tta_lib.runtime import progress_bar, threads
+from tta_lib.models.catalogue import DEFAULT_BACKBONE
+from tta_lib.models.text_tower import weights_digest
+from tta_lib.plugins import plugin_sources
+from tta_lib.runtime import progress_bar
 
 __all__ = ["predict_folder"]
-
-DEFAULT_METHOD = "adaptive"
-
-
-class ViewsOnDemand:
-    """Slices like a tensor (views, dim), but encodes a view only once it is asked for."""
-
-    def __init__(self, pixels: np.ndarray, engine: Engine, batch: int) -> None:
-        self._pixels, self._engine, self._batch = pixels, engine, batch
-        self._threads = torch.get_num_threads()  # a method's step runs on one; the model should not
-        self._encoded: list[np.ndarray] = []
-
-    def __len__(self) -> int:
-        return len(self._pixels)
-
-    def __getitem__(self, part: slice) -> Tensor:
-        wanted = self._pixels[len(self._encoded) : part.indices(len(self))[1]]
-        if len(wanted):
-            with threads(self._threads):
-                self._encoded.extend(*embed_views(self._engine, [wanted], self._batch))
-        return torch.from_numpy(np.stack(self._encoded))[part]
 
 
 def predict_folder(
@@ -69,51 +42,77 @@ def predict_folder(
     progress: bool = False,
 ) -> pd.DataFrame:
     """`path`, `label` and `confidence` for each image below `folder`; blank if it was skipped."""
-    if method not in method_names():
-        raise unknown("method", method, method_names())
-    check_options(method, options or {})
-    check_engine(engine)
-    check_class_names(class_names, "The list of classes")
-    dataset, prompt_set, recipe = (
-        unlabelled_dataset(folder),
-        load_prompts(prompts, backbone if isinstance(backbone, str) else backbone.name),
-        recipe or ViewRecipe(),
-    )
-    model = backbone if isinstance(backbone, Backbone) else load_backbone(backbone, device)
-    encoder = PromptEncoder(model, class_names, prompt_set)
-    adapter = make_method(
+    dataset, recipe = unlabelled_dataset(folder), recipe or ViewRecipe()
+    classifier = Classifier(
+        class_names,
+        backbone,
         method,
-        encoder.text_features().to(model.device),
-        model.logit_scale,
-        base_text_features=lambda: model.base_text_features,
+        recipe.views,
+        options=options,
+        prompts=prompts,
         regressor=regressor,
-        prompt_encoder=encoder,
-        **(options or {}),
+        min_area=recipe.min_area,
+        flip=recipe.flip,
+        seed=recipe.seed,
+        engine=engine,
+        device=device,
     )
-    if adapter.oracle:
-        raise TTAError(f"{method} is an oracle: it needs the labels. Choose another --method.")
-    survey = survey_images(dataset, progress).accepted(skip_unreadable)
-    run = make_engine(choose_engine(engine, model), model)
-    if engine == "int8":
-        check_drift(run, model, survey, recipe, progress)
-    recipe = replace(recipe, views=min(recipe.views, adapter.views_needed or recipe.views))
-    paths = survey.readable.paths
+    classifier._recipe = replace(classifier._recipe, shift=recipe.shift)
+    return label_dataset(classifier, dataset, skip_unreadable, progress)
 
-    def cut_views(row: int) -> tuple[np.ndarray, np.ndarray]:
-        image = open_image(dataset.root / paths[row])
-        return model.cut_views(image, survey.hashes[row], recipe)
 
-    answers = {}
+def label_dataset(
+    classifier: Classifier,
+    dataset: Dataset,
+    skip_unreadable: bool,
+    progress: bool,
+    deliver: Callable[[pd.DataFrame], None] | None = None,
+) -> pd.DataFrame:
+    """With `deliver`, the answers are kept on disk as they come, until it has taken them all."""
+    survey, method = survey_images(dataset, progress).accepted(skip_unreadable), classifier.method
+    if classifier._engine_name == "int8":
+        check_drift(classifier._engine, classifier.backbone, survey, classifier._recipe, progress)
     # Shuffled, as folders are often sorted by subject, which misleads a streaming method.
-    order = stream_order(len(paths), recipe.seed)
-    with progress_bar("predicting", len(order), progress) as bar:
-        for row, (pixels, boxes) in zip(order, map_ahead(cut_views, order), strict=True):
-            views = ViewsOnDemand(pixels, run, batch_size(model))
-            scores = take_step(adapter, views, torch.from_numpy(boxes))
-            label, confidence = answer(method, adapter, scores, paths[row])
-            answers[paths[row]] = (class_names[label], confidence)
-            bar.update()
-    rows = [(path, *answers.get(path, (None, None))) for path in dataset.paths]
-    table = pd.DataFrame(rows, columns=["path", "label", "confidence"])
-    table.attrs["views_used"] = adapter.views_used / len(paths)
+    order = stream_order(len(survey.readable), classifier._recipe.seed)
+    paths = [survey.readable.paths[row] for row in order]
+    kept = journal_path(_key(classifier, survey.hashes)) if deliver else Path(":memory:")
+    answers, views_used = [], 0
+
+    def note(found: Answer) -> None:
+        nonlocal views_used
+        answers.append((classifier.class_names[found.label], found.confidence))
+        views_used += len(found.features)
+
+    with open_journal(kept) as journal:
+        for found in journal.answers():
+            # Replaying the features restores any method, whatever it remembers, with no model.
+            if method.streaming:
+                _replay(classifier, found)
+            note(found)
+        with progress_bar("predicting", len(paths), progress, initial=len(answers)) as bar:
+            for found in classifier._answers([dataset.root / p for p in paths[len(answers) :]]):
+                if deliver:  # only a replay needs more than the number of views
+                    bare = found._replace(features=found.features[:, :0], boxes=found.boxes[:0])
+                    journal.add(len(answers), found if method.streaming else bare)
+                note(found)
+                bar.update()
+    table = pd.DataFrame(answers, paths, ["label", "confidence"]).reindex(dataset.paths)
+    table = table.rename_axis("path").reset_index()
+    table.attrs["views_used"] = views_used / len(paths)
+    if deliver:
+        deliver(table)
+        kept.unlink(missing_ok=True)
     return table
+
+
+def _replay(classifier: Classifier, found: Answer) -> None:
+    unread = (0, 0, 0, len(found.boxes) - len(found.features))  # the method never asks for these
+    views = torch.nn.functional.pad(torch.tensor(found.features), unread)
+    take_step(classifier.method, views, torch.tensor(found.boxes))
+
+
+def _key(classifier: Classifier, hashes: list[str]) -> str:
+    regressor, device = classifier._regressor, classifier.backbone.device.type
+    run = [classifier._engine_name, device, regressor and regressor.record.model_sha256]
+    text = weights_digest([classifier.method.text_features])
+    return digest(classifier._record().settings(), run, text, plugin_sources(), hashes)

@@ -17,7 +17,7 @@ def _flag(name: str, metavar: str | None, text: str, **details: Any) -> tuple[st
 
 
 _BACKBONES = "ViT-B/16, RN50, siglip, transformers' hf:ORG/REPO, open_clip's MODEL:TAG or hf-hub:ORG/REPO, a folder from either, or pocket-rn18, pocket-rn50 or pocket-vit-b16"  # noqa: E501
-_PROMPT_SETS = "basic, ensemble-7, ensemble-80, a file of templates, or a CoOp checkpoint"
+_PROMPT_SETS = "basic, ensemble-7, ensemble-80, or a file: templates, JSON descriptions or CoOp's"
 
 _BANK = _flag("bank", "BANK", "a bank's folder, an .npz, a Tip-Adapter cache, or sample:NAME")
 _BACKBONE = _flag("--backbone", "NAME", _BACKBONES, default="ViT-B/16")
@@ -51,6 +51,17 @@ _ADAPTING = [
     _flag("--regressor", "DIR", "from `tta train` (default: the bundled one)"),
     _PLUGIN,
 ]
+_COMPARING = [
+    _flag("--orders", "N", "orders for a streaming method", type=int, default=3),
+    _flag("--stream", "KIND", "shuffled, sorted or imbalanced", default="shuffled"),
+    _flag("--prompts", "NAME|FILE", f"{_PROMPT_SETS} (default: the bank's)"),
+    _flag("--views", "N", "use only the first N views", type=int),
+    _LIMIT,
+    _SEED,
+    _flag("--classes", "A,B|FILE|DATASET", "for a Tip-Adapter cache: its class names"),
+    _flag("--backbone", "NAME", "for a Tip-Adapter cache: the model that made it"),
+    _flag("--text-features", "FILE", "for a Tip-Adapter cache: a .pt or .npy classifier"),
+]
 _COMMANDS = {
     ("reproduce", "run the notebooks, and write their figures and tables"): [
         _flag("--profile", "NAME", "sample, laptop or paper", default="sample"),
@@ -76,21 +87,22 @@ _COMMANDS = {
         _flag("--rows", "N", "the most rows to train on", type=int, default=1000),
         _SEED,
     ],
-    ("evaluate", "compare methods on a bank"): [
-        _BANK,
+    ("evaluate", "compare methods on one bank, or on several in one table"): [
+        (_BANK[0], _BANK[1] | {"nargs": "+"}),
         _flag("--methods", "A,B", "such as zero-shot,entropy,rta,sure", required=True),
         _flag("--out", "DIR", "where results.csv and predictions.csv go", required=True),
         *_ADAPTING,
         _flag("--baseline", "METHOD", "what gains are measured from", default="zero-shot"),
-        _flag("--orders", "N", "orders for a streaming method", type=int, default=3),
-        _flag("--stream", "KIND", "shuffled, sorted or imbalanced", default="shuffled"),
-        _flag("--prompts", "NAME|FILE", f"{_PROMPT_SETS} (default: the bank's)"),
-        _flag("--views", "N", "use only the first N views", type=int),
-        _LIMIT,
-        _SEED,
-        _flag("--classes", "A,B|FILE|DATASET", "for a Tip-Adapter cache: its class names"),
-        _flag("--backbone", "NAME", "for a Tip-Adapter cache: the model that made it"),
-        _flag("--text-features", "FILE", "for a Tip-Adapter cache: a .pt or .npy classifier"),
+        *_COMPARING,
+    ],
+    ("sweep", "choose a method's settings on a validation bank"): [
+        _BANK,
+        _flag("--method", "NAME", "the method to tune", required=True),
+        _flag("--grid", "OPTION=A,B,C", "values to try", action="append", required=True),
+        _flag("--test", "BANK", "report the chosen setting alone on this bank"),
+        _flag("--out", "DIR", "where sweep.csv, best.json and a figure go", required=True),
+        *_ADAPTING,
+        *_COMPARING,
     ],
     ("predict", "label a folder of images"): [
         _flag("folder", "FOLDER", "images, flat or nested"),

@@ -1,16 +1,23 @@
 """`tta evaluate`."""
 
 from argparse import Namespace
+from collections import Counter
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from tta_lib.bank.feature_files import is_feature_cache
 from tta_lib.encode import Bank, load_bank, load_feature_cache, with_prompts
-from tta_lib.errors import TTAError, unknown
-from tta_lib.evaluate import compare
+from tta_lib.errors import TTAError, unknown, warn
+from tta_lib.evaluate import Comparison, compare
+from tta_lib.evaluate.sweeps import shared_images
 from tta_lib.files import staged_folder
 from tta_lib.plugins import load_plugin
 from tta_lib.registry import check_options, method_names
-from tta_lib.report.tables import for_reading, write_csv
+from tta_lib.report.tables import for_reading, meaning, write_csv
 from tta_lib.values import assignments
 
 __all__: list[str] = []
@@ -34,52 +41,90 @@ def method_options(names: list[str], settings: list[str]) -> dict[str, dict[str,
     return options
 
 
-def open_bank(arguments: Namespace) -> Bank:
+def open_bank(path: str, arguments: Namespace) -> Bank:
     text_side = {
         name: getattr(arguments, name) for name in ("classes", "backbone", "text_features")
     }
-    if is_feature_cache(Path(arguments.bank).expanduser()):
+    if is_feature_cache(Path(path).expanduser()):
         prompts = arguments.prompts or "basic"
-        return load_feature_cache(
-            arguments.bank, prompts=prompts, device=arguments.device, **text_side
-        )
-    bank = load_bank(arguments.bank)
-    if any(text_side.values()):
-        raise TTAError(
-            "--classes, --backbone and --text-features are for Tip-Adapter caches. "
-            f"{arguments.bank} has its own: leave them out."
-        )
-    return (
-        with_prompts(bank, arguments.prompts, arguments.device, True) if arguments.prompts else bank
-    )
+        bank = load_feature_cache(path, prompts=prompts, device=arguments.device, **text_side)
+    else:
+        bank = load_bank(path)
+        if any(text_side.values()):
+            raise TTAError(
+                "--classes, --backbone and --text-features are for Tip-Adapter caches. "
+                f"{path} has its own: leave them out."
+            )
+        if arguments.prompts:
+            bank = with_prompts(bank, arguments.prompts, arguments.device, True)
+    return bank.take(views=arguments.views).subset(arguments.limit, arguments.seed)
+
+
+def running(arguments: Namespace) -> dict[str, Any]:
+    """`compare`'s keywords."""
+    names = ("orders", "seed", "stream", "regressor", "device")
+    return {name: getattr(arguments, name) for name in names} | {"progress": True}
+
+
+def print_results(comparison: Comparison, results: pd.DataFrame) -> None:
+    table = for_reading(results).drop(columns=["dataset", "backbone", "images"])
+    print(f"{comparison.bank}\n{table.to_string(index=False, na_rep='')}")
+    print_meanings(results)
+
+
+def print_meanings(results: pd.DataFrame) -> None:
+    print(*(meaning(row) for row in results.itertuples() if row.method != row.baseline), sep="\n")
+
+
+def _open_banks(arguments: Namespace) -> list[Bank]:
+    paths = arguments.bank
+    if len({Path(path).expanduser().resolve() for path in paths}) < len(paths):
+        raise TTAError("A bank is named twice. Name each one once.")
+    banks = [open_bank(path, arguments) for path in paths]
+    if len({bank.multi_label for bank in banks}) > 1:
+        raise TTAError("Accuracy and mAP cannot share a mean. Evaluate multi-label banks apart.")
+    names = Counter(["mean", "method", *(bank.name for bank in banks)] if len(banks) > 1 else [])
+    banks = [
+        replace(bank, name=f"{bank.name} in {Path(path).as_posix()}")
+        if names[bank.name] > 1
+        else bank
+        for bank, path in zip(banks, paths, strict=True)
+    ]
+    for one, other in combinations(banks, 2):
+        if shared := shared_images(one, other):
+            warn(
+                f"{one.name} and {other.name} share {shared} images. The mean's interval takes "
+                "them to be separate, and so may be too narrow."
+            )
+    return banks
 
 
 def run(arguments: Namespace) -> None:
     names = [name.strip() for name in arguments.methods.split(",") if name.strip()]
     names += [name for path in arguments.plugin for name in load_plugin(path)]
-    options = method_options(names, arguments.set)
+    methods = {name: (name, each) for name, each in method_options(names, arguments.set).items()}
     if arguments.baseline not in ("zero-shot", *names):
         raise TTAError(f"--baseline {arguments.baseline} is not being run. Add it to --methods.")
     with staged_folder(Path(arguments.out).expanduser()) as stage:
-        bank = (
-            open_bank(arguments).take(views=arguments.views).subset(arguments.limit, arguments.seed)
-        )
-        comparison = compare(
-            bank,
-            {name: (name, options[name]) for name in names},
-            orders=arguments.orders,
-            seed=arguments.seed,
-            stream=arguments.stream,
-            regressor=arguments.regressor,
-            device=arguments.device,
-            progress=True,
-        )
-        results = comparison.results(arguments.baseline).assign(
-            seed=arguments.seed,
-            options=[" ".join(f"{k}={v}" for k, v in each.items()) for each in options.values()],
-        )
+        runs = [compare(bank, methods, **running(arguments)) for bank in _open_banks(arguments)]
+        tables = [each.results(arguments.baseline) for each in runs]
+        results, are_several = pd.concat(tables, ignore_index=True), len(runs) > 1
         write_csv(results, stage / "results.csv")
-        write_csv(comparison.prediction_parts(), stage / "predictions.csv")
-    table = for_reading(results).drop(columns=["dataset", "backbone", "images"])
-    print(f"{comparison.bank}\n{table.to_string(index=False)}")
-    print(f"Brackets are 95% intervals. Wrote results.csv and predictions.csv to {arguments.out}.")
+        parts = (
+            part.assign(dataset=each.bank.name) if are_several else part
+            for each in runs
+            for part in each.prediction_parts()
+        )
+        write_csv(parts, stage / "predictions.csv")
+        if are_several:
+            from tta_lib.report import across_datasets
+
+            shown = across_datasets.write_all(results, stage)
+        written = ", ".join(sorted(path.name for path in stage.iterdir()))
+    for each, table in zip(runs, tables, strict=True):
+        print_results(each, table)
+        print()
+    if are_several:
+        print(f"Over all {len(runs)} datasets:\n{shown.map(str).to_string(index=False)}")
+        print_meanings(across_datasets.means(results))
+    print(f"Brackets are 95% intervals. Wrote {written} to {arguments.out}.")

@@ -3,12 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tta_lib.classify.folder import DEFAULT_METHOD, predict_folder
+import pandas as pd
+
+from tta_lib.classify.classifier import DEFAULT_METHOD, Classifier
+from tta_lib.classify.folder import label_dataset
 from tta_lib.commands.evaluate import method_options
-from tta_lib.data import ViewRecipe
-from tta_lib.data.class_names import class_list
+from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.errors import TTAError
-from tta_lib.files import staged_folder
+from tta_lib.files import require_folder_path, staged_folder
 from tta_lib.plugins import load_plugin
 from tta_lib.report.tables import write_csv
 
@@ -21,24 +23,23 @@ def run(arguments: Namespace) -> None:
         raise TTAError(f"--out must name a .csv file, not {out}.")
     for path in arguments.plugin:
         load_plugin(path)
-    with staged_folder(out.parent) as stage:
-        table = predict_folder(
-            arguments.folder,
-            class_list(arguments.classes),
-            method=method,
-            options=method_options([method], arguments.set)[method],
-            backbone=arguments.backbone,
-            recipe=ViewRecipe(
-                arguments.views, arguments.seed, None, arguments.min_area, not arguments.no_flip
-            ),
-            prompts=arguments.prompts,
-            regressor=arguments.regressor,
-            engine=arguments.engine,
-            device=arguments.device,
-            skip_unreadable=arguments.skip_unreadable,
-            progress=True,
-        )
-        write_csv(table, stage / out.name)
+    require_folder_path(out.parent)
+    dataset = unlabelled_dataset(arguments.folder)
+    shared = ("views", "prompts", "regressor", "min_area", "seed", "engine", "device")
+    classifier = Classifier(
+        arguments.classes,
+        arguments.backbone,
+        method,
+        options=method_options([method], arguments.set)[method],
+        flip=not arguments.no_flip,
+        **{name: getattr(arguments, name) for name in shared},
+    )
+
+    def write(table: pd.DataFrame) -> None:
+        with staged_folder(out.parent) as stage:
+            write_csv(table, stage / out.name)
+
+    table = label_dataset(classifier, dataset, arguments.skip_unreadable, True, write)
     skipped = int(table["label"].isna().sum())
     print(
         f"{out}: labelled {len(table) - skipped} images with {method} on {arguments.backbone}, "

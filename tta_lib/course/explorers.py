@@ -13,10 +13,11 @@ from IPython.display import Image, display
 from matplotlib.figure import Figure
 
 from tta_lib.bank import Bank
-from tta_lib.evaluate import describe_views, method_for, stream_order, view_logits
+from tta_lib.evaluate import method_for, stream_order
 from tta_lib.methods import Selector
 from tta_lib.methods.sure import Sure
 from tta_lib.report import graphs, pictures, style
+from tta_lib.report.view_analysis import describe_views, view_logits
 from tta_lib.runtime import threads
 
 __all__: list[str] = []

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from tta_lib.bank.benchmarks import plain
 from tta_lib.bank.recipe import MAX_CLASSES
+from tta_lib.data.benchmarks import plain
 from tta_lib.data.imagenet import is_wordnet_id
 from tta_lib.errors import TTAError, some, warn
 from tta_lib.text_files import read_lines

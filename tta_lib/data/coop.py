@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tta_lib.bank.benchmarks import benchmark_at, benchmark_named
+from tta_lib.data.benchmarks import benchmark_at, benchmark_named
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import visible_entries
 from tta_lib.errors import TTAError, some, warn

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from tta_lib.bank.benchmarks import benchmark_at
+from tta_lib.data.benchmarks import benchmark_at
 from tta_lib.data.images import is_image, visible_entries
 from tta_lib.data.layouts import listed_layout
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tta_lib.bank.benchmarks import BENCHMARKS, benchmark_named
+from tta_lib.data.benchmarks import BENCHMARKS, benchmark_named
 from tta_lib.data.coop import FETCHED_SPLIT
 from tta_lib.data.images import find_images
 from tta_lib.errors import TTAError, first_line, unknown

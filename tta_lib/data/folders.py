@@ -3,7 +3,7 @@
 import unicodedata
 from pathlib import Path
 
-from tta_lib.bank.benchmarks import BENCHMARKS, benchmark_at
+from tta_lib.data.benchmarks import BENCHMARKS, benchmark_at
 from tta_lib.data.class_names import names_from_file, read_class_file
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.imagenet import imagenet_names, is_wordnet_id, wordnet_ids

@@ -47,7 +47,7 @@ def content_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow would clip deep greys at 255 and turn the picture white.
         grey = np.nan_to_num(np.asarray(image, dtype=np.float32))
@@ -77,7 +77,7 @@ def open_image(path: Path, exif_rotation: bool = True) -> Image.Image:
             image.load()
             if exif_rotation:
                 ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            return to_rgb(image)
     except Image.DecompressionBombError:
         reason = f"more than the limit of {MAX_PIXELS:,} pixels"
     except FileNotFoundError:

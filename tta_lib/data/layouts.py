@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tta_lib.bank.benchmarks import Benchmark, benchmark_at, plain
+from tta_lib.data.benchmarks import Benchmark, benchmark_at, plain
 from tta_lib.data.class_names import check_class_names, names_from_file
 from tta_lib.data.coop import find_split, load_aircraft, load_coop
 from tta_lib.data.dataset import Dataset

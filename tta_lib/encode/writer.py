@@ -36,6 +36,7 @@ from tta_lib.errors import TTAError
 from tta_lib.files import partial_files, require_folder_path
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
+from tta_lib.models.descriptions import check_descriptions
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import Prompts, load_prompts
 from tta_lib.runtime import progress_bar
@@ -86,6 +87,7 @@ def encode_share(
     out, recipe, leads = Path(out).expanduser(), recipe or ViewRecipe(), rank.number == 0
     check_engine(engine)
     prompt_set = load_prompts(prompts, backbone if isinstance(backbone, str) else backbone.name)
+    check_descriptions(prompt_set, dataset.class_names)
     stored = _stored_manifest(out)
     device = rank.device(device)
     model = backbone if isinstance(backbone, Backbone) else load_backbone(backbone, device)
@@ -141,6 +143,7 @@ def _plan(
         exif_rotation=dataset.exif_rotation,
         prompts=prompts.name,
         templates=prompts.templates,
+        descriptions=prompts.descriptions,
         skipped=list(survey.problems),
         class_names=dataset.class_names,
         images=[

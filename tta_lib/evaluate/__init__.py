@@ -12,17 +12,12 @@ from tta_lib.evaluate.metrics import (
 )
 from tta_lib.evaluate.results import Comparison
 from tta_lib.evaluate.streams import stream_order
+from tta_lib.evaluate.sweeps import sweep
 from tta_lib.evaluate.training import (
     base_logits,
     regression_rows,
     train_regressor,
     without_images_of,
-)
-from tta_lib.evaluate.view_analysis import (
-    describe_views,
-    mean_by_image,
-    view_logits,
-    wrong_label_wins,
 )
 from tta_lib.moves import moved
 
@@ -41,6 +36,7 @@ __all__ = [
     "predict_folder",
     "regression_rows",
     "stream_order",
+    "sweep",
     "train_regressor",
     "view_logits",
     "without_images_of",

@@ -14,7 +14,7 @@ from tta_lib.evaluate.streams import make_streams
 from tta_lib.methods.base import Method
 from tta_lib.methods.rta import Predictor
 from tta_lib.plugins import blaming_plugins
-from tta_lib.registry import Supplies, build_method, check_options, method_class
+from tta_lib.registry import Supplies, build_method, check_options, method_class, warn_of_one_view
 from tta_lib.runtime import pick_device, progress_bar
 
 __all__ = ["compare", "method_for"]
@@ -81,6 +81,7 @@ def compare(
         if isinstance(choice, Method):
             return choice
         name, options = (choice, {}) if isinstance(choice, str) else choice
+        warn_of_one_view(name, options, bank.views)
         with blaming_plugins():
             return method_for(bank, name, **{"device": device, "regressor": regressor, **options})
 
@@ -96,7 +97,8 @@ def compare(
         for label, method in built.items():
             bar.set_postfix_str(label, refresh=False)
             outcomes[label] = run(label, method, bank, plans[label], bar.update)
-    comparison = Comparison(bank, list(choices), outcomes, streams, stream)
+    options = {label: each[1] for label, each in choices.items() if isinstance(each, tuple)}
+    comparison = Comparison(bank, list(choices), outcomes, streams, stream, seed, options)
     if not bank.multi_label:
         _warn_near_chance(comparison)
     return comparison

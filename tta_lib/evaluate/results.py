@@ -1,8 +1,10 @@
 """What a comparison found, as statistics and as tables."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import product
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +28,14 @@ ZERO_SHOT = "zero-shot"
 _ROWS_AT_ONCE = 5000
 
 
+def _named(value: object) -> object:
+    """An option's value for a table. A function or a regressor goes by its name."""
+    is_plain = value is None or isinstance(
+        value, str | int | float | list | tuple | Path | np.generic
+    )
+    return value if is_plain else getattr(value, "__name__", type(value).__name__)
+
+
 @dataclass(frozen=True)
 class Comparison:
     bank: Bank
@@ -33,6 +43,8 @@ class Comparison:
     outcomes: dict[str, Outcome]  # those of `names`, and always zero-shot's
     orders: list[list[int]]
     stream: str
+    seed: int = 0
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # those that were set
 
     def correct(self, name: str) -> np.ndarray:
         """(orders, images): whether each answer was the label, or one of the labels."""
@@ -101,6 +113,8 @@ class Comparison:
             "backbone": self.bank.backbone,
             "prompts": self.bank.prompts,
             "note": outcome.note,
+            "seed": self.seed,
+            "options": " ".join(f"{k}={_named(v)}" for k, v in self.options.get(name, {}).items()),
         }
 
     def predictions(self) -> pd.DataFrame:

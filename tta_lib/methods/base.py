@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from tta_lib.methods.state import exported, restored
+
 __all__ = ["Method", "ZeroShot", "cosine_logits"]
 
 
@@ -62,6 +64,42 @@ class Method:
 
     def reset(self) -> None:
         self.views_used = 0
+
+    @property
+    def remembers(self) -> tuple[str, ...]:
+        """The attributes that make up its state. By default, all but its functions."""
+        own = (name for name, value in vars(self).items() if self.streaming and not callable(value))
+        return tuple(name for name in own if name not in ("text_features", "logit_scale"))
+
+    def _settings(self) -> dict[str, Any]:
+        others = {*self.remembers, "views_used", "note"}
+        plain = {n: v for n, v in vars(self).items() if isinstance(v, int | float | str)}
+        return {"kind": type(self).__name__} | {n: v for n, v in plain.items() if n not in others}
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of what it remembers, and of what that is valid for."""
+        given = {"text_features": exported(self.text_features), "settings": self._settings()}
+        return given | {"views_used": self.views_used, "memory": exported(self)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from where the same method, on these classes and this backbone, was."""
+        ours, theirs = self.text_features, state["text_features"].to(self.text_features)
+        require(
+            ours.shape == theirs.shape,
+            f"The state is for other classes or another backbone: it has {len(theirs)} classes of "
+            f"{theirs.shape[1]} dimensions, and this method {len(ours)} of {ours.shape[1]}.",
+        )
+        require(
+            torch.allclose(ours, theirs, atol=2e-3),
+            "The state is for other classes, prompts or another backbone: its prototypes differ.",
+        )
+        for name, value in self._settings().items():
+            saved = state["settings"].get(name, value)
+            require(saved == value, f"The state's {name} is {saved}, and this method's {value}.")
+        self.reset()
+        self.text_features, self.views_used = theirs.clone(), state["views_used"]
+        for name, value in state["memory"].items():
+            setattr(self, name, restored(value, getattr(self, name, None), ours.device))
 
     def logits(self, features: Tensor) -> Tensor:
         return cosine_logits(features, self.text_features, self.logit_scale)

@@ -50,6 +50,7 @@ class Sure(ViewSelection):
     """Algorithm 1, in its plain dense form. docs/methods.md explains each option."""
 
     streaming = True
+    remembers = ("prototypes", "counts", "confidences", "mean", "deviation", "recent_graphs")
     needs_views = False
 
     def __init__(

@@ -18,6 +18,10 @@ __all__ = ["IncrementalSure"]
 class IncrementalSure(Sure):
     """The same predictions as `Sure`, in O(C dim) a step where that takes O(C^2 dim)."""
 
+    @property
+    def remembers(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (*Sure.remembers, *(name for name in vars(self) if name.startswith("_")))
+
     def reset(self) -> None:
         super().reset()
         if not self.uses_graph:

@@ -74,6 +74,7 @@ class SurePlus(Method):
     """It predicts from the images before this one, and refits each time they grow by 3%."""
 
     streaming = True
+    remembers = ("remembered", "fit", "until_refit")
     views_needed = 1
 
     def __init__(
@@ -110,11 +111,11 @@ class SurePlus(Method):
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Lesson 06, Eq. 6. Views (1, dim) -> logits (C,)."""
         scores = self.logits(views[0])
-        if fit := self.fit:
-            point = normalize((views[0] - fit.mean) @ fit.transform, dim=0)
-            adapted = scores + fit.prototypes @ point
+        if self.fit:
+            mean, transform, prototypes, temperature = self.fit
+            adapted = scores + prototypes @ normalize((views[0] - mean) @ transform, dim=0)
             # Evidence inflates confidence more than accuracy, so keep the text logits' spread.
-            scores = fit.temperature * adapted * (scores.std() + 1e-6) / (adapted.std() + 1e-6)
+            scores = temperature * adapted * (scores.std() + 1e-6) / (adapted.std() + 1e-6)
         self.remembered.append(views[0])
         self.until_refit -= 1
         if self.until_refit == 0:

@@ -31,7 +31,8 @@ class _ImageEncoder(nn.Module):
 
 def _first_view(processor: Any, image: Image.Image, size: int) -> tuple[Image.Image, Box]:
     """The processor's own resize and crop, and the part of the image that they keep."""
-    width, height = across, down = image.size
+    width, height = image.size
+    across, down = float(width), float(height)
     if getattr(processor, "do_center_crop", False):
         resized = processor.size
         side = min(width, height) / (resized.get("shortest_edge") or 1)

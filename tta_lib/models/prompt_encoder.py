@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tta_lib.bank.benchmarks import plain
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
-from tta_lib.errors import TTAError, some
+from tta_lib.errors import TTAError
 from tta_lib.models.backbone import Backbone
+from tta_lib.models.descriptions import read_descriptions, sentences_of
 from tta_lib.models.prompt_sets import Prompts
-from tta_lib.text_files import read_json
+from tta_lib.runtime import progress_bar
 
 __all__ = ["PromptEncoder"]
 
@@ -33,6 +33,7 @@ class PromptEncoder:
         self._get_backbone = backbone if callable(backbone) else lambda: backbone
         self._class_names = class_names
         self._prompts = prompts or Prompts("basic", [BASIC_TEMPLATE])
+        self.has_descriptions = self._prompts.descriptions is not None
 
     @cached_property
     def _backbone(self) -> Backbone:
@@ -112,8 +113,19 @@ class PromptEncoder:
             ]
         return normalize(torch.cat(parts).float())
 
+    def _sentences(self) -> list[list[str]] | None:
+        own = self._prompts.descriptions
+        return None if own is None else sentences_of(self._class_names, own, self._prompts.name)
+
     def text_features(self, progress: bool = False) -> Tensor:
         """(classes, dim) for the prompts as they stand, on the CPU."""
+        if sentences := self._sentences():
+            means = []
+            with progress_bar("prompts", len(sentences), progress, unit="class") as bar:
+                for each in sentences:
+                    means.append(self._backbone.encode_prompts(each).mean(dim=0))
+                    bar.update()
+            return normalize(torch.stack(means))
         if self._prompts.context is None:
             return self._backbone.encode_classes(
                 self._class_names, self._prompts.templates, progress
@@ -122,36 +134,20 @@ class PromptEncoder:
             return self(self.context).cpu()
 
     def class_texts(self, descriptions: str | None) -> Tensor | None:
-        """(classes, texts, dim): each template, or the basic one and each description."""
-        templates = self._prompts.templates
+        """(classes, texts, dim), cut to the fewest texts that any class has: the basic prompt and
+        each of AWT's `descriptions` after it, or else the prompts' own sentences or templates."""
+        names, templates = self._class_names, self._prompts.templates
         if descriptions:
-            sentences = read_descriptions(Path(descriptions).expanduser(), self._class_names)
-            templates_of = [
-                [BASIC_TEMPLATE, *(f"{BASIC_TEMPLATE} {s}" for s in each)] for each in sentences
+            path = Path(descriptions).expanduser()
+            added = sentences_of(names, read_descriptions(path), path)
+            starts = (fill_template(BASIC_TEMPLATE, name) for name in names)
+            texts = [
+                [a, *(f"{a} {s}" for s in each)] for a, each in zip(starts, added, strict=True)
             ]
         elif len(templates) > 1:
-            templates_of = [templates] * len(self._class_names)
-        else:
+            texts = [[fill_template(template, name) for template in templates] for name in names]
+        elif not (texts := self._sentences() or []):
             return None
-        texts = [
-            self._backbone.encode_prompts([fill_template(template, name) for template in each])
-            for name, each in zip(self._class_names, templates_of, strict=True)
-        ]
-        return torch.stack(texts).to(self._backbone.device)
-
-
-def read_descriptions(path: Path, class_names: Sequence[str]) -> list[list[str]]:
-    """Each class's sentences, cut to the fewest that any class has."""
-    content = read_json(path)
-    usable = {
-        plain(name): sentences
-        for name, sentences in (content.items() if isinstance(content, dict) else [])
-        if isinstance(sentences, list) and sentences and all(isinstance(s, str) for s in sentences)
-    }
-    if missing := [name for name in class_names if plain(name) not in usable]:
-        raise TTAError(
-            f"{path} has no descriptions of {some(missing)}. "
-            'Write it like {"cat": ["It has whiskers.", "..."], "dog": ["..."]}.'
-        )
-    fewest = min(len(usable[plain(name)]) for name in class_names)
-    return [usable[plain(name)][:fewest] for name in class_names]
+        fewest = min(map(len, texts))
+        features = [self._backbone.encode_prompts(each[:fewest]) for each in texts]
+        return torch.stack(features).to(self._backbone.device)

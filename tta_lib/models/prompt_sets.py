@@ -1,4 +1,4 @@
-"""What --prompts names: templates, or the learned context in a CoOp checkpoint."""
+"""What --prompts names: templates, descriptions, or the learned context in a CoOp checkpoint."""
 
 import warnings
 from collections.abc import Mapping
@@ -12,6 +12,8 @@ from tta_lib.bank.recipe import Prompts
 from tta_lib.data.images import content_hash
 from tta_lib.data.prompts import load_templates, prompts_name
 from tta_lib.errors import TTAError
+from tta_lib.files import digest
+from tta_lib.models.descriptions import read_descriptions
 
 __all__: list[str] = []
 
@@ -64,6 +66,9 @@ def load_context(path: Path) -> Tensor:
 
 def load_prompts(prompts: str | Path, backbone: str = "") -> Prompts:
     path = Path(prompts)
+    if path.suffix.lower() == ".json":
+        sentences = read_descriptions(path.expanduser())
+        return Prompts(path.name, [f"<descriptions {digest(sentences)}> {{}}."], None, sentences)
     if not (path.is_file() and any(suffix in (".pt", ".pth") for suffix in path.suffixes)):
         return Prompts(prompts_name(prompts), load_templates(prompts))
     hinted = {name for hint, name in _FOLDER_HINTS.items() if hint in str(path).lower()}

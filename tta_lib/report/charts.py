@@ -45,17 +45,18 @@ def _by_panel(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 @styled()
 def intervals(table: pd.DataFrame, value: str, title: str, axis: str) -> Figure:
-    """A dot and a 95% interval for each method. Oracles are marked, and gains get a zero line."""
+    """A dot and a 95% interval for each method. Oracles are marked, and gains share one scale."""
     table = table.assign(method=method_labels(table))
     groups, (low, high) = _by_panel(table), interval_columns(value)
     figure, axes = panels(
         len(groups), title, (3.7, 1.2 + 0.36 * table["method"].nunique()), sharey=True
     )
     for ax, (name, rows) in zip(axes, groups.items(), strict=True):
+        if value == "gain":
+            ax.sharex(axes[0])
+            ax.axvline(0, color=GREY, lw=1.2)
         sns.scatterplot(rows, x=value, y="method", s=100, color=BLUE, ax=ax)
         ax.hlines(rows["method"], rows[low], rows[high], color=BLUE)
-        if value == "gain":
-            ax.axvline(0, color=GREY, lw=1.2)
         ax.set(title=name, xlabel="", ylabel="")
         ax.grid()
     figure.supxlabel(axis)

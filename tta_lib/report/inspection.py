@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from tta_lib.bank.benchmarks import BENCHMARKS
+from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.encode.cost import bank_bytes, describe_cost, encoding_seconds

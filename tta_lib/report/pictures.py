@@ -10,8 +10,8 @@ from PIL import Image
 
 from tta_lib.bank.bank import Bank
 from tta_lib.data.photos import example_photo
-from tta_lib.evaluate.view_analysis import view_logits
 from tta_lib.report.style import BLUE, RED, fixed_page, panels, short, styled
+from tta_lib.report.view_analysis import view_logits
 
 __all__ = ["photo_bank", "view_rows"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tta_lib.bank.benchmarks import BENCHMARKS
+from tta_lib.data.benchmarks import BENCHMARKS
 
 __all__ = ["quoted_numbers"]
 

@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -107,6 +108,12 @@ def add_caption(figure: Figure, caption: str) -> None:
             legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         text = textwrap.fill(caption, int(figure.get_figwidth() * 10.5))
         figure.text(0.5, -0.01, text, ha="center", va="top", fontsize=11.5, color="#333333")
+
+
+def save(figure: Figure, caption: str, stem: Path) -> None:
+    add_caption(figure, caption)
+    for kind in _DPI:
+        stem.with_suffix(f".{kind}").write_bytes(render(figure, kind))
 
 
 def fixed_page(size: tuple[float, float], caption: str) -> Figure:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tta_lib.bank.benchmarks import BENCHMARKS
+from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.report import tables
 from tta_lib.report.paper_tables import MEASURED
 from tta_lib.report.quoted import AVERAGES, QUOTED_ONLY, quoted_numbers

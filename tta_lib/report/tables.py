@@ -2,8 +2,10 @@
 
 import html
 import re
+from collections import UserString
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -35,6 +37,10 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±"
 _LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"} | {sign: f"\\{sign}" for sign in "&%$#_{}"}
 
 
+class Bold(UserString):
+    """A cell that Markdown and LaTeX show in bold."""
+
+
 def latex_text(value: object) -> str:
     return " ".join(str(value).split()).translate(str.maketrans(_LATEX))
 
@@ -44,18 +50,21 @@ def markdown_text(value: object) -> str:
     return re.sub(r"[\\`*_|$]|(?<=\])\(", lambda sign: f"\\{sign[0]}", text)
 
 
-def _as_markup(table: pd.DataFrame, escape: Callable[[object], str], form: str) -> str:
-    text = table.astype(object).where(table.notna(), "").map(escape).rename(columns=escape)
+def _as_markup(table: pd.DataFrame, escape: Callable[[object], str], bold: str, form: str) -> str:
+    def cell(value: object) -> str:
+        return bold % escape(value) if isinstance(value, Bold) else escape(value)
+
+    text = table.astype(object).where(table.notna(), "").map(cell).rename(columns=escape)
     return text.to_markdown(index=False, tablefmt=form, disable_numparse=True) + "\n"
 
 
 def to_markdown(table: pd.DataFrame) -> str:
-    return _as_markup(table, markdown_text, "github")
+    return _as_markup(table, markdown_text, "**%s**", "github")
 
 
 def to_latex(table: pd.DataFrame) -> str:
     """A tabular that needs no package. pandas' own escaping misses < > | and [, so ours is used."""
-    return _as_markup(table, latex_text, "latex_raw")
+    return _as_markup(table, latex_text, r"\textbf{%s}", "latex_raw")
 
 
 def to_html(table: pd.DataFrame) -> str:
@@ -102,9 +111,26 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
             if value == "gain" and "baseline" in table:
                 heading = f"gain on {' or '.join(table['baseline'].unique())}"
             shown = shown.drop(columns=[low, high]).rename(columns={value: heading})
+    if "note" in shown:
+        shown["note"] = shown["note"].fillna("")
     first = [name for name in ("dataset", "backbone", "images") if name in shown]
     rest = [name for name in shown if name not in first + _DETAILS]
     return shown[first + rest].round(3).rename(columns=lambda name: str(name).replace("_", " "))
+
+
+def meaning(row: Any) -> str:
+    """A row of `Comparison.results` as one plain sentence."""
+    name = f"{row.method} (an oracle, which is told the label)" if row.oracle else row.method
+    size = f"{abs(row.gain):.1f} points ({row.gain_low:+.1f} to {row.gain_high:+.1f})"
+    if row.gain_low > 0 or row.gain_high < 0:
+        return f"{name} is {'better' if row.gain > 0 else 'worse'} than {row.baseline}, by {size}."
+    # The interval shrinks with the root of the images. Doubling gives an 80% chance of settling it.
+    sought, half = max(abs(row.gain), 0.5), (row.gain_high - row.gain_low) / 2
+    needed = int(float(f"{2 * row.images * max(1, half / sought) ** 2:.2g}"))
+    return (
+        f"{name} is not distinguishable from {row.baseline} on these {row.images:,} images; "
+        f"about {needed:,} would settle a difference of {sought:.1f} points."
+    )
 
 
 def verdict(name: str, baseline: str, gain: tuple[float, float, float]) -> str:

@@ -15,9 +15,9 @@ from sklearn.metrics import r2_score
 from tta_lib.bank.bank import Bank
 from tta_lib.evaluate.metrics import bootstrap_interval
 from tta_lib.evaluate.streams import stream_order
-from tta_lib.evaluate.view_analysis import view_logits
 from tta_lib.methods.ceiling import label_loss
 from tta_lib.methods.selection import entropy
+from tta_lib.report.view_analysis import view_logits
 
 __all__ = [
     "correlation_over_views",

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tta_lib.bank.benchmarks import plain
+from tta_lib.data.benchmarks import plain
 from tta_lib.encode import Backbone, Bank, with_prompts
 from tta_lib.errors import TTAError, TTAWarning, warn
 from tta_lib.evaluate import Comparison, compare, train_regressor

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from tta_lib.bank.benchmarks import BENCHMARKS
 from tta_lib.bank.loading import SAMPLES
 from tta_lib.data import Dataset, ViewRecipe, load_dataset
+from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources, is_bank
 from tta_lib.data.photos import write_example_photos
 from tta_lib.errors import TTAError

@@ -111,8 +111,7 @@ def _write_claims(stage: Path, out: Path, runs: dict[str, Any], profile: str) ->
     (stage / "claims.md").write_text(claims_page.as_markdown(judged, profile, readings), "utf-8")
     if figure := claims_page.claimed_against_measured(judged):
         (stage / "figures").mkdir(exist_ok=True)
-        for kind in ("png", "pdf"):
-            (stage / f"figures/claims.{kind}").write_bytes(style.render(figure, kind))
+        style.save(figure, "An oracle is told the true label.", stage / "figures/claims")
 
 
 def _previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tta_lib.bank.benchmarks import BENCHMARKS
 from tta_lib.bank.manifest import Manifest, read_manifest
 from tta_lib.data import Dataset
+from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.photos import PHOTOS_DATASET
 from tta_lib.encode.cost import encoding_seconds
 

@@ -1,0 +1,210 @@
+"""Class names and images in, labels out."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image, ImageOps
+
+from tta_lib.bank.recipe import Prompts, ViewRecipe
+from tta_lib.classify import stored
+from tta_lib.classify.on_demand import ViewsOnDemand
+from tta_lib.data.class_names import check_class_names, class_list
+from tta_lib.data.images import content_hash, open_image, to_rgb
+from tta_lib.encode.pipeline import map_ahead
+from tta_lib.engines.choice import check_engine, choose_engine, make_engine
+from tta_lib.engines.eager import Engine, batch_size
+from tta_lib.errors import TTAError, some
+from tta_lib.evaluate.runner import answer, take_step
+from tta_lib.models.backbone import Backbone
+from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
+from tta_lib.models.descriptions import check_descriptions
+from tta_lib.models.prompt_encoder import PromptEncoder
+from tta_lib.models.prompt_sets import load_prompts
+from tta_lib.registry import check_options, make_method, method_class, warn_of_one_view
+from tta_lib.regressor import Regressor, load_regressor
+from tta_lib.runtime import progress_bar
+
+__all__: list[str] = []
+
+DEFAULT_METHOD = "adaptive"
+Picture = Image.Image | str | PathLike[str]
+
+
+class Answer(NamedTuple):
+    label: int
+    confidence: float
+    features: np.ndarray  # of the views that the method read
+    boxes: np.ndarray  # of all of the views
+
+
+class Classifier:
+    """Labels images with a backbone and a method. A streaming method remembers between calls."""
+
+    def __init__(
+        self,
+        class_names: Sequence[str] | str | Path,
+        backbone: str | Path | Backbone = DEFAULT_BACKBONE,
+        method: str = DEFAULT_METHOD,
+        views: int = 64,
+        *,
+        options: Mapping[str, Any] | None = None,
+        prompts: str | Path | Prompts = "basic",
+        regressor: str | Path | Regressor | None = None,
+        min_area: float = 0.08,
+        flip: bool = True,
+        seed: int = 0,
+        engine: str = "auto",
+        device: str = "auto",
+    ) -> None:
+        names = class_list(class_names) if isinstance(class_names, str | Path) else class_names
+        self.class_names = [str(name) for name in names]
+        check_class_names(self.class_names, "The list of classes")
+        self._options, self._method_name = check_options(method, options or {}), method
+        if method_class(method).oracle:
+            raise TTAError(f"{method} is an oracle: it needs the labels. Choose another method.")
+        check_engine(engine)
+        recipe = ViewRecipe(views, seed, None, min_area, flip)
+        name = backbone.name if isinstance(backbone, Backbone) else str(backbone)
+        self._prompts = prompts if isinstance(prompts, Prompts) else load_prompts(prompts, name)
+        check_descriptions(self._prompts, self.class_names)
+        self._regressor = (
+            load_regressor(regressor) if isinstance(regressor, str | Path) else regressor
+        )
+
+        model = backbone if isinstance(backbone, Backbone) else load_backbone(name, device)
+        encoder = PromptEncoder(model, self.class_names, self._prompts)
+        self.backbone, self._engine_name = model, choose_engine(engine, model)
+        self.method = make_method(
+            method,
+            encoder.text_features().to(model.device),
+            model.logit_scale,
+            base_text_features=lambda: model.base_text_features,
+            regressor=self._regressor,
+            prompt_encoder=encoder,
+            **self._options,
+        )
+        warn_of_one_view(method, self._options, views)
+        self._engine_asked = engine
+        self._recipe = replace(recipe, views=min(views, self.method.views_needed or views))
+
+    def __repr__(self) -> str:
+        return f"Classifier({some(self.class_names)}; {self._method_name} on {self.backbone.name})"
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return make_engine(self._engine_name, self.backbone)
+
+    def predict(self, images: Picture | Iterable[Picture], progress: bool = False) -> pd.DataFrame:
+        """A row of `label` and `confidence` for each PIL image or path, in the order given.
+
+        If an image cannot be read, a streaming method is left as it was.
+        """
+        pictures = [images] if isinstance(images, Image.Image | str | PathLike) else list(images)
+        for picture in pictures:
+            if not isinstance(picture, Image.Image | str | PathLike):
+                raise TTAError(f"predict takes PIL images or paths, not {type(picture).__name__}.")
+            if isinstance(picture, Image.Image):
+                picture.load()  # here, as one image may be given twice and threads would clash
+        if self.method.streaming and len(pictures) > 1:
+            for _ in map_ahead(_opened, pictures):
+                pass
+        rows = []
+        with progress_bar("predicting", len(pictures), progress) as bar:
+            for found in self._answers(pictures):
+                rows.append((self.class_names[found.label], found.confidence))
+                bar.update()
+        return pd.DataFrame(rows, columns=["label", "confidence"])
+
+    def _answers(self, pictures: Sequence[Picture]) -> Iterator[Answer]:
+        cut = map_ahead(lambda p: self.backbone.cut_views(*_opened(p), self._recipe), pictures)
+        for picture, (pixels, boxes) in zip(pictures, cut, strict=True):
+            views = ViewsOnDemand(pixels, self._engine, batch_size(self.backbone))
+            scores = take_step(self.method, views, torch.from_numpy(boxes))
+            found = answer(self._method_name, self.method, scores, str(picture))
+            yield Answer(*found, np.array(views.encoded), boxes)
+
+    def reset(self) -> None:
+        """Forget every image seen so far."""
+        self.method.reset()
+
+    def _record(self) -> stored.Record:
+        """Everything that decides its answers, other than the images that it has seen."""
+        return stored.Record(
+            class_names=self.class_names,
+            backbone=self.backbone.name,
+            source=self.backbone.source,
+            fingerprint=self.backbone.fingerprint,
+            method=self._method_name,
+            options=self._options,
+            recipe={key: value for key, value in asdict(self._recipe).items() if key != "shift"},
+            engine=self._engine_asked,
+            prompts=self._prompts._replace(context=None)._asdict(),
+        )
+
+    def save(self, folder: str | Path) -> None:
+        """Keep its settings and what its method remembers. Saving there again replaces that."""
+        try:
+            state = {"method": self.method.state_dict(), "context": self._prompts.context}
+        except ValueError as error:
+            raise TTAError(f"Cannot save {self._method_name}: {error}.") from error
+        stored.write(Path(folder).expanduser(), self._record(), state, self._regressor)
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | Path,
+        *,
+        class_names: Sequence[str] | None = None,
+        backbone: str | Path | Backbone | None = None,
+        device: str = "auto",
+    ) -> "Classifier":
+        """Go on from `save`. `class_names` and `backbone`, if given, must be those that were saved;
+        `backbone` also finds a model whose folder has moved."""
+        folder = Path(folder).expanduser()
+        record, state, regressor = stored.read(folder)
+        if class_names is not None and list(class_names) != record.class_names:
+            raise TTAError(
+                f"{folder} was saved for the classes {some(record.class_names)}, in that order, "
+                f"and not for {some(list(class_names))}."
+            )
+        if not isinstance(backbone, Backbone):
+            backbone = load_backbone(str(backbone or record.source), device)
+        if backbone.fingerprint != record.fingerprint:
+            raise TTAError(
+                f"{folder} was saved for the backbone {record.backbone}, and {backbone.name} has "
+                "other weights. Give the model that it was saved with, or make a new Classifier."
+            )
+        loaded = cls(
+            record.class_names,
+            backbone,
+            record.method,
+            options=record.options,
+            prompts=Prompts(**record.prompts | {"context": state["context"]}),
+            regressor=regressor,
+            engine=record.engine,
+            **record.recipe,
+        )
+        try:
+            loaded.method.load_state_dict(state["method"])
+        except ValueError as error:
+            raise TTAError(f"{folder} does not fit {backbone.name}. {error}") from error
+        return loaded
+
+
+def _opened(picture: Picture) -> tuple[Image.Image, str]:
+    """The image, upright and in RGB, and the hash that seeds its views."""
+    if isinstance(picture, Image.Image):
+        image = to_rgb(ImageOps.exif_transpose(picture))
+        return image, hashlib.sha256(image.tobytes()).hexdigest()
+    path = Path(picture).expanduser()
+    if path.is_dir():
+        raise TTAError(f"{path} is a folder. Pass its files, such as sorted(folder.glob('*.jpg')).")
+    return open_image(path), content_hash(path)

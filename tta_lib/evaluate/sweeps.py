@@ -1,0 +1,75 @@
+"""Choosing a method's settings on validation images, and testing only the one that is chosen."""
+
+import math
+from collections.abc import Iterable, Mapping
+from itertools import product
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from tta_lib.bank import Bank
+from tta_lib.errors import TTAError, warn
+from tta_lib.evaluate.comparison import Choice, compare, method_for
+from tta_lib.evaluate.results import ZERO_SHOT, Comparison
+from tta_lib.registry import check_options
+
+__all__: list[str] = []
+
+MAX_SETTINGS = 1000
+
+
+class Sweep(NamedTuple):
+    table: pd.DataFrame  # a row for each setting, on the validation bank
+    best: dict[str, Any]  # the chosen options, the fixed ones among them
+    test: Comparison | None  # that setting and zero-shot, on the test bank
+
+
+def sweep(
+    bank: Bank,
+    method: str,
+    grid: Mapping[str, Iterable[Any]],
+    test: Bank | None = None,
+    *,
+    options: Mapping[str, Any] | None = None,
+    **running: Any,
+) -> Sweep:
+    """Try every combination in `grid`, with the fixed `options`. `running` is as for `compare`.
+
+    The highest accuracy or mAP wins, and on a tie the earliest.
+    """
+    fixed, values = check_options(method, options or {}), {}
+    for name, each in grid.items():
+        given = list(each) if isinstance(each, Iterable) and not isinstance(each, str) else [each]
+        values[name] = [check_options(method, {name: value})[name] for value in given]
+    count = math.prod(map(len, values.values())) if values else 0
+    if not 1 <= count <= MAX_SETTINGS:
+        raise TTAError(f"A grid needs from 1 to {MAX_SETTINGS:,} settings, and this has {count:,}.")
+    if both := [name for name in values if name in fixed]:
+        raise TTAError(f"{both[0]} is both fixed and in the grid. Leave one out.")
+    settings = [dict(zip(values, each, strict=True)) for each in product(*values.values())]
+    building = {name: running[name] for name in ("device", "regressor") if name in running}
+    for setting in settings:  # so that a bad value costs no waiting
+        method_for(bank, method, **building, **fixed, **setting)
+    if test is not None and (shared := shared_images(bank, test)):
+        warn(
+            f"{bank.name} and {test.name} share {shared} images, so the chosen setting was tuned "
+            "on test images and its result is flattered. Use a separate validation split."
+        )
+    runs = (compare(bank, {method: (method, fixed | each)}, **running) for each in settings)
+    results = pd.concat([run.results() for run in runs], ignore_index=True)
+    chosen = int(results["map" if bank.multi_label else "accuracy"].round(9).idxmax())
+    columns = pd.DataFrame(settings).rename(columns=lambda c: f"{c} option" if c in results else c)
+    table = columns.join(results).assign(chosen=results.index == chosen)
+    best = fixed | settings[chosen]
+    final: dict[str, Choice] = {ZERO_SHOT: ZERO_SHOT, method: (method, best)}
+    return Sweep(table, best, None if test is None else compare(test, final, **running))
+
+
+def shared_images(one: Bank, other: Bank) -> int:
+    """By content hash. A feature file has none, so there by the centre view's feature."""
+    if one.hashes and other.hashes:
+        return len(set(one.hashes) & set(other.hashes))
+    if one.features.shape[2] != other.features.shape[2]:
+        return 0
+    ours, theirs = one.features[:, 0], other.features[:, 0]
+    return sum(int(((part @ theirs.T).amax(dim=1) > 0.9995).sum()) for part in ours.split(1000))

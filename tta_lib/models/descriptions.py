@@ -1,0 +1,43 @@
+"""Sentences for each class, in CuPL's form: a JSON object from a class's name to a list."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tta_lib.bank.recipe import Prompts
+from tta_lib.data.benchmarks import plain
+from tta_lib.errors import TTAError, some
+from tta_lib.text_files import read_json
+
+__all__: list[str] = []
+
+_FORM = 'Write it like {"cat": ["A cat has whiskers.", "..."], "dog": ["..."]}.'
+
+
+def read_descriptions(path: Path) -> dict[str, list[str]]:
+    content = read_json(path)
+    if not isinstance(content, dict):
+        raise TTAError(f"{path} is not a JSON object of descriptions. {_FORM}")
+    found = {}
+    for name, given in content.items():
+        sentences = [given] if isinstance(given, str) else given or []
+        if not (isinstance(sentences, list) and all(isinstance(s, str) for s in sentences)):
+            raise TTAError(f"{path}: the descriptions of {name} are not sentences. {_FORM}")
+        found[name] = [sentence.strip() for sentence in sentences if sentence.strip()]
+    return found
+
+
+def sentences_of(
+    class_names: Sequence[str], descriptions: Mapping[str, list[str]], source: object
+) -> list[list[str]]:
+    """A name matches exactly, or else without regard to case, spaces, - and _."""
+    by_spelling = {plain(name): sentences for name, sentences in descriptions.items()}
+    found = [descriptions.get(name, by_spelling.get(plain(name), [])) for name in class_names]
+    if missing := [name for name, each in zip(class_names, found, strict=True) if not each]:
+        raise TTAError(f"{source} has no descriptions of {some(missing)}. {_FORM}")
+    return found
+
+
+def check_descriptions(prompts: Prompts, class_names: Sequence[str]) -> None:
+    """So that a missing class is reported before any model is loaded."""
+    if prompts.descriptions is not None:
+        sentences_of(class_names, prompts.descriptions, prompts.name)

@@ -1,0 +1,74 @@
+"""Methods by datasets, as a paper prints them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from tta_lib.evaluate.metrics import mean_over_datasets
+from tta_lib.report import charts, style, tables
+
+__all__: list[str] = []
+
+_VALUE, _GAIN = ["score", "ci_low", "ci_high"], ["gain", "gain_low", "gain_high"]
+
+
+def _with_score(results: pd.DataFrame) -> pd.DataFrame:
+    return results.assign(score=results["map" if "map" in results else "accuracy"])
+
+
+def means(results: pd.DataFrame) -> pd.DataFrame:
+    """A row for each method: the plain mean over the datasets, with its paired interval."""
+
+    def rows() -> Iterator[dict[str, object]]:
+        for _, own in _with_score(results).groupby("method", sort=False):
+            row = own.iloc[0][["method", "oracle", "baseline"]].to_dict()
+            for names in (_VALUE, _GAIN):
+                row |= zip(names, mean_over_datasets(own[names].to_numpy().tolist()), strict=True)
+            yield row | {"images": own["images"].sum(), "dataset": f"mean of {len(own)} datasets"}
+
+    return pd.DataFrame(rows())
+
+
+def paper_table(results: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The table as numbers, and for reading: with intervals, and each column's best in bold."""
+    mean = means(results)
+    numbers = pd.DataFrame({"method": mean["method"], "oracle": mean["oracle"]})
+    shown = pd.DataFrame({"method": tables.method_labels(mean)})
+    for name, rows in [*_with_score(results).groupby("dataset", sort=False), ("mean", mean)]:
+        scores, about = rows["score"].round(2), rows.iloc[0]
+        is_best = ~rows["oracle"] & (scores == scores[~rows["oracle"]].max())
+        model = f"{about['backbone']}, " if "backbone" in rows else ""
+        numbers[name] = rows["score"].to_numpy()
+        shown[f"{name} ({model}{about['images']:,})"] = [
+            (tables.Bold if best else str)(f"{score:.2f}")
+            for score, best in zip(scores, is_best, strict=True)
+        ]
+    numbers[["mean_low", "mean_high", *_GAIN]] = mean[_VALUE[1:] + _GAIN]
+    gains = (f"{v:+.2f} [{low:+.2f}, {high:+.2f}]" for v, low, high in mean[_GAIN].to_numpy())
+    shown[f"mean gain on {mean['baseline'][0]}"] = list(gains)
+    return numbers, shown
+
+
+def write_all(results: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """Write table.csv, .md and .tex, and gains.png and .pdf. Returns the table for reading."""
+    numbers, shown = paper_table(results)
+    note = (
+        f"{'mAP' if 'map' in results else 'Accuracy'} in percent. Headings give the backbone "
+        "and the number of images. Brackets are paired 95% intervals. An oracle sees labels."
+    )
+    tables.write_csv(numbers, folder / "table.csv")
+    markdown = f"{tables.to_markdown(shown)}\n{note}\n"
+    (folder / "table.md").write_text(markdown, "utf-8", "replace")
+    latex = f"{tables.to_latex(shown)}\n{tables.latex_text(note)}\n"
+    (folder / "table.tex").write_text(latex, "utf-8", "replace")
+
+    mean = means(results).assign(backbone=", ".join(results["backbone"].unique()))
+    gains = pd.concat([results, mean])
+    others = gains[gains["method"] != gains["baseline"]]
+    axis = f"gain on {mean['baseline'][0]}, points"
+    figure = charts.intervals(others if len(others) else gains, "gain", "Gains by dataset", axis)
+    each = results.drop_duplicates("dataset").itertuples()
+    sizes = "; ".join(f"{row.dataset} ({row.backbone}): {row.images:,} images" for row in each)
+    style.save(figure, f"Bars are paired 95% intervals. {sizes}.", folder / "gains")
+    return shown
