@@ -299,6 +299,10 @@ check_prediction(guess, posterior[0])
 # it.
 
 # %% [markdown]
+# **What to notice.** When two classes are each other's only neighbour, Eq. 9 gives each exactly the other's probability. Both
+# sums in Eq. 10 are then the same, so the two tie whatever the image shows. On a task of two classes, SURE as published can
+# only guess. The library keeps the method as it is, and warns whenever classes have just one neighbour.
+#
 # ## 3. How does the graph learn?
 #
 # If the answer's posterior $\hat p(y^*)$ exceeds a threshold, it joins that class's list $\mathcal Q$. The class's prototype $\mathbf t$ also moves

@@ -15,8 +15,8 @@ PACKAGE = Path(tta_lib.__file__).parent
 # Each may import only from those before it.
 CORE = "errors moves handed files text_files runtime values methods bank baselines regressor "
 CORE = (CORE + "registry plugins evaluate").split()
-AROUND = "data models engines encode classify report bench reproduce lessons course commands cli"
-LAYERS = [*CORE, *AROUND.split(), "__main__"]
+AROUND = "training data models engines encode classify report bench reproduce lessons course"
+LAYERS = [*CORE, *AROUND.split(), "commands", "cli", "__main__"]
 MODULES = {
     ".".join(["tta_lib", *path.relative_to(PACKAGE).with_suffix("").parts]): path
     for path in PACKAGE.rglob("*.py")

@@ -166,14 +166,14 @@ def test_gradients_reach_the_context_through_clips_text_tower(bank, tiny_clip):
         make_method("tpt", bank.text_features)
 
 
-def coop_checkpoint(path, context, **extra):
+def coop_checkpoint(path, context, weights=(), **extra):
     """With what CoOp's trainer saves beside the weights: a scheduler that holds live objects."""
     optimiser = torch.optim.SGD([weight := torch.nn.Parameter(torch.ones(1))], lr=0.1, momentum=0.9)
     weight.grad = torch.ones(1)
     optimiser.step()
     scheduler = {"successor": torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 50)}
-    state = {"ctx": context, "token_prefix": torch.ones(1000, 1, 16)}
-    path.parent.mkdir(exist_ok=True)
+    state = {"ctx": context, **dict(weights)}
+    path.parent.mkdir(parents=True, exist_ok=True)
     torch.save(
         {"state_dict": state, "optimizer": optimiser.state_dict(), "scheduler": scheduler, **extra},
         path,
@@ -185,7 +185,10 @@ def test_a_coop_context_equals_the_words_that_it_spells(bank, pets, tiny_clip, t
     import open_clip
 
     words = tiny_clip.token_embedding(open_clip.tokenize("art of the")[0, 1:4])
-    path = coop_checkpoint(tmp_path / "model.pth.tar-50", words.half())
+    start = tiny_clip.token_embedding(open_clip.tokenize(["a", "b"])[:, :1])
+    path = coop_checkpoint(
+        tmp_path / "model.pth.tar-50", words.half(), {"token_prefix": start.half()}
+    )
     learned = with_prompts(bank, path)
     close(
         learned.text_features, tiny_clip.encode_classes(bank.class_names, ["art of the {}."]), 2e-3
@@ -202,6 +205,9 @@ def test_a_coop_context_equals_the_words_that_it_spells(bank, pets, tiny_clip, t
 
 def test_unusable_checkpoints_are_explained(bank, tmp_path):
     (tmp_path / "noise.pt").write_bytes(b"\x80\x04noise")
+    fits = torch.ones(4, 16)
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/log.txt").write_text("COOP:\n  CLASS_TOKEN_POSITION: front\n")
     for path, message in [
         (coop_checkpoint(tmp_path / "each.pt", torch.ones(3, 4, 16)), "does not transfer"),
         (coop_checkpoint(tmp_path / "wide.pt", torch.ones(4, 512)), "width 512"),
@@ -210,6 +216,13 @@ def test_unusable_checkpoints_are_explained(bank, tmp_path):
             coop_checkpoint(tmp_path / "rn50_ep50" / "model.pt", torch.ones(4, 16)),
             "trained for RN50",
         ),
+        (coop_checkpoint(tmp_path / "a.pt", fits, {"meta_net.linear1.bias": fits}), "CoCoOp"),
+        (
+            coop_checkpoint(tmp_path / "b.pt", fits, {"token_prefix": fits[:, None]}),
+            "another backbone",
+        ),
+        (coop_checkpoint(tmp_path / "nctx4_cscFalse_ctpmiddle/c.pt", fits), "in the middle"),
+        (coop_checkpoint(tmp_path / "run/prompt_learner/d.pt", fits), "in the front"),
         (tmp_path / "noise.pt", "weights_only"),
         (coop_checkpoint(tmp_path / "trap.pt", Trap(tmp_path / "sprung")), "weights_only"),
     ]:

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import warnings
@@ -18,7 +19,7 @@ from tta_lib.data import fetch_dataset, load_dataset, load_templates
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources
 from tta_lib.errors import TTAWarning
-from tta_lib.models.prompt_encoder import read_descriptions
+from tta_lib.models.descriptions import read_descriptions
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +122,7 @@ def test_every_text_file_in_every_encoding(tmp_path, variation):
             *named,
             *(load_dataset(tmp_path / name) for name in "abcdef"),
             load_templates(tmp_path / "prompts.txt"),
-            read_descriptions(tmp_path / "awt.json", ["Léopard"]),
+            read_descriptions(tmp_path / "awt.json"),
         ]
 
     clean = read()
@@ -186,10 +187,10 @@ def unpack(name, out):
     [
         ("DTD", "dtd", "banded", True),
         ("Food101", "food101", "apple_pie", True),
-        ("Pets", "oxford_iiit_pet", "Bengal", False),
+        ("Pets", "oxford_iiit_pet", "bengal", False),
         ("SUN397", "sun397", "abbey", True),
-        ("EuroSAT", "eurosat", "Annual Crop", True),
-        ("Caltech101", "caltech", "Faces", True),
+        ("EuroSAT", "eurosat", "Annual Crop Land", True),
+        ("Caltech101", "caltech", "face", True),
         ("Flowers", "flowers102", "pink primrose", True),
         ("Aircraft", "fgvc_aircraft", "707-320", False),
         ("VOC2007", "voc", "aeroplane", False),
@@ -205,11 +206,30 @@ def test_fetching_through_torchvision(tta, monkeypatch, tmp_path, name, module, 
     monkeypatch.setattr(
         home, "check_integrity", lambda path, _: os.access(path, os.F_OK), raising=False
     )
+    if name == "SUN397":
+        assert "address no longer works" in tta("fetch", name, "--out", tmp_path)[2]
+        unpack(name, tmp_path)
     status, _, errors = tta("fetch", name.lower(), "--out", tmp_path)
     assert status == 0 and ("not the papers'" in errors) == noted
     with warnings.catch_warnings(action="ignore"):
         paths, _, names = whole(load_dataset(tmp_path))
     assert names[0] == first_class and len(paths) in (2, 4)
+    assert ("indoor church" in names) == (name == "SUN397")
+
+
+def test_half_of_the_aircraft_download_does_not_spoil_the_next_try(tta, monkeypatch, tmp_path):
+    archive = tmp_path / "fgvc-aircraft-2013b.tar.gz"
+    archive.write_bytes(gzip.compress(bytes(range(256)) * 99)[:200])
+    (tmp_path / "fgvc-aircraft-2013b/data").mkdir(parents=True)
+
+    def download(*_):
+        assert not archive.exists()  # torchvision would unpack it again
+        unpack("Aircraft", tmp_path)
+
+    monkeypatch.setattr(
+        torchvision.datasets.fgvc_aircraft, "download_and_extract_archive", download
+    )
+    assert tta("fetch", "aircraft", "--out", tmp_path)[0] == 0 and len(load_dataset(tmp_path)) == 4
 
 
 def test_a_failed_download_is_explained(refused, monkeypatch, tmp_path):

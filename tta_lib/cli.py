@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -19,8 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     # Before torch loads: spinning OpenMP threads make everything crawl on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not crash an ASCII terminal
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name must not crash an ASCII terminal
+            stream.reconfigure(errors="backslashreplace")
     usual = warnings.showwarning
 
     def show_warning(message: Any, category: Any, *details: Any) -> None:
@@ -38,6 +40,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         advice = "" if isinstance(error, TTAError) else ". Mend that, and run the command again."
         print(f"error: {error}{advice}", file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        is_memory = isinstance(error, MemoryError) or re.search(
+            "allocate|out of memory", str(error)
+        )
+        if os.environ.get("TTA_DEBUG") or not is_memory:
+            raise
+        print("error: Out of memory. Use fewer classes, images or views.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         resumes = arguments.command in ("encode", "predict", "reproduce")

@@ -26,11 +26,18 @@ MOVES = {
     "tta_lib.data.text_files": "tta_lib.text_files",
     "tta_lib.encode.engines": "tta_lib.engines.choice",
     "tta_lib.evaluate.prediction": "tta_lib.classify.folder",
+    "tta_lib.evaluate.training": "tta_lib.training",
     "tta_lib.lessons.reproduce": "tta_lib.reproduce.run",
 }
-MOVED_NAMES = {"tta_lib.evaluate.predict_folder": "tta_lib.classify.folder"} | {
-    f"tta_lib.evaluate.{name}": "tta_lib.report.view_analysis"
-    for name in ("describe_views", "mean_by_image", "view_logits", "wrong_label_wins")
+_MOVED_FROM_EVALUATE = {
+    "classify.folder": "predict_folder",
+    "report.view_analysis": "describe_views mean_by_image view_logits wrong_label_wins",
+    "training": "base_logits regression_rows train_regressor without_images_of",
+}
+MOVED_NAMES = {
+    f"tta_lib.evaluate.{name}": f"tta_lib.{home}"
+    for home, names in _MOVED_FROM_EVALUATE.items()
+    for name in names.split()
 }
 
 

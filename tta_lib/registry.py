@@ -36,6 +36,7 @@ from tta_lib.methods.selection import Selector, ViewSelection
 from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.methods.sure_plus import SurePlus
 from tta_lib.regressor import Regressor, bundled_regressor, load_regressor
+from tta_lib.runtime import free_memory
 from tta_lib.text_files import read_json
 from tta_lib.values import typed_value
 
@@ -90,7 +91,9 @@ class Supplies:
         if bank and len({record.fingerprint, bank.fingerprint} - {None}) > 1:
             raise found.mismatch(f"{bank.name}, which has other weights ({bank.backbone})")
         if not found.fits(self.base_text_features, self.logit_scale):
-            raise found.mismatch("these features, which have another backbone or scale")
+            raise found.mismatch(
+                "these features, whose backbone, scale or order of base classes differs"
+            )
         if bank and (shared := set(record.row_hashes) & set(bank.hashes or [])):
             warn(
                 f"The regressor was trained on {len(shared)} of the images in {bank.name}. "
@@ -220,6 +223,17 @@ def needs_views(name: str, options: Mapping[str, Any]) -> bool:
     return asks or method_class(name).needs_views
 
 
+def check_memory(name: str, options: Mapping[str, Any], classes: int) -> None:
+    needed = 4 * classes**2 * method_class(name).class_tables
+    has_graph = options.get("graph", getattr(_parameters(name).get("graph"), "default", True))
+    if has_graph and needed > 2e8 and needed > (free := free_memory()):
+        raise TTAError(
+            f"{name} keeps tables of classes by classes. For {classes:,} classes they need "
+            f"{needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB of memory is free. Use fewer classes, "
+            "or a method with no such table, such as entropy or sure-plus."
+        )
+
+
 def warn_of_one_view(name: str, options: Mapping[str, Any], views: int) -> None:
     if views == 1 and needs_views(name, options):
         warn(f"{name} chooses among an image's views, and here there is one view. Encode more.")
@@ -261,6 +275,8 @@ def make_method(
 
 def build_method(name: str, supplies: Supplies, options: Mapping[str, Any]) -> Method:
     options, parameters = check_options(name, options), _parameters(name)
+    if supplies.text_features.device.type == "cpu" and supplies.text_features.ndim:
+        check_memory(name, options, len(supplies.text_features))
     if needs_model(name) and supplies.prompt_encoder is None:
         raise TTAError(
             f"{name} tunes the prompt, so it needs the model, and a feature file has none. Use a "
@@ -273,11 +289,14 @@ def build_method(name: str, supplies: Supplies, options: Mapping[str, Any]) -> M
         )
     try:
         # A copy, so that no method can alter the bank's.
-        return METHODS[name](supplies.text_features.clone(), supplies.logit_scale, **options)
+        method = METHODS[name](supplies.text_features.clone(), supplies.logit_scale, **options)
     except TTAError:
         raise
     except ValueError as error:
         raise TTAError(f"{name}: {error}.") from error
+    if method.warning:
+        warn(f"{name}: {method.warning}")
+    return method
 
 
 def _type_of(parameter: inspect.Parameter) -> Any:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from tta_lib.errors import TTAError
-from tta_lib.files import staged_folder
+from tta_lib.files import require_folder_path, staged_folder
 from tta_lib.text_files import read_json, read_text
 
 if TYPE_CHECKING:
@@ -44,12 +44,17 @@ class RegressorRecord(BaseModel):
     seed: int
     model_sha256: str = ""
     base_signature: list[float]
+    base_order: list[float] | None = None  # a number for each base class
     row_hashes: list[str]
 
 
 def base_signature(base_text_features: Tensor) -> list[float]:
     """A few numbers that tell text towers apart when there is no manifest to name the model."""
     return [round(value, 4) for value in base_text_features[[0, -1], :32].flatten().tolist()]
+
+
+def base_order(base_text_features: Tensor) -> list[float]:
+    return [round(value, 3) for value in base_text_features[:, :16].sum(dim=1).tolist()]
 
 
 @dataclass(frozen=True)
@@ -72,10 +77,12 @@ class Regressor:
     def fits(self, base_text_features: Tensor, logit_scale: float) -> bool:
         ours = torch.tensor(self.record.base_signature)
         theirs = torch.tensor(base_signature(base_text_features))
+        order = zip(self.record.base_order or [], base_order(base_text_features), strict=False)
         return (
             len(base_text_features) == self.trees.num_feature()
             and ours.shape == theirs.shape
             and torch.allclose(ours, theirs, atol=1e-3)
+            and all(abs(one - other) < 0.01 for one, other in order)
             and abs(logit_scale - self.record.logit_scale) < 0.01
         )
 
@@ -90,12 +97,19 @@ class Regressor:
         text = self.trees.model_to_string()
         record = self.record.model_copy(update={"model_sha256": _checksum(text)})
         files = {MODEL_FILE: text, RECORD_FILE: json.dumps(record.model_dump(), indent=1) + "\n"}
-        for name, content in files.items():
-            if (out / name).exists() and read_text(out / name) != content:
-                raise TTAError(f"{out} holds another regressor. Remove it, or give a new --out.")
+        check_regressor_folder(out, model_sha256=record.model_sha256)
         with staged_folder(out) as stage:
             for name, content in files.items():
                 (stage / name).write_bytes(content.encode())
+
+
+def check_regressor_folder(out: Path, **expected: object) -> None:
+    """Refuse a folder in which saving would replace anything but a regressor with these values."""
+    require_folder_path(out)
+    if (out / RECORD_FILE).exists() or (out / MODEL_FILE).exists():
+        found = read_json(out / RECORD_FILE) if (out / RECORD_FILE).exists() else None
+        if not isinstance(found, dict) or any(found.get(k) != v for k, v in expected.items()):
+            raise TTAError(f"{out} holds another regressor. Remove it, or give a new --out.")
 
 
 def _checksum(text: str) -> str:

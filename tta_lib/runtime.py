@@ -4,7 +4,8 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -53,6 +54,18 @@ def cores() -> int:
     """This process's share of the CPU's cores, of which torchrun's other ranks have theirs."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, (usable or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def free_memory() -> float:
+    """In bytes, within any limit on this process's address space or on its container."""
+    import psutil
+
+    process, free = psutil.Process(), [float(psutil.virtual_memory().available)]
+    if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        free.append(cap - process.memory_info().vms)
+    with suppress(OSError, ValueError):
+        free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - process.memory_info().rss)
+    return max(0, min(free))
 
 
 @contextmanager

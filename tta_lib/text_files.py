@@ -1,45 +1,33 @@
 """The one place that turns a user's text file into a string."""
 
-import codecs
 import json
+import math
 import re
 import unicodedata
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from tta_lib.errors import TTAError
 
 __all__: list[str] = []
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_UNICODE = ["utf_8", "utf_16", "utf_32", "utf_16_be", "utf_16_le"]
 
 
-def _encoding(raw: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return encoding
-    # UTF-16 without a mark shows itself by the zero half of each ASCII character.
-    even, odd = raw[0::2].count(0), raw[1::2].count(0)
-    if max(even, odd) > len(raw) // 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8-sig"
-
-
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_mb: int = 1000) -> str:
     """Read UTF-8, UTF-16 or UTF-32, with any line ending."""
     if not path.is_file():
         raise TTAError(f"There is no file at {path}. Check the path.")
-    raw = path.read_bytes()
-    try:
-        text = raw.decode(_encoding(raw))
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise TTAError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
+    if (size := path.stat().st_size / 1e6) > most_mb:
+        raise TTAError(f"{path} has {size:,.0f} MB; the limit for such a file is {most_mb:,} MB.")
+    readings = from_bytes(path.read_bytes(), cp_isolation=_UNICODE, threshold=math.inf)
+    # Almost any bytes pass for UTF-16, but then with no line break and no ASCII.
+    sound = (r for r in readings if r.encoding == "utf_8" or r.bom or re.search("[\n -~]", str(r)))
+    if (found := next(sound, None)) is None:
+        raise TTAError(f"{path} is not UTF-8. Save the file with the encoding UTF-8.")
+    text = str(found)
     # Joined files carry a mark in the middle; old Windows tools end a file with Ctrl-Z.
     return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
 
@@ -50,17 +38,22 @@ def tidy_name(name: str) -> str:
     return " ".join(visible.split())
 
 
-def read_lines(path: Path) -> list[str]:
+def readable(name: str) -> str:
+    """A file's name as text that can be shown, though its bytes may not be UTF-8."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", name)
+
+
+def read_lines(path: Path, most_mb: int = 1000) -> list[str]:
     """The lines that are not blank, with their spacing tidied."""
-    lines = [tidy for line in read_text(path).split("\n") if (tidy := tidy_name(line))]
+    lines = [tidy for line in read_text(path, most_mb).split("\n") if (tidy := tidy_name(line))]
     if not lines:
         raise TTAError(f"{path} is empty. Put one entry on each line.")
     return lines
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, most_mb: int = 1000) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path, most_mb))
     except json.JSONDecodeError as error:
         raise TTAError(
             f"{path} is not valid JSON (line {error.lineno}: {error.msg}). "

@@ -1,6 +1,6 @@
 """Turning a value from a command line or from papermill into the type that is wanted."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from tta_lib.errors import TTAError, warn
+from tta_lib.errors import TTAError
 
 __all__: list[str] = []
 
@@ -40,19 +40,3 @@ def typed_value(name: str, value: Any, hint: Any) -> Any:
         (p for p in problems if not p["type"].endswith(("_type", "_required"))), problems[0]
     )
     raise TTAError(f"{name} cannot be {value!r}. {problem['msg'].replace('Input', 'It', 1)}.")
-
-
-def assignments(texts: Iterable[str], form: str) -> dict[str, str]:
-    """Split each of --set's NAME=VALUE."""
-    pairs = {}
-    for text in texts:
-        name, equals, value = text.partition("=")
-        if not (equals and name.strip()):
-            raise TTAError(f"--set {text!r} is not of the form {form}.")
-        if name.strip() in pairs:
-            warn(
-                f"--set gives {name.strip()} more than once, and only the last value is used. "
-                "To compare a method's settings, use `tta sweep`."
-            )
-        pairs[name.strip()] = value.strip()
-    return pairs

@@ -13,6 +13,7 @@ from tta_lib.bank.lazy_rows import LazyRows
 from tta_lib.bank.manifest import unrecorded_facts
 from tta_lib.bank.recipe import MAX_CLASSES
 from tta_lib.errors import TTAError, first_line
+from tta_lib.text_files import readable
 
 __all__: list[str] = []
 
@@ -92,7 +93,7 @@ def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, promp
     base = arrays.get("base_text_features")
     backbone = " ".join(np.asarray(arrays.get("backbone", "unnamed")).astype(str).ravel())
     return Bank(
-        name=name,
+        name=readable(name),
         backbone=backbone,
         features=LazyRows(lambda row: unit_tensor(images[row]), images.shape),
         labels=torch.from_numpy(labels.astype(np.int64)),

@@ -48,6 +48,7 @@ class BackboneRecord(BaseModel):
     image_size: int
     logit_scale: float = Field(gt=0)
     facts: ModelFacts | None = None
+    architecture: str | None = None  # tells apart models that share their weights
 
 
 class Manifest(BaseModel):
@@ -113,6 +114,10 @@ class Manifest(BaseModel):
             }
 
         here, there = settings(self), settings(other)
+        if self.backbone.architecture and other.backbone.architecture:
+            here["architecture"], there["architecture"] = (
+                m.backbone.architecture for m in (self, other)
+            )
         return [
             name if isinstance(value, list) else f"{name} ({value}, now {there[name]})"
             for name, value in here.items()
@@ -126,9 +131,7 @@ def shard_file(index: int) -> str:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     # One line for each setting and each image: small, and still easy to read and to diff.
-    content = manifest.model_dump(
-        mode="json", exclude=set() if manifest.descriptions else {"descriptions"}
-    )
+    content = manifest.model_dump(exclude=set() if manifest.descriptions else {"descriptions"})
     images = ",\n".join(json.dumps(image) for image in content.pop("images"))
     settings = "".join(f'"{key}": {json.dumps(value)},\n' for key, value in content.items())
     text = f'{{\n{settings}"images": [\n{images}\n]\n}}\n'

@@ -41,6 +41,7 @@ class Prompts(NamedTuple):
     templates: list[str]  # for a learned context or descriptions, a line that identifies them
     context: Tensor | None = None  # (tokens, width)
     descriptions: dict[str, list[str]] | None = None  # a class's name -> its whole prompts
+    start_token: Tensor | None = None  # (width,), of the backbone that learnt the context
 
 
 def seeded_subset(count: int, limit: int | None, seed: int) -> list[int]:

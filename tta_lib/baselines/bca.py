@@ -15,6 +15,7 @@ __all__: list[str] = []
 
 class Bca(ViewSelection):
     streaming = True
+    class_tables = 1
     remembers = ("prototypes", "prior", "prototype_counts", "prior_counts")
     needs_views = False
 

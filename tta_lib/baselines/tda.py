@@ -13,6 +13,7 @@ __all__: list[str] = []
 
 class Tda(ViewSelection):
     streaming = True
+    class_tables = 2
     remembers = ("positive", "negative", "suspects")
     needs_views = False
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from tta_lib.bank.recipe import Prompts, ViewRecipe
 from tta_lib.classify import stored
 from tta_lib.classify.on_demand import ViewsOnDemand
 from tta_lib.data.class_names import check_class_names, class_list
-from tta_lib.data.images import content_hash, open_image, to_rgb
+from tta_lib.data.images import content_hash, open_image, to_rgb, upright
 from tta_lib.encode.pipeline import map_ahead
 from tta_lib.engines.choice import check_engine, choose_engine, make_engine
 from tta_lib.engines.eager import Engine, batch_size
@@ -28,7 +28,13 @@ from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
 from tta_lib.models.descriptions import check_descriptions
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import load_prompts
-from tta_lib.registry import check_options, make_method, method_class, warn_of_one_view
+from tta_lib.registry import (
+    check_memory,
+    check_options,
+    make_method,
+    method_class,
+    warn_of_one_view,
+)
 from tta_lib.regressor import Regressor, load_regressor
 from tta_lib.runtime import progress_bar
 
@@ -71,6 +77,7 @@ class Classifier:
         if method_class(method).oracle:
             raise TTAError(f"{method} is an oracle: it needs the labels. Choose another method.")
         check_engine(engine)
+        check_memory(method, self._options, len(self.class_names))
         recipe = ViewRecipe(views, seed, None, min_area, flip)
         name = backbone.name if isinstance(backbone, Backbone) else str(backbone)
         self._prompts = prompts if isinstance(prompts, Prompts) else load_prompts(prompts, name)
@@ -146,7 +153,7 @@ class Classifier:
             options=self._options,
             recipe={key: value for key, value in asdict(self._recipe).items() if key != "shift"},
             engine=self._engine_asked,
-            prompts=self._prompts._replace(context=None)._asdict(),
+            prompts=self._prompts._replace(context=None, start_token=None)._asdict(),
         )
 
     def save(self, folder: str | Path) -> None:
@@ -202,7 +209,7 @@ class Classifier:
 def _opened(picture: Picture) -> tuple[Image.Image, str]:
     """The image, upright and in RGB, and the hash that seeds its views."""
     if isinstance(picture, Image.Image):
-        image = to_rgb(ImageOps.exif_transpose(picture))
+        image = to_rgb(upright(picture))
         return image, hashlib.sha256(image.tobytes()).hexdigest()
     path = Path(picture).expanduser()
     if path.is_dir():

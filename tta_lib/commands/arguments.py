@@ -1,9 +1,11 @@
 """Every command's arguments. This loads no heavy library, so that --help is instant."""
 
 import argparse
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from tta_lib import __version__
+from tta_lib.errors import TTAError, warn
 
 __all__: list[str] = []
 
@@ -27,8 +29,8 @@ _LIMIT = _flag("--limit", "N", "a seeded random subset of N images", type=int)
 _PLUGIN = _flag("--plugin", "FILE.py", "your own methods and selectors", action="append")
 _DEVICE = _flag("--device", "NAME", "auto, cpu, cuda, cuda:N or mps", default="auto")
 _DATASET = [
-    _flag("dataset", "DATASET", "class folders, WordNet-id folders, or a benchmark's folder"),
-    _flag("--classes", "FILE", "class names, one on each line"),
+    _flag("dataset", "DATASET", "class folders, images with a table of labels, or a benchmark"),
+    _flag("--classes", "FILE", "class names: lines, a CSV or JSON"),
     _flag("--split", "FILE", "a CoOp split file that is not in the dataset's folder"),
 ]
 _ENCODING = [
@@ -138,6 +140,22 @@ _COMMANDS = {
         _flag("--out", "DIR", "the dataset's folder", required=True),
     ],
 }
+
+
+def assignments(texts: Iterable[str], form: str) -> dict[str, str]:
+    """Split each of --set's NAME=VALUE."""
+    pairs = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not (equals and name.strip()):
+            raise TTAError(f"--set {text!r} is not of the form {form}.")
+        if name.strip() in pairs:
+            warn(
+                f"--set gives {name.strip()} more than once, and only the last value is used. "
+                "To compare a method's settings, use `tta sweep`."
+            )
+        pairs[name.strip()] = value.strip()
+    return pairs
 
 
 class _Parser(argparse.ArgumentParser):

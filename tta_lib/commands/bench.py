@@ -11,12 +11,13 @@ import pandas as pd
 
 from tta_lib.bench import accuracy, encoding, memory, models, sure, text
 from tta_lib.bench.timing import Row, describe_machine
+from tta_lib.commands.outputs import guard
 from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.data.photos import varied_photos
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode import load_backbone, load_bank
 from tta_lib.errors import TTAError, unknown
-from tta_lib.files import require_folder_path, staged_folder
+from tta_lib.files import staged_folder
 from tta_lib.report.tables import for_reading, write_csv
 from tta_lib.runtime import pick_device
 
@@ -80,7 +81,8 @@ def _measure(arguments: Namespace) -> dict[str, list[Row]]:
 def run(arguments: Namespace) -> None:
     machine = describe_machine(pick_device(arguments.device))
     if out := arguments.out and Path(arguments.out).expanduser():
-        require_folder_path(out)
+        for name in ("speed", "memory", "accuracy"):
+            guard(arguments, out / f"{name}.csv", ".*,machine")
     tables = {name: pd.DataFrame(rows) for name, rows in _measure(arguments).items() if rows}
     print(machine)
     for table in tables.values():

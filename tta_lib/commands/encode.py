@@ -1,11 +1,13 @@
 """`tta encode`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from tta_lib.data import ViewRecipe, load_dataset
 from tta_lib.encode import load_bank
 from tta_lib.encode.ranks import rank_from_environment
 from tta_lib.encode.writer import encode_share
+from tta_lib.errors import TTAError
 
 __all__: list[str] = []
 
@@ -15,6 +17,14 @@ def run(arguments: Namespace) -> None:
         arguments.views, arguments.seed, arguments.shift, arguments.min_area, not arguments.no_flip
     )
     dataset = load_dataset(arguments.dataset, arguments.classes, arguments.split)
+    out, root = (
+        Path(arguments.out).expanduser().resolve(),
+        Path(arguments.dataset).expanduser().resolve(),
+    )
+    if dataset.layout == "class folders" and out.parent == root and not out.exists():
+        raise TTAError(
+            f"Inside {arguments.dataset}, the bank would count as a class. Give another --out."
+        )
     rank = rank_from_environment()
     finished = encode_share(
         rank,

@@ -8,9 +8,11 @@ import pandas as pd
 from tta_lib.classify.classifier import DEFAULT_METHOD, Classifier
 from tta_lib.classify.folder import label_dataset
 from tta_lib.commands.evaluate import method_options
+from tta_lib.commands.outputs import guard
 from tta_lib.data.dataset import unlabelled_dataset
+from tta_lib.encode.survey import refuse_oversized
 from tta_lib.errors import TTAError
-from tta_lib.files import require_folder_path, staged_folder
+from tta_lib.files import staged_folder
 from tta_lib.plugins import load_plugin
 from tta_lib.report.tables import write_csv
 
@@ -23,8 +25,10 @@ def run(arguments: Namespace) -> None:
         raise TTAError(f"--out must name a .csv file, not {out}.")
     for path in arguments.plugin:
         load_plugin(path)
-    require_folder_path(out.parent)
+    guard(arguments, out, "path,label,confidence")
     dataset = unlabelled_dataset(arguments.folder)
+    if not arguments.skip_unreadable:
+        refuse_oversized(dataset)
     shared = ("views", "prompts", "regressor", "min_area", "seed", "engine", "device")
     classifier = Classifier(
         arguments.classes,

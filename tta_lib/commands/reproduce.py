@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
+from tta_lib.commands.arguments import assignments
 from tta_lib.reproduce.run import reproduce
-from tta_lib.values import assignments
 
 __all__: list[str] = []
 

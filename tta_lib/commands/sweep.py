@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from tta_lib.commands.evaluate import method_options, open_bank, print_results, running
+from tta_lib.commands.outputs import guard
 from tta_lib.errors import TTAError
 from tta_lib.evaluate import sweep
 from tta_lib.files import staged_folder
@@ -33,7 +34,11 @@ def run(arguments: Namespace) -> None:
     for path in arguments.plugin:
         load_plugin(path)
     options = method_options([method], arguments.set)[method]
-    with staged_folder(Path(arguments.out).expanduser()) as stage:
+    out = Path(arguments.out).expanduser()
+    guard(
+        arguments, out / "sweep.csv", ".*,options,chosen", ["best.json", "sweep.png", "sweep.pdf"]
+    )
+    with staged_folder(out) as stage:
         bank = open_bank(arguments.bank, arguments)
         test = open_bank(arguments.test, arguments) if arguments.test else None
         table, best, tested = sweep(bank, method, grid, test, options=options, **running(arguments))

@@ -1,16 +1,22 @@
 """`tta train`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from tta_lib.encode import load_bank
-from tta_lib.evaluate import train_regressor
+from tta_lib.regressor import check_regressor_folder
+from tta_lib.training import train_regressor
 
 __all__: list[str] = []
 
 
 def run(arguments: Namespace) -> None:
+    bank = load_bank(arguments.bank)
+    same = {"backbone": bank.backbone, "dataset": bank.name, "images": len(bank)}
+    same |= {"confidence": arguments.confidence, "seed": arguments.seed}
+    check_regressor_folder(Path(arguments.out).expanduser(), **same)
     regressor = train_regressor(
-        load_bank(arguments.bank),
+        bank,
         exclude=[load_bank(path) for path in arguments.exclude],
         confidence=arguments.confidence,
         rows=arguments.rows,

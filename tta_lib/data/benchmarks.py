@@ -79,7 +79,7 @@ BENCHMARKS = {
             "MSCOCO",
             "multi-label",
             80,
-            40_504,
+            40_137,  # of 40,504: the others have no label
             "val2014/ beside annotations/instances_val2014.json",
             "coco coco2014",
             "https://cocodataset.org",

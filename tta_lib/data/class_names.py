@@ -1,57 +1,60 @@
 """Reading and checking the names of a task's classes."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from tta_lib.bank.recipe import MAX_CLASSES
 from tta_lib.data.benchmarks import plain
+from tta_lib.data.class_files import ClassFile, read_class_file
 from tta_lib.data.imagenet import is_wordnet_id
+from tta_lib.data.spreadsheets import as_key
 from tta_lib.errors import TTAError, some, warn
-from tta_lib.text_files import read_lines
 
 __all__: list[str] = []
 
 
-def read_class_file(path: Path) -> tuple[list[str], list[str] | None]:
-    """The names in a class file, and their WordNet ids if its lines are "<wnid> <name>"."""
-    lines = read_lines(path)
-    parts = [line.partition(" ") for line in lines]
-    if all(is_wordnet_id(first) and rest for first, _, rest in parts):
-        return [rest for _, _, rest in parts], [first for first, _, _ in parts]
-    return lines, None
-
-
 def class_list(classes: str | Path) -> list[str]:
     """The names in a file, or in a list such as "cat,dog"."""
-    path = os.path.expanduser(classes)  # noqa: PTH111
+    text, path = str(classes), os.path.expanduser(classes)  # noqa: PTH111
     # Unlike Path.is_file, this does not fail on a list too long to be a file's name.
-    if "," not in str(classes) or os.path.isfile(path):  # noqa: PTH113
-        if not Path(path).is_file():
-            raise TTAError(f"There is no file at {path}. Give a file of names, or a list: cat,dog.")
-        return read_class_file(Path(path))[0]
-    return [name.strip() for name in str(classes).split(",") if name.strip()]
-
-
-def names_from_file(path: Path, keys: Sequence[str]) -> list[str]:
-    """One name for each of `keys`, which are a dataset's folders or own names in label order."""
-    names, ids = read_class_file(path)
-    if ids is not None and all(map(is_wordnet_id, keys)):
-        by_id = dict(zip(ids, names, strict=True))
-        if missing := [key for key in keys if key not in by_id]:
-            raise TTAError(f"{path} has no name for {some(missing)}. Add a line for each.")
-        return [by_id[key] for key in keys]
-    if len(names) != len(keys):
+    if os.path.isfile(path):  # noqa: PTH113
+        return read_class_file(Path(path)).names
+    names = [name.strip() for name in re.split("," if "," in text else ";", text) if name.strip()]
+    if len(names) < 2:
         raise TTAError(
-            f"{path} has {len(names)} names, but the dataset has {len(keys)} classes. "
-            f"Give one name on each line, in this order: {some(keys)}."
+            f"There is no file at {path}, and as a list that is one class. Classifying needs at "
+            'least two: give a file of names, or a list such as "cat,something else".'
         )
-    by_spelling = {plain(name): name for name in names}
+    return names
+
+
+def names_for(keys: Sequence[str], listed: ClassFile, path: Path) -> list[str]:
+    """One name for each of `keys`, which are a dataset's folders or own names in label order."""
+    by_key = dict(zip(listed.keys or (), listed.names, strict=False))
+    if all(as_key(key) in by_key for key in keys):
+        return [by_key[as_key(key)] for key in keys]
+    are_numbers = all(key.isdecimal() for key in by_key)
+    if not are_numbers and (any(key in by_key for key in keys) or all(map(is_wordnet_id, keys))):
+        missing = [key for key in keys if key not in by_key]
+        raise TTAError(f"{path} has no name for {some(missing)}. Add a line for each.")
+    if len(listed.names) != len(keys):
+        raise TTAError(
+            f"{path} has {len(listed.names)} names ({some(listed.names, 3)}), but the dataset has "
+            f"{len(keys)} classes. Give one name on each line, with no title or comment, in this "
+            f"order: {some(keys)}."
+        )
+    by_spelling = {plain(name): name for name in listed.names}
     if sorted(by_spelling) == sorted(map(plain, keys)):
         # The dataset's own names. Taken by position, another order would mislabel every image.
         return [by_spelling[plain(key)] for key in keys]
-    return names
+    return listed.names
+
+
+def names_from_file(path: Path, keys: Sequence[str]) -> list[str]:
+    return names_for(keys, read_class_file(path, len(keys)), path)
 
 
 def check_class_names(names: Sequence[str], source: object, known_repeats: bool = False) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tta_lib.bank.recipe import seeded_subset
-from tta_lib.data.images import find_images
+from tta_lib.data.images import find_images, warn_of_other_files
 from tta_lib.errors import TTAError
 
 __all__ = ["Dataset"]
@@ -45,6 +45,7 @@ def unlabelled_dataset(folder: str | Path) -> Dataset:
     if not root.is_dir():
         raise TTAError(f"There is no folder at {root}. Give the folder that holds the images.")
     paths = [path.relative_to(root).as_posix() for path in find_images(root)]
+    warn_of_other_files({root, *((root / path).parent for path in paths)})
     if not paths:
         raise TTAError(f"{root} holds no images. Give a folder with JPEG, PNG or WebP files.")
     no_labels: list[list[int]] = [[] for _ in paths]

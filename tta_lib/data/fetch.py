@@ -1,7 +1,10 @@
 """Downloading a benchmark through torchvision, and describing it so that we can read it."""
 
 import json
-import re
+import shutil
+import tarfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,19 +32,54 @@ _DOWNLOADS: dict[str, tuple[str, dict[str, str], str | None]] = {
 }
 
 
-def _listing(name: str, fetched: Any) -> list[tuple[Path, int, str]]:
+# Where CoOp, whose names the papers' prompts use, renames a class.
+_RENAMED = {
+    "airplanes": "airplane",
+    "Faces": "face",
+    "Leopards": "leopard",
+    "Motorbikes": "motorbike",
+    "AnnualCrop": "Annual Crop Land",
+    "HerbaceousVegetation": "Herbaceous Vegetation Land",
+    "Highway": "Highway or Road",
+    "Industrial": "Industrial Buildings",
+    "Pasture": "Pasture Land",
+    "PermanentCrop": "Permanent Crop Land",
+    "Residential": "Residential Buildings",
+    "SeaLake": "Sea or Lake",
+    "pink-yellow dahlia?": "pink-yellow dahlia",
+}
+
+
+def _listing(name: str, fetched: Any) -> Iterator[tuple[Path, int, str]]:
     """Each image's path, label and class name. torchvision has no common way to ask."""
     if name == "Caltech101":
         # Faces_easy repeats Faces, and the papers drop it too.
         names = [category for category in fetched.categories if category != "Faces_easy"]
         root = Path(fetched.root, "101_ObjectCategories")
-        return [(path, i, n) for i, n in enumerate(names) for path in find_images(root / n)]
-    if name == "EuroSAT":
-        names = [re.sub(r"(?<=[a-z])(?=[A-Z])", " ", each) for each in fetched.classes]
-        return [(Path(path), label, names[label]) for path, label in fetched.samples]
-    paths = fetched._images if name == "Pets" else fetched._image_files
-    names = [each.replace("/", " ") for each in fetched.classes]
-    return sorted((path, i, names[i]) for path, i in zip(paths, fetched._labels, strict=True))
+        rows = [(path, i) for i, each in enumerate(names) for path in find_images(root / each)]
+    elif name == "EuroSAT":
+        names, rows = fetched.classes, [(Path(path), i) for path, i in fetched.samples]
+    else:
+        paths = fetched._images if name == "Pets" else fetched._image_files
+        names, rows = fetched.classes, sorted(zip(paths, fetched._labels, strict=True))
+    for path, label in rows:
+        own = names[label].lower().replace(" ", "_") if name == "Pets" else names[label]
+        yield path, label, " ".join(reversed(_RENAMED.get(own, own).split("/")))  # indoor church
+
+
+def _drop_unfinished_aircraft(out: Path) -> None:
+    """torchvision has no checksum for it, and takes half of an archive or folder for the whole."""
+    archive, folder = out / "fgvc-aircraft-2013b.tar.gz", out / "fgvc-aircraft-2013b"
+    if not archive.exists():
+        return
+    try:
+        with tarfile.open(archive) as content:
+            is_unpacked = all((out / name).exists() for name in content.getnames())
+    except (tarfile.TarError, EOFError, OSError, zlib.error):
+        archive.unlink()
+        is_unpacked = False
+    if not is_unpacked:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def fetch_dataset(name: str, out: str | Path) -> Path:
@@ -55,9 +93,16 @@ def fetch_dataset(name: str, out: str | Path) -> Path:
         raise TTAError(f"torchvision cannot download {benchmark.name}. {benchmark.advice()}")
     require_folder_path(out)
     kind, arguments, note = _DOWNLOADS[benchmark.name]
+    if benchmark.name == "SUN397" and not (out / "SUN397").is_dir():
+        raise TTAError(
+            "SUN397's address no longer works, so torchvision cannot download it. Unpack a copy of "
+            f"SUN397.tar.gz in {out}, and run this again to list it."
+        )
+    if benchmark.name == "Aircraft":
+        _drop_unfinished_aircraft(out)
     try:
         fetched = getattr(datasets, kind)(str(out), download=True, **arguments)
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, EOFError, tarfile.TarError) as error:
         raise TTAError(
             f"torchvision could not download {benchmark.name} ({first_line(error)}). "
             f"Try again, or lay it out by hand: {benchmark.advice()}"

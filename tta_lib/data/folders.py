@@ -1,32 +1,24 @@
-"""Datasets with a folder for each class, named by word, by WordNet id or by number."""
+"""Datasets whose labels are words, WordNet ids or numbers: as folders' names, or in a table."""
 
 import unicodedata
 from pathlib import Path
 
 from tta_lib.data.benchmarks import BENCHMARKS, benchmark_at
-from tta_lib.data.class_names import names_from_file, read_class_file
+from tta_lib.data.class_files import read_class_file
+from tta_lib.data.class_names import names_for, names_from_file
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.imagenet import imagenet_names, is_wordnet_id, wordnet_ids
-from tta_lib.data.images import find_images, is_image, visible_entries
+from tta_lib.data.images import warn_of_other_files
+from tta_lib.data.splits import labelled_images
 from tta_lib.errors import TTAError, some, warn
+from tta_lib.text_files import readable
 
 __all__: list[str] = []
 
 
 def load_folders(root: Path, class_file: Path | None) -> Dataset:
-    entries = visible_entries(root)
-    images = {entry.name: list(find_images(entry)) for entry in entries if entry.is_dir()}
-    if not any(images.values()):
-        raise TTAError(
-            f"{root} has no folders of images. Expected one folder for each class, "
-            "or a CoOp split_zhou_*.json beside the images."
-        )
-    if loose := [entry.name for entry in entries if is_image(entry)]:
-        warn(f"{root}: left out {some(loose)}, as an image needs a class folder.")
-
-    if empty := [folder for folder, found in images.items() if not found]:
-        warn(f"{root}: {some(empty)} has no images, but still counts as a class.")
-
+    images = labelled_images(root, class_file)
+    warn_of_other_files({path.parent for found in images.values() for path in found})
     folders = list(images)
     if any(map(is_wordnet_id, folders)):
         layout, keys, names = _wordnet_classes(root, folders, class_file)
@@ -35,7 +27,7 @@ def load_folders(root: Path, class_file: Path | None) -> Dataset:
     else:
         layout, keys = "class folders", folders
         # macOS stores accents decomposed; a tokenizer and a class file have them composed.
-        names = [unicodedata.normalize("NFC", folder) for folder in folders]
+        names = [unicodedata.normalize("NFC", _readable(folder)) for folder in folders]
         names = names_from_file(class_file, names) if class_file else names
     rows = [
         (path.relative_to(root).as_posix(), label)
@@ -44,6 +36,13 @@ def load_folders(root: Path, class_file: Path | None) -> Dataset:
     ]
     paths, labels = [path for path, _ in rows], [label for _, label in rows]
     return Dataset(root.resolve().name, layout, root, paths, labels, names, layout != "ImageNet")
+
+
+def _readable(folder: str) -> str:
+    name = readable(folder)
+    if name != folder:
+        warn(f"The folder {name} has a name that is not UTF-8. Name its class with --classes FILE.")
+    return name
 
 
 def _wordnet_classes(
@@ -59,7 +58,17 @@ def _wordnet_classes(
         )
     is_200_way = tuple(folders) in (wordnet_ids("imagenet_a"), wordnet_ids("imagenet_r"))
     keys = folders if is_200_way else list(known)
-    names = names_from_file(class_file, keys) if class_file else [known[key] for key in keys]
+    # Tiny ImageNet lists its 200 classes in wnids.txt.
+    beside = (folder / "wnids.txt" for folder in (root, root.absolute().parent))
+    if class_file := class_file or next(filter(Path.is_file, beside), None):
+        listed = read_class_file(class_file, len(folders))
+        if listed.keys and set(folders) <= set(listed.keys) <= set(known) and not is_200_way:
+            keys = sorted(listed.keys)
+        elif len(listed.names) == len(folders):
+            keys = folders
+        names = names_for(keys, listed, class_file)
+    else:
+        names = [known[key] for key in keys]
     return "ImageNet", keys, names
 
 
@@ -71,12 +80,22 @@ def _numbered_classes(
     if len(by_number) < len(folders):
         raise TTAError(f"{root} has two folders for one number, such as 1 and 01. Merge them.")
     if class_file:
-        names, _ = read_class_file(class_file)
-        if len(names) > max(len(folders), int(folders[-1])):  # some classes have no folder
-            return "class folders", [by_number.get(n, "") for n in range(len(names))], names
-        return "class folders", folders, names_from_file(class_file, folders)
+        listed, last = read_class_file(class_file, len(folders)), int(folders[-1])
+        count, numbers = len(listed.names), listed.keys or []
+        if all(n.isdecimal() for n in numbers) and set(map(str, by_number)) <= set(numbers):
+            return "class folders", [by_number.get(int(n), "") for n in numbers], listed.names
+        if count <= len(folders) or count < last or (count == last and 0 in by_number):
+            return "class folders", folders, names_for(folders, listed, class_file)
+        # Some classes have no folder, so where do the numbers start?
+        first = int(count == last or list(by_number) == list(range(1, last + 1)))
+        if count > last and 0 not in by_number:
+            warn(
+                f"{root} has no folder 0, and fewer folders than {class_file} has names. They are "
+                f"taken to count from {first}. To be sure, put each name's number before it."
+            )
+        return "class folders", [by_number.get(n + first, "") for n in range(count)], listed.names
     is_v2 = benchmark_at(root) == BENCHMARKS["ImageNet-V2"] and int(folders[-1]) < 1000
     if is_v2 or list(by_number) == list(range(1000)):
         return "ImageNet", [by_number.get(n, "") for n in range(1000)], imagenet_names()
-    warn(f"{root}: the folders are numbers, and so are the prompts. Name them with --classes FILE.")
+    warn(f"{root}: the labels are numbers, and so are the prompts. Name them with --classes FILE.")
     return "class folders", folders, folders

@@ -2,21 +2,25 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+import pi_heif
+from PIL import Image, ImageOps, PngImagePlugin
 
-from tta_lib.errors import TTAError, first_line
+from tta_lib.errors import TTAError, first_line, some, warn
 
 __all__: list[str] = []
 
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".ppm"}
-)
+_SUFFIXES = "jpg jpeg jpe jfif mpo png apng gif webp avif heic heif hif bmp dib tif tiff "
+IMAGE_SUFFIXES = frozenset(f".{s}" for s in (_SUFFIXES + "ppm pgm pbm pnm jp2 j2k jpx").split())
+_NOT_PICTURES = ".txt .md .json .jsonl .csv .tsv .xml .yaml .db .ini .py .ipynb .mat .xlsx .log"
 # By content, whatever the suffix. The list keeps out formats that Pillow hands to other programs.
-_FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "BMP", "TIFF", "PPM"]
+_FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP", "DIB", "TIFF", "PPM", "JPEG2000"]
 MAX_PIXELS = 150_000_000
 
 
@@ -42,6 +46,25 @@ def find_images(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield entry
 
 
+def warn_of_other_files(folders: Iterable[Path]) -> None:
+    """Name what lies among the images and may be one, in a format that we do not read."""
+    entries = (entry for folder in sorted(folders) for entry in visible_entries(folder))
+    harmless = {*IMAGE_SUFFIXES, *_NOT_PICTURES.split()}
+    others = [
+        f"{entry.parent.name}/{entry.name}"
+        for entry in entries
+        if entry.suffix.lower() not in harmless
+        and entry.name.upper() not in ("README", "LICENSE")
+        and entry.is_file()
+    ]
+    if others:
+        kinds = sorted({Path(name).suffix.lower() or "no suffix" for name in others})
+        warn(
+            f"Left out {len(others)} files of a kind that we do not read ({some(kinds, 10)}): "
+            f"{some(others)}. If they are pictures, convert them to JPEG or PNG."
+        )
+
+
 def content_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -49,10 +72,7 @@ def content_hash(path: Path) -> str:
 
 def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
-        # Pillow would clip deep greys at 255 and turn the picture white.
-        grey = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = 65535 if image.mode.startswith("I;16") else _nearest_white(grey)
-        image = Image.fromarray((grey * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        image = _in_eight_bits(np.asarray(image))  # Pillow would clip at 255, to white
     if image.has_transparency_data:
         # The colour under a transparent pixel is arbitrary; show it on white, as a viewer does.
         white_page = Image.new("RGBA", image.size, "white")
@@ -60,35 +80,77 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _nearest_white(grey: np.ndarray) -> float:
-    brightest = float(grey.max())
-    return next((white for white in (1.0, 255.0, 65535.0) if brightest <= white), brightest)
+def _in_eight_bits(values: np.ndarray) -> Image.Image:
+    """White is the lowest common full scale that holds them: a camera may use 12 bits of 16."""
+    values = values.astype(np.float32)
+    finite = values[np.isfinite(values)]
+    black, brightest = float(finite.min(initial=0)), float(finite.max(initial=0))
+    span = brightest - black
+    scales = (1, 255, 1023, 4095, 16383, 65535)
+    white = next((scale for scale in scales if scale / 4 < span <= scale), span or 1)
+    shades = np.nan_to_num((values - black) * (255 / white), posinf=255)
+    return Image.fromarray(shades.round().clip(0, 255).astype(np.uint8))
+
+
+def upright(image: Image.Image) -> Image.Image:
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # EXIF breaks in any way
+        return ImageOps.exif_transpose(image)
+    return image
+
+
+def _opened(path: Path) -> Image.Image:
+    """The header alone."""
+    with warnings.catch_warnings(action="ignore"):
+        image = Image.open(path, formats=_readable_formats())
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise Image.DecompressionBombError
+    return image
+
+
+def is_too_large(path: Path) -> bool:
+    try:
+        _opened(path).close()
+    except Exception as error:  # `open_image` explains any other fault
+        return isinstance(error, Image.DecompressionBombError)
+    return False
+
+
+def _deep_colour_tiff(path: Path) -> Image.Image | None:
+    """Pillow keeps only the high byte of 16-bit colour, and cannot open float colour."""
+    import tifffile
+
+    with suppress(Exception), tifffile.TiffFile(path) as file:  # then Pillow has its turn
+        page: Any = file.pages[0]
+        if page.samplesperpixel in (3, 4) and page.bitspersample > 8 and page.size <= MAX_PIXELS:
+            return _in_eight_bits(np.moveaxis(page.asarray(), page.axes.index("S"), 2)[..., :3])
+    return None
 
 
 def open_image(path: Path, exif_rotation: bool = True) -> Image.Image:
     """Decode a whole image, or raise an error that says what is wrong with the file."""
+    if path.suffix.lower() in (".tif", ".tiff") and (deep := _deep_colour_tiff(path)):
+        return deep
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            opened = Image.open(path, formats=[f for f in _FORMATS if f in _readable_formats()])
-        with opened as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
+        with _opened(path) as image:
             image.load()
-            if exif_rotation:
-                ImageOps.exif_transpose(image, in_place=True)
-            return to_rgb(image)
+            return to_rgb(upright(image) if exif_rotation else image)
     except Image.DecompressionBombError:
         reason = f"more than the limit of {MAX_PIXELS:,} pixels"
+    except MemoryError:
+        reason = "too large for the free memory"
     except FileNotFoundError:
         reason = "no such file"
     except Image.UnidentifiedImageError:
         reason = "not an image" if path.stat().st_size else "empty file"
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         reason = first_line(error)
     raise TTAError(f"{path}: {reason}")
 
 
+@cache
 def _readable_formats() -> list[str]:
+    pi_heif.register_heif_opener()
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # or a 1 MB profile is refused
     Image.init()
-    return list(Image.OPEN)
+    return [name for name in _FORMATS if name in Image.OPEN]

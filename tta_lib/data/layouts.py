@@ -13,6 +13,7 @@ from tta_lib.data.folders import load_folders
 from tta_lib.data.images import visible_entries
 from tta_lib.data.multi_label import load_coco, load_nus_wide, load_voc
 from tta_lib.errors import TTAError, warn
+from tta_lib.text_files import readable
 
 __all__ = ["load_dataset"]
 
@@ -59,7 +60,8 @@ def load_dataset(
         warn(
             f"{root} is read as plain class folders, not as the papers' split. {benchmark.advice()}"
         )
-    return replace(dataset, name=root.resolve().name if root.name in ("", "..") else root.name)
+    name = root.resolve().name if root.name in ("", "..") else root.name
+    return replace(dataset, name=readable(name))
 
 
 def _read(

@@ -8,6 +8,7 @@ from tta_lib.text_files import read_lines
 __all__ = ["fill_template", "load_templates"]
 
 BASIC_TEMPLATE = "a photo of a {}."
+MAX_TEMPLATES = 1000
 PROMPT_SETS = ("basic", "ensemble-7", "ensemble-80")
 _SHORT_NAMES = {"7": "ensemble-7", "80": "ensemble-80"}
 
@@ -32,7 +33,9 @@ def load_templates(prompts: str | Path) -> list[str]:
             f"Unknown prompts {name!r}. Choose from: {', '.join(PROMPT_SETS)}, "
             "or give a file with one template on each line."
         )
-    templates = read_lines(Path(name))
+    templates = read_lines(Path(name), most_mb=1)
+    if len(templates) > MAX_TEMPLATES:
+        raise TTAError(f"{name} has {len(templates):,} templates; the limit is {MAX_TEMPLATES:,}.")
     for template in templates:
         if "{}" not in template:
             raise TTAError(

@@ -4,9 +4,9 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from tta_lib.data.dataset import Dataset
-from tta_lib.data.images import content_hash, open_image
+from tta_lib.data.images import MAX_PIXELS, content_hash, is_too_large, open_image
 from tta_lib.encode.pipeline import map_ahead
-from tta_lib.errors import TTAError, warn
+from tta_lib.errors import TTAError, some, warn
 from tta_lib.runtime import progress_bar
 
 __all__: list[str] = []
@@ -29,6 +29,15 @@ class Survey(NamedTuple):
                 raise TTAError(f"{count}. Mend them, or pass --skip-unreadable:\n  {listing}")
             warn(f"{count}, and are skipped:\n  {listing}")
         return self
+
+
+def refuse_oversized(dataset: Dataset) -> None:
+    """From the headers alone, so that nobody waits for a model first."""
+    if large := [name for name in dataset.paths if is_too_large(dataset.root / name)]:
+        raise TTAError(
+            f"{some(large)}: more than the limit of {MAX_PIXELS:,} pixels. Shrink such an image, "
+            "or pass --skip-unreadable."
+        )
 
 
 def survey_images(dataset: Dataset, progress: bool, known_good: Container[str] = ()) -> Survey:

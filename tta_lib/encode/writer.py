@@ -29,11 +29,11 @@ from tta_lib.encode.cache import cached_bank_path
 from tta_lib.encode.drift import check_drift
 from tta_lib.encode.pipeline import embed_views, map_ahead
 from tta_lib.encode.ranks import Rank, manifest_lock, writing_as
-from tta_lib.encode.survey import Survey, survey_images
+from tta_lib.encode.survey import Survey, refuse_oversized, survey_images
 from tta_lib.engines.choice import check_engine, choose_engine, make_engine
 from tta_lib.engines.eager import Engine, batch_size
 from tta_lib.errors import TTAError
-from tta_lib.files import partial_files, require_folder_path
+from tta_lib.files import PARTIAL_SUFFIX, require_folder_path
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
 from tta_lib.models.descriptions import check_descriptions
@@ -89,6 +89,8 @@ def encode_share(
     prompt_set = load_prompts(prompts, backbone if isinstance(backbone, str) else backbone.name)
     check_descriptions(prompt_set, dataset.class_names)
     stored = _stored_manifest(out)
+    if not (skip_unreadable or stored):
+        refuse_oversized(dataset)
     device = rank.device(device)
     model = backbone if isinstance(backbone, Backbone) else load_backbone(backbone, device)
     survey = survey_images(dataset, progress, {i.sha256 for i in stored.images} if stored else ())
@@ -134,6 +136,7 @@ def _plan(
             fingerprint=model.fingerprint,
             image_size=model.image_size,
             logit_scale=model.logit_scale,
+            architecture=model.architecture,
             facts=ModelFacts(
                 is_resnet=model.is_resnet, is_vision_language=model.is_vision_language
             ),
@@ -181,8 +184,8 @@ def _remove_leftovers(out: Path, rank: Rank, manifest: Manifest) -> None:
     """Delete what a killed writer left of this rank's files. Others may be writing theirs."""
     own = {MANIFEST_FILE, *map(shard_file, rank.shards(manifest.shard_count))}
     own |= {TEXT_FILE} if rank.number == 0 else set()
-    for target, leftover in partial_files(out):
-        if target in own:
+    for leftover in out.glob(f".*{PARTIAL_SUFFIX}"):
+        if leftover.name[1:].rsplit(".", 2)[0] in own:  # the name that it was to get
             leftover.unlink(missing_ok=True)
 
 

@@ -11,6 +11,7 @@ import onnxruntime
 import torch
 from filelock import FileLock
 
+from tta_lib.data.images import content_hash
 from tta_lib.engines.eager import Engine
 from tta_lib.errors import TTAError, first_line
 from tta_lib.files import cache_folder, write_atomically
@@ -57,11 +58,15 @@ def _exported(backbone: Backbone) -> Path:
 
 
 def _cached(backbone: Backbone, kind: str, build: Callable[[], bytes]) -> Path:
-    path = cache_folder("onnx") / f"{backbone.fingerprint[:24]}-{backbone.image_size}-{kind}.onnx"
-    if path.exists():
-        return path
+    model = f"{backbone.fingerprint[:24]}-{backbone.architecture}-{backbone.image_size}"
+    path = cache_folder("onnx") / f"{model}-{kind}.onnx"
+    checksum = path.with_suffix(".sha256")  # a damaged model often loads, and gives nonsense
     with FileLock(path.with_suffix(".lock")):  # one rank builds it, and the others wait
-        if not path.exists():
+        if not (
+            path.exists()
+            and checksum.exists()
+            and checksum.read_bytes() == content_hash(path).encode()
+        ):
             try:
                 with (
                     warnings.catch_warnings(action="ignore"),
@@ -77,6 +82,7 @@ def _cached(backbone: Backbone, kind: str, build: Callable[[], bytes]) -> Path:
                     f"({first_line(error)}). Use --engine torch."
                 ) from error
             write_atomically(path, content)
+            write_atomically(checksum, content_hash(path).encode())
     return path
 
 

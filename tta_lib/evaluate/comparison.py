@@ -6,6 +6,7 @@ from typing import Any
 
 from tta_lib import handed
 from tta_lib.bank import Bank
+from tta_lib.bank.ties import warn_of_ties
 from tta_lib.baselines.dataset_values import dataset_values
 from tta_lib.errors import TTAError, warn
 from tta_lib.evaluate.results import ZERO_SHOT, Comparison
@@ -85,6 +86,7 @@ def compare(
         with blaming_plugins():
             return method_for(bank, name, **{"device": device, "regressor": regressor, **options})
 
+    warn_of_ties(bank.text_features, bank.class_names)
     # All are built before any runs, so that a mistake costs no waiting.
     built = {label: build(choice) for label, choice in {ZERO_SHOT: ZERO_SHOT, **choices}.items()}
     if bank.multi_label and (

@@ -37,6 +37,8 @@ class Method:
     needs_views = False  # True if it has nothing to work with in the centre view alone
     heavy = False  # True if one step is enough work to share between CPU threads
     note = ""  # anything that a reader of its results should know
+    warning = ""  # why it cannot work as it is set, if so
+    class_tables = 0  # how many tables of classes by classes it holds at once
     views_needed: int | None = None  # None: every view that is offered
 
     def __init__(self, text_features: Tensor, logit_scale: float = 100.0) -> None:
@@ -45,6 +47,7 @@ class Method:
             text.ndim == 2 and len(text) >= 2,
             f"text_features must be (classes, dim) with 2 or more classes, not {tuple(text.shape)}",
         )
+        require(bool(text.isfinite().all()), "text_features has values that are not finite")
         require(0 < logit_scale < math.inf, f"logit_scale must be positive, not {logit_scale}")
         # Half precision would round a prototype's small updates away.
         self.text_features = normalize(text if text.dtype == torch.float64 else text.float(), dim=1)
@@ -72,7 +75,7 @@ class Method:
         return tuple(name for name in own if name not in ("text_features", "logit_scale"))
 
     def _settings(self) -> dict[str, Any]:
-        others = {*self.remembers, "views_used", "note"}
+        others = {*self.remembers, "views_used", "note", "warning"}
         plain = {n: v for n, v in vars(self).items() if isinstance(v, int | float | str)}
         return {"kind": type(self).__name__} | {n: v for n, v in plain.items() if n not in others}
 
@@ -114,6 +117,7 @@ class Method:
         if part.ndim != 2 or part.shape[1] != dim or len(part) == 0:
             shape = tuple(getattr(views, "shape", part.shape))
             raise ValueError(f"step takes one image's views, shaped (views, {dim}), not {shape}")
+        require(bool(part.isfinite().all()), "this image has features that are not finite")
         self.views_used += len(part)
         return normalize(part, dim=1)
 

@@ -50,6 +50,7 @@ class Sure(ViewSelection):
     """Algorithm 1, in its plain dense form. docs/methods.md explains each option."""
 
     streaming = True
+    class_tables = 5
     remembers = ("prototypes", "counts", "confidences", "mean", "deviation", "recent_graphs")
     needs_views = False
 
@@ -90,6 +91,11 @@ class Sure(ViewSelection):
         self.views_needed = views_needed(views, selector)
         self.updates, self.uses_graph = update, graph
         self.uses_reliability, self.propagates = reliability, propagate
+        if graph and self.k == 1:
+            self.warning = self.note = (
+                "with one neighbour each, as two classes always have, two classes that hear only "
+                "each other tie whatever the image (lesson 04). Set graph=false, or use sure-plus."
+            )
         self.reset()
 
     def reset(self) -> None:

@@ -1,6 +1,7 @@
 """What the rest of the library needs from a vision-language model."""
 
 import copy
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -69,6 +70,7 @@ class Backbone:
     device: torch.device
     first_view: Callable[[Image.Image, int], tuple[Image.Image, Box]] = centre_view
     image_settings: str = ""  # what decides an embedding, other than the image tower's numbers
+    resizing: str = ""  # how `first_view` differs from a bicubic centre crop, if that can vary
     is_vision_language: bool = True  # trained on images and text together
 
     @cached_property
@@ -76,6 +78,14 @@ class Backbone:
         """Identifies the image side of the model."""
         weights = weights_digest(self.image_tower.state_dict().values())
         return digest(weights, self.image_settings) if self.image_settings else weights
+
+    @cached_property
+    def architecture(self) -> str:
+        """What else decides an embedding: the activations, the attention heads, and view 0."""
+        layers = list(self.image_tower.modules())
+        activations = {name for m in layers if re.search("[EeI]LU", name := type(m).__name__)}
+        heads = {getattr(m, name, 0) for m in layers for name in ("num_heads", "head_dim")}
+        return digest(sorted(activations), sorted(heads), self.resizing)[:12]
 
     def cut_views(
         self, image: Image.Image, content_hash: str, recipe: ViewRecipe

@@ -27,6 +27,11 @@ def load_backbone(name: str = DEFAULT_BACKBONE, device: str = "auto") -> Backbon
     except TTAError:
         raise
     except Exception as error:  # hubs and model libraries share no exception type
+        if Path(file := str(name).partition(":")[2]).is_file():
+            raise TTAError(
+                f"{file} does not hold plain weights for {str(name).partition(':')[0]} "
+                f"({first_line(error)[:120]}). Check the architecture before the colon."
+            ) from error
         raise TTAError(
             f"Could not get the weights of {name}: {first_line(error)}. "
             "Check the name and your connection to huggingface.co (hf: is for a transformers "

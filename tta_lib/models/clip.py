@@ -1,5 +1,7 @@
 """CLIP and its relatives, through open_clip."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from tta_lib.errors import TTAError, unknown
 from tta_lib.models.backbone import Backbone, ImageTower
 from tta_lib.models.text_tower import TextTower
+from tta_lib.models.weight_files import check_weights_file, own_first_view, usual_preprocessing
 
 __all__: list[str] = []
 
@@ -31,10 +34,17 @@ class _ClassTokenOnly(nn.Module):
         return token + block.ls_2(block.mlp(block.ln_2(token)))
 
 
+def _input_size(clip: Any) -> tuple[int, int]:
+    """Height and width."""
+    size = open_clip.get_model_preprocess_cfg(clip)["size"]
+    return (size, size) if isinstance(size, int) else (size[0], size[-1])
+
+
 class _ImageEncoder(nn.Module):
     def __init__(self, clip: Any) -> None:
         super().__init__()
         self.visual = visual = clip.visual
+        self.size = _input_size(clip)
         is_vit = type(visual) is VisionTransformer
         if is_vit and visual.pool_type == "tok" and visual.attn_pool is None:
             blocks = visual.transformer.resblocks
@@ -42,6 +52,8 @@ class _ImageEncoder(nn.Module):
                 blocks[-1] = _ClassTokenOnly(blocks[-1])
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.size[0] != self.size[1]:  # views are always square
+            images = nn.functional.interpolate(images, self.size, mode="bilinear")
         output = self.visual(images)
         # Captioning models also return their patch tokens.
         return output[0] if isinstance(output, tuple) else output
@@ -89,7 +101,7 @@ def check_model_and_tag(model: str, tag: str) -> None:
             f"open_clip has no model {model!r}. `open_clip.list_pretrained()` lists what it has."
         )
     if Path(tag).is_file():
-        return
+        return check_weights_file(model, Path(tag))
     weights = open_clip.get_pretrained_cfg(model, tag)
     if not weights:
         raise unknown(f"{model} tag or file", tag, open_clip.list_pretrained_tags_by_model(model))
@@ -106,9 +118,19 @@ def check_model_and_tag(model: str, tag: str) -> None:
 def load_clip(
     name: str, source: str, model: str, tag: str | None, device: torch.device
 ) -> Backbone:
+    # open_clip gives a bare file OpenAI's preprocessing, whatever its architecture.
+    own = usual_preprocessing(model) if tag and Path(tag).is_file() else None
     # Without `require_pretrained`, open_clip falls back on random weights.
-    clip = open_clip.create_model(model, pretrained=tag, require_pretrained=True)
-    return as_backbone(name, source, clip, open_clip.get_tokenizer(model), device)
+    clip = open_clip.create_model(
+        model, pretrained=tag, require_pretrained=True, force_preprocess_cfg=own
+    )
+    backbone = as_backbone(name, source, clip, open_clip.get_tokenizer(model), device)
+    size, settings = _input_size(clip), open_clip.get_model_preprocess_cfg(clip)
+    resizing = settings["resize_mode"], settings["interpolation"]
+    if size[0] != size[1] or (own and resizing != ("shortest", "bicubic")):
+        view = partial(own_first_view, size, *resizing)
+        return replace(backbone, first_view=view, resizing=str([size, *resizing]))
+    return backbone
 
 
 def as_backbone(
@@ -116,7 +138,6 @@ def as_backbone(
 ) -> Backbone:
     clip = clip.eval().requires_grad_(False).to(device)
     preprocess = open_clip.get_model_preprocess_cfg(clip)
-    size = preprocess["size"]
     return Backbone(
         name=name,
         source=source,
@@ -126,6 +147,6 @@ def as_backbone(
         text_tower=_text_tower(clip, tokenizer, device),
         token_embedding=_token_embedding(clip),
         logit_scale=round(clip.logit_scale.exp().item(), 3),
-        image_size=size if isinstance(size, int) else size[0],
+        image_size=max(_input_size(clip)),
         device=device,
     )

@@ -14,7 +14,7 @@ _FORM = 'Write it like {"cat": ["A cat has whiskers.", "..."], "dog": ["..."]}.'
 
 
 def read_descriptions(path: Path) -> dict[str, list[str]]:
-    content = read_json(path)
+    content = read_json(path, most_mb=100)
     if not isinstance(content, dict):
         raise TTAError(f"{path} is not a JSON object of descriptions. {_FORM}")
     found = {}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from tta_lib.bank.ties import warn_of_ties
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.errors import TTAError
 from tta_lib.models.backbone import Backbone
@@ -94,6 +95,16 @@ class PromptEncoder:
                 f"{self._backbone.name} of width {words.shape[1]}. "
                 "Use the backbone that it was trained for."
             )
+        if (theirs := self._prompts.start_token) is not None:
+            ours = self._embeddings_through("")[:1].cpu()
+            if (
+                ours.shape[1:] != theirs.shape
+                or not (torch.cosine_similarity(ours, theirs) > 0.99).any()
+            ):
+                raise TTAError(
+                    f"{self._prompts.name} was trained for another backbone than "
+                    f"{self._backbone.name}: its start token has another embedding."
+                )
         return words.clone() if learned is None else learned.to(words)
 
     def __call__(self, context: Tensor) -> Tensor:
@@ -119,6 +130,13 @@ class PromptEncoder:
 
     def text_features(self, progress: bool = False) -> Tensor:
         """(classes, dim) for the prompts as they stand, on the CPU."""
+        features = self._text_features(progress)
+        if not features.isfinite().all():
+            raise TTAError(f"{self._backbone.name} gave text features that are not finite.")
+        warn_of_ties(features, self._class_names)
+        return features
+
+    def _text_features(self, progress: bool) -> Tensor:
         if sentences := self._sentences():
             means = []
             with progress_bar("prompts", len(sentences), progress, unit="class") as bar:

@@ -1,5 +1,6 @@
 """What --prompts names: templates, descriptions, or the learned context in a CoOp checkpoint."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -42,7 +43,8 @@ def _load_weights_only(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def load_context(path: Path) -> Tensor:
+def load_context(path: Path) -> tuple[Tensor, Tensor | None]:
+    """The context (tokens, width), and the start token's embedding if it was saved too."""
     try:
         content = _load_weights_only(path)
     except Exception:  # a foreign pickle can fail in any way
@@ -61,7 +63,27 @@ def load_context(path: Path) -> Tensor:
             f"{path} has a context of shape {tuple(context.shape)}. One for each class does not "
             "transfer: use a shared context (tokens, width), trained with CSC off."
         )
-    return context.detach().float()
+    assert isinstance(weights, Mapping)
+    if any("meta_net" in str(name) for name in weights):
+        raise TTAError(
+            f"{path} is a CoCoOp checkpoint, whose context depends on each image. Give one of CoOp."
+        )
+    _require_class_at_the_end(path)
+    prefix = weights.get("token_prefix")
+    start = prefix[0, 0].float() if isinstance(prefix, Tensor) and prefix.ndim == 3 else None
+    return context.detach().float(), start
+
+
+def _require_class_at_the_end(path: Path) -> None:
+    """The weights do not say where the name goes. CoOp's folder names and its log do."""
+    log, clues = path.absolute().parent.parent / "log.txt", str(path.absolute())
+    if log.is_file():
+        clues += log.read_text("utf-8", "replace")
+    if found := re.search(r"(?:ctp|CLASS_TOKEN_POSITION: )(middle|front)", clues):
+        raise TTAError(
+            f"By its path or its log.txt, {path} was trained with the class name in the {found[1]} "
+            "of the prompt. Give a CoOp checkpoint that has it at the end (ctpend)."
+        )
 
 
 def load_prompts(prompts: str | Path, backbone: str = "") -> Prompts:
@@ -77,6 +99,6 @@ def load_prompts(prompts: str | Path, backbone: str = "") -> Prompts:
             f"By its path, {path} was trained for {hinted.pop()}, not for {backbone}. "
             "A context fits one backbone only: give that backbone's checkpoint."
         )
-    return Prompts(
-        f"CoOp {path.name}", [f"<context {content_hash(path)}> {{}}."], load_context(path)
-    )
+    context, start = load_context(path)
+    identity = [f"<context {content_hash(path)}> {{}}."]
+    return Prompts(f"CoOp {path.name}", identity, context, start_token=start)

@@ -68,6 +68,8 @@ def inspect_dataset(
         f"{len(dataset.class_names):,} classes, {len(mapping):,} of them with images. "
         f"EXIF rotation is {'honoured' if dataset.exif_rotation else 'ignored, as in the papers'}."
     )
+    if dataset.layout == "ImageNet" and len(mapping) < len(dataset.class_names):
+        summary += "\nFor a task over only those, pass --classes a file of their WordNet ids."
     if dataset.benchmark:
         benchmark = BENCHMARKS[dataset.benchmark]
         summary += f"\nThe papers' {benchmark.name} has {benchmark.images:,} images "

@@ -1,5 +1,6 @@
 """Tables for people and for files."""
 
+import csv
 import html
 import re
 from collections import UserString
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from tta_lib.files import naming
 
 __all__ = ["for_reading", "verdict"]
 
@@ -21,12 +24,17 @@ def _as_text(value: object) -> object:
 def to_csv(table: pd.DataFrame, header: bool = True) -> str:
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     table = table.assign(**{str(name): table[name].map(_as_text) for name in text_columns})
-    return table.to_csv(index=False, header=header, float_format="%.6g", lineterminator="\n")
+    # The csv module quotes only the line ending that it writes, and readers split on \r too.
+    has_return = any(table[name].astype(str).str.contains("\r").any() for name in text_columns)
+    quoting = csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL
+    return table.to_csv(
+        index=False, header=header, float_format="%.6g", lineterminator="\n", quoting=quoting
+    )
 
 
 def write_csv(table: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> None:
     """Write a table, or its parts one after another."""
-    with path.open("wb") as file:
+    with naming(path), path.open("wb") as file:
         for index, part in enumerate([table] if isinstance(table, pd.DataFrame) else table):
             # A file's name need not be valid Unicode; its bytes are kept as they are.
             file.write(to_csv(part, header=index == 0).encode(errors="surrogateescape"))

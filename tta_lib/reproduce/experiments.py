@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tta_lib.data.benchmarks import plain
+from tta_lib.data.benchmarks import benchmark_named, plain
 from tta_lib.encode import Backbone, Bank, with_prompts
 from tta_lib.errors import TTAError, TTAWarning, warn
-from tta_lib.evaluate import Comparison, compare, train_regressor
+from tta_lib.evaluate import Comparison, compare
 from tta_lib.evaluate.comparison import Choice
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.models.prompt_sets import load_prompts
@@ -22,6 +22,7 @@ from tta_lib.reproduce.settings import Settings
 from tta_lib.reproduce.sources import HOW_TO_ADD, Role, Source
 from tta_lib.reproduce.store import open_source
 from tta_lib.reproduce.trials import Trials
+from tta_lib.training import train_regressor
 
 __all__: list[str] = []
 
@@ -101,9 +102,16 @@ class Experiments:
         """The file of AWT's descriptions for this bank, if the `descriptions` folder has one."""
         if not self.settings.descriptions or self.model_obstacle(bank, 0):
             return None
-        names = {plain(name) for name in (bank.benchmark or "", Path(bank.name.split(",")[0]).name)}
         files = sorted(Path(self.settings.descriptions).expanduser().glob("*.json"))
-        return next((str(path) for path in files if plain(path.stem) in names), None)
+        own = plain(Path(bank.name.split(",")[0]).name)
+        # AWT's authors have no file for these two, and give them ImageNet's.
+        shared = "ImageNet" if bank.benchmark in ("ImageNet-A", "ImageNet-V2") else None
+        for wanted in filter(None, (bank.benchmark, own, shared)):
+            for path in files:
+                named = benchmark_named(path.stem)
+                if wanted in (plain(path.stem), named and named.name):
+                    return str(path)
+        return None
 
     def model(self, like: Bank | None = None) -> Backbone | None:
         """The backbone itself, or that of `like`. None on the sample profile, which needs no

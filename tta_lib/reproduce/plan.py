@@ -13,6 +13,7 @@ from tta_lib.errors import TTAError
 from tta_lib.reproduce.settings import SAMPLE_BANKS, Settings
 from tta_lib.reproduce.sources import Source, prepared_source, repeats
 from tta_lib.runtime import pick_device
+from tta_lib.text_files import readable
 
 __all__: list[str] = []
 
@@ -94,7 +95,7 @@ def _photos(settings: Settings) -> Source:
 
 def _named(folder: Path, root: Path) -> Dataset:
     name = folder.name if folder == root else folder.relative_to(root).as_posix()
-    return replace(load_dataset(folder), name=name)
+    return replace(load_dataset(folder), name=readable(name))
 
 
 def _rank(comes_first: bool, benchmark: str | None) -> tuple[bool, int]:

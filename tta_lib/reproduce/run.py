@@ -117,6 +117,9 @@ def _write_claims(stage: Path, out: Path, runs: dict[str, Any], profile: str) ->
 def _previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
     require_folder_path(out)
     if not (out / MANIFEST).exists():
+        written = ("claims.md", "claims.csv", "notebooks/[0-9]*_*.ipynb", "*/*_table[0-9][0-9].*")
+        if foreign := next((path for pattern in written for path in out.glob(pattern)), None):
+            raise TTAError(f"{foreign} exists, and no run here wrote it. Give another --out.")
         return {}
     content = read_json(out / MANIFEST)
     if not isinstance(content, dict) or content.get("profile") != settings.profile:

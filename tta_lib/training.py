@@ -8,7 +8,7 @@ from tta_lib.bank.bank import Bank
 from tta_lib.errors import TTAError
 from tta_lib.methods.base import cosine_logits
 from tta_lib.methods.rta import ROUNDS, fit_trees, training_rows
-from tta_lib.regressor import Regressor, RegressorRecord, base_signature
+from tta_lib.regressor import Regressor, RegressorRecord, base_order, base_signature
 from tta_lib.runtime import pick_device, progress_bar
 
 __all__ = ["base_logits", "regression_rows", "train_regressor", "without_images_of"]
@@ -78,6 +78,7 @@ def train_regressor(
         confidence=confidence,
         seed=seed,
         base_signature=base_signature(pool.base_text_features),
+        base_order=base_order(pool.base_text_features),
         row_hashes=[pool.hashes[row] for row in chosen.tolist()] if pool.hashes else [],
     )
     with progress_bar("training", ROUNDS, progress, unit="tree") as bar:

@@ -1,0 +1,113 @@
+"""Labels in a table beside the images, as Kaggle, Hugging Face and Tiny ImageNet keep them."""
+
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from tta_lib.data import spreadsheets
+from tta_lib.data.images import IMAGE_SUFFIXES, visible_entries
+from tta_lib.data.spreadsheets import as_key, column_headed
+from tta_lib.errors import TTAError, first_line, some, warn
+from tta_lib.text_files import read_text, tidy_name
+
+__all__: list[str] = []
+
+MAX_MB = 100
+_LABELS = "labelname classname label class labels category breed species target classid labelid"
+_FILES = "filename filepath file path imagepath imagename imageid image img id"
+_ABOUT_LABELS = re.compile("label|class|annot|metadata|truth|target|train|test|val", re.IGNORECASE)
+_TABLES = (".csv", ".tsv", ".jsonl")
+
+
+def label_files(folder: Path) -> Iterator[Path]:
+    """The files in `folder` that look as if they held labels."""
+    for path in filter(Path.is_file, visible_entries(folder)):
+        suffix = path.suffix.lower()
+        if "submission" in path.name.lower():
+            continue
+        if suffix in (*_TABLES, ".txt", ".json", ".xlsx", ".mat") and _ABOUT_LABELS.search(
+            path.stem
+        ):
+            yield path
+        elif suffix in _TABLES:
+            with path.open("rb") as file:
+                if re.search(
+                    rb"label|class|categor|breed|species|target",
+                    file.read(500).lower().replace(b"\0", b""),
+                ):
+                    yield path
+
+
+def _read(path: Path) -> pd.DataFrame:
+    text = read_text(path, MAX_MB)
+    if path.suffix.lower() == ".jsonl":
+        try:
+            table = pd.read_json(io.StringIO(text), lines=True, dtype=False, convert_dates=False)
+        except ValueError as error:
+            raise TTAError(f"{path} is not valid JSON Lines ({first_line(error)}).") from None
+        return table.fillna("").astype(str).map(tidy_name).rename(columns=spreadsheets.heading)
+    if not re.search(r"[\t,;|]", text):  # "image.jpg 3"
+        text = re.sub(r"(?m)(?<=\S) +(\S+) *$", r"\t\1", text)
+    cells = spreadsheets.read_cells(text, path)
+    headed = spreadsheets.below_header(cells, f"{_LABELS} {_FILES}")
+    return spreadsheets.without_title(cells) if headed is None else headed
+
+
+def _without_suffix(name: str) -> str:
+    stem, dot, suffix = name.replace("\\", "/").removeprefix("./").rpartition(".")
+    return stem if f".{suffix.lower()}" in IMAGE_SUFFIXES else stem + dot + suffix
+
+
+def _finder(images: list[Path]) -> dict[str, Path | None]:
+    """Each way in which a table may name an image. None where that would fit several."""
+    found: dict[str, Path | None] = {}
+    for image in images:
+        tails = ["/".join(image.parts[-depth:]) for depth in range(1, 5)]
+        for key in {as_key(tidy_name(k)) for t in tails for k in (t, _without_suffix(t))}:
+            found[key] = None if key in found else image
+    return found
+
+
+def _labels(table: pd.DataFrame, path: Path) -> pd.Series:
+    if (column := column_headed(table, _LABELS)) or table.shape[1] == 1:
+        return table[column or table.columns[0]]
+    if table.shape[1] and not isinstance(table.columns[0], str):
+        return table.iloc[:, 0]
+    ticked = table.map(as_key) == "1"
+    if table.map(as_key).isin(["0", "1"]).all(axis=None) and (ticked.sum(axis=1) == 1).all():
+        return ticked.idxmax(axis=1)  # a column for each class
+    raise TTAError(f"{path} has the columns {some(list(table))}. Head the one of labels `label`.")
+
+
+def images_by_label(path: Path, images: list[Path]) -> dict[str, list[Path]] | None:
+    """None if the table is not about these images."""
+    if path.suffix.lower() not in (*_TABLES, ".txt") or (table := _read(path)).shape[1] < 2:
+        return None
+    finder = _finder(images)
+
+    def find(cell: str) -> Path | None:
+        name = cell.replace("\\", "/").removeprefix("./")
+        return finder.get(as_key(name)) or finder.get(name.rpartition("/")[2])
+
+    matches = {column: table[column].map(find) for column in table}
+    named = column_headed(table, _FILES)
+    column = max(matches, key=lambda each: (matches[each].nunique(), each == named))
+    found = matches[column].dropna()
+    if found.nunique() <= min(len(images), len(table)) / 2:
+        return None
+    labels = _labels(table.drop(columns=column), path).map(as_key)
+    groups, label_of = defaultdict(list), {}
+    for row, image in found[labels[found.index] != ""].items():
+        if label_of.setdefault(image, labels[row]) != labels[row]:
+            raise TTAError(f"{path} labels {image.name} both {label_of[image]} and {labels[row]}.")
+    for image in filter(label_of.__contains__, images):
+        groups[label_of[image]].append(image)
+    if absent := table[column].drop(found.index).tolist():
+        warn(f"{path}: left out the rows of {some(absent)}, which name no image here.")
+    if unlabelled := [image.name for image in images if image not in label_of]:
+        warn(f"{path} has no label for {some(unlabelled)}, which are left out.")
+    return dict(sorted(groups.items()))
