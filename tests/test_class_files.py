@@ -31,6 +31,7 @@ FORMS = [
     ("yaml", "path: here\nnames:\n  0: cat\n  1: big dog\n  2: eel"),
     ("csv", 'Class Name\ncat\n"big dog"\neel'),
     ("csv", "Our pets\n\nname\ncat\nbig dog\neel"),
+    ("txt", "```\ncat\nbig dog\neel\n```\n"),
     ("csv", "0;cat\n1;big dog\n2;eel"),
     ("csv", "sep=;\nOur pets;;\n;;\nID;Name;Notes\n0.0;cat;a, b\n1.0;big dog;\n;;\n2.0;eel;"),
     ("csv", "name,count\ncat,9\nbig dog,2\neel,5"),
@@ -67,12 +68,15 @@ def test_a_plain_list_stays_as_it_is(names, encoding, tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", b"id,name\n0,cat\n1,\n", "row 3, has no name"),
+        ("a.csv", b"id,name\n", "a header, and no classes"),
+        ("a.csv", b"id\n0\n1\n", "no column of names"),
+        ("a.json", b'{"0": "cat", "note": "new"}', "in place of a number"),
         ("a.csv", b"0,cat\n0,dog\n", "two rows for 0"),
         ("a.json", b'{"cat": {"legs": 4}}', "no list of classes"),
         ("a.txt", "l\u00e9opard\nchats\n".encode("cp1252"), "not UTF-8"),
         ("a.txt", b"cat\n" * 1_300_000, "the limit for such a file is 5 MB"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_a_bad_class_file_is_explained(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
@@ -133,6 +137,12 @@ def test_layouts(images, tables, warning, tmp_path):
         write(tmp_path / "pets" / name, text)
     found, warned = named(draw(tmp_path / "pets", images))
     assert found == RIGHT and warning in warned and bool(warning) == bool(warned)
+
+
+def test_one_label_in_several_spellings(tmp_path):
+    write(tmp_path / "labels.csv", "id,label\n1,CAT\n2,cat\n3,cat.\n4,dog")
+    found, warned = named(draw(tmp_path, "1 2 3 4"))
+    assert list(found.values()) == ["cat", "cat", "cat", "dog"] and "CAT, cat. is taken" in warned
 
 
 def test_a_train_among_vehicles_is_a_class(tmp_path):

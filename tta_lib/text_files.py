@@ -27,7 +27,7 @@ def read_text(path: Path, most_mb: int = 1000) -> str:
     sound = (r for r in readings if r.encoding == "utf_8" or r.bom or re.search("[\n -~]", str(r)))
     if (found := next(sound, None)) is None:
         raise TTAError(f"{path} is not UTF-8. Save the file with the encoding UTF-8.")
-    text = str(found)
+    text = re.sub(r"(?s)\A```\w*(.*?)```\s*\Z", r"\1", str(found))  # as pasted from a chat
     # Joined files carry a mark in the middle; old Windows tools end a file with Ctrl-Z.
     return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
 

@@ -50,6 +50,9 @@ def read_class_file(path: Path, expected: int | None = None) -> ClassFile:
     if keys and len(set(keys)) < len(keys):
         twice = pd.Index(keys)[pd.Index(keys).duplicated()][0]
         raise TTAError(f"{path} has two rows for {twice}. A class list has one for each class.")
+    if keys and len({key.isdecimal() for key in keys}) > 1:
+        odd = next(key for key in keys if not key.isdecimal())
+        raise TTAError(f"{path} numbers its classes, but has {odd!r} in place of a number.")
     if keys and all(key.isdecimal() for key in keys):
         order = sorted(range(len(keys)), key=lambda row: int(keys[row]))
         names, keys = [names[row] for row in order], [keys[row] for row in order]
@@ -91,7 +94,10 @@ def _from_text(
     text: str, lines: list[str], path: Path, expected: int | None, is_table: bool
 ) -> ClassFile:
     if len(lines) == 1:  # one row of names
-        return ClassFile(spreadsheets.read_cells(text, path).iloc[0].tolist())
+        row = spreadsheets.read_cells(text, path).to_numpy().ravel().tolist()
+        if set(map(spreadsheets.heading, row)) <= set(_HEADINGS.split()):
+            raise TTAError(f"{path} has a header, and no classes below it.")
+        return ClassFile(row)
     # A line of a plain list may hold a comma or a semicolon, so there a table has to show itself.
     if is_table or re.search("[,;|]|\\S\t+\\S", lines[-1] + text.strip().rpartition("\n")[2]):
         cells = spreadsheets.read_cells(text, path)
@@ -132,6 +138,9 @@ def _from_table(table: pd.DataFrame, path: Path) -> ClassFile:
     words = table.drop(columns=ids)
     name = column_headed(words, NAME_HEADINGS)
     key = column_headed(table, ID_HEADINGS)
+    has_only_ids = words.empty and key is not None and not column_headed(table, NAME_HEADINGS)
+    if has_only_ids and not table[key].map(is_wordnet_id).all():
+        raise TTAError(f"{path} has a column of numbers, and no column of names.")
     if name is None:
         # With no ids, two columns are a folder and its name.
         place = 1 if not ids and words.shape[1] == 2 else 0

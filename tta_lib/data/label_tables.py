@@ -83,6 +83,10 @@ def _labels(table: pd.DataFrame, path: Path) -> pd.Series:
     raise TTAError(f"{path} has the columns {some(list(table))}. Head the one of labels `label`.")
 
 
+def _is_plain(label: str) -> tuple[bool, bool, int]:
+    return label.isascii(), label.islower(), -len(label)
+
+
 def images_by_label(path: Path, images: list[Path]) -> dict[str, list[Path]] | None:
     """None if the table is not about these images."""
     if path.suffix.lower() not in (*_TABLES, ".txt") or (table := _read(path)).shape[1] < 2:
@@ -100,6 +104,12 @@ def images_by_label(path: Path, images: list[Path]) -> dict[str, list[Path]] | N
     if found.nunique() <= min(len(images), len(table)) / 2:
         return None
     labels = _labels(table.drop(columns=column), path).map(as_key)
+    # People type one label in several ways. The commonest spelling stands for them all.
+    alike = labels.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    usual = labels.groupby(alike).transform(lambda each: max(each.mode(), key=_is_plain))
+    if merged := sorted({*labels[(labels != usual) & (labels.str.len() > 1)]}):
+        warn(f"{path}: {some(merged)} is taken for another spelling of a label that it also has.")
+        labels = labels.where(~labels.isin(merged), usual)
     groups, label_of = defaultdict(list), {}
     for row, image in found[labels[found.index] != ""].items():
         if label_of.setdefault(image, labels[row]) != labels[row]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from tta_lib.bank.recipe import Prompts
 from tta_lib.data.benchmarks import plain
 from tta_lib.errors import TTAError, some
-from tta_lib.text_files import read_json
+from tta_lib.text_files import read_json, tidy_name
 
 __all__: list[str] = []
 
@@ -22,7 +22,7 @@ def read_descriptions(path: Path) -> dict[str, list[str]]:
         sentences = [given] if isinstance(given, str) else given or []
         if not (isinstance(sentences, list) and all(isinstance(s, str) for s in sentences)):
             raise TTAError(f"{path}: the descriptions of {name} are not sentences. {_FORM}")
-        found[name] = [sentence.strip() for sentence in sentences if sentence.strip()]
+        found[name] = list(filter(None, map(tidy_name, sentences)))
     return found
 
 
