@@ -391,7 +391,7 @@ grid = sns.FacetGrid(
     aspect=2,
 )
 grid.map(plt.hlines, "case", "ci_low", "ci_high").map(sns.scatterplot, "percent", "case", s=80)
-grid.set_titles("{col_name}").set(xlabel="images on which the wrong label wins, %", ylabel="")
+grid.set_titles("{col_name}").set(xlabel="the wrong label wins, %", ylabel="")
 lesson.figure(grid, "01_wrong_label", [clean, shifted], "Bars are 95% intervals.")
 
 # %% [markdown]

@@ -122,7 +122,7 @@ samples = {
     f"views of {bank.name}": base_logits(bank).softmax(dim=1).amax(dim=1)
     for bank in (clean, shifted)
 }
-samples["images to train on"] = top_probability
+samples["regression images, before the filter"] = top_probability
 grid = sns.displot(
     {name: each.numpy() for name, each in samples.items()},
     bins=20,

@@ -239,9 +239,10 @@ for run in runs:
         print(f"  on {control}: {run.gain('rta', control)}")
 
 # %% [markdown]
-# **What we saw.** RTA does not beat entropy selection, nor the formula that it imitates. A bar that crosses zero means that these images
-# cannot tell a method from entropy; it does not mean that the two are equal. And look at `zero-shot` on the clean photos: where the
-# object already fills the frame, 63 more views buy little or nothing.
+# **What we saw.** RTA loses to entropy selection on both banks, by about six points. On the clean photos it does no better than
+# choosing views at random. Under the shift it has some skill, but less than the formula that it imitates. A bar that crosses zero
+# means that these images cannot tell a method from entropy; it does not mean that the two are equal. That is so for `zero-shot` on
+# the clean photos: where the object already fills the frame, 63 more views buy little.
 #
 # ## 4. Have we given RTA its best chance?
 #

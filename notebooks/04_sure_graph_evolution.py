@@ -248,22 +248,28 @@ pd.DataFrame({"p": p, "p_graph": p_graph, "posterior": posterior}, index=toy_nam
 
 # %% [markdown]
 # **What to notice.** A class never hears itself, so the favourite gives more than it gets. Even a prediction that was completely sure comes
-# out doubtful.
-#
-# Much of that comes from Eq. 9's denominator. It turns a sum into a mean, so every class that hears the favourite gets a large share of it,
-# and together they can get more than there was. Without the denominator, a class hands out at most the probability that it has, since its
-# row of $A$ sums to one. The paper prints the denominator, so it is our default; the option `denominator=False` leaves it out.
+# out doubtful:
 
 # %%
-certain = torch.tensor([0.0, 0, 1, 0])  # of dog
-as_printed, posterior = propagate(certain, A, T)
-no_denominator = (A.T * T) @ certain
-assert torch.allclose(no_denominator, sure_graph.propagate(certain, A, T, denominator=False))
+_, posterior = propagate(torch.tensor([1.0, 0, 0, 0]), A, T)
+posterior
 
-print(f"Dog's posterior is {posterior[2]:.2f}.")
-print(
-    f"It hands out {as_printed.sum():.2f} as printed, and {no_denominator.sum():.2f} with no denominator."
-)
+# %% [markdown]
+# On a real graph, Eq. 9's denominator makes that worse. It turns a sum into a mean, so every class that hears the favourite gets a large share of it,
+# and together they can get more than there was. Without the denominator, a class hands out at most the probability that it has, since its
+# row of $A$ sums to one. The paper prints the denominator, so it is our default; the option `denominator=False` leaves it out.
+# Here is how much probability each flower would hand out, if the model were sure of it.
+
+# %%
+text, C = stream.text_features, len(stream.class_names)
+k = max(1, min(C - 1, round(neighbour_multiple * math.log(C))))
+_, real_T, real_A = build_graph((text @ text.T).clamp(min=0).fill_diagonal_(0), torch.ones(C), k)
+into = real_A.T * real_T
+handed_out = {"as printed": normalize(into, p=1).sum(dim=0), "no denominator": into.sum(dim=0)}
+
+agreed = sure_graph.propagate(torch.eye(C)[0], real_A, real_T, denominator=False).sum()
+assert torch.allclose(agreed, handed_out["no denominator"][0])
+pd.DataFrame(handed_out).agg(["min", "mean", "max"]).astype(float).round(2)
 
 # %% [markdown]
 # ### Exercise 04.3 · Break it and explain
@@ -326,8 +332,6 @@ turned
 # %%
 order = tta_lib.evaluate.stream_order(len(stream), seed)
 prototypes = normalize(stream.text_features.double())
-C = len(prototypes)
-k = max(1, min(C - 1, round(neighbour_multiple * math.log(C))))
 counts, reliability = torch.full([C], prior_count), torch.ones(C).double()
 confidences, recent_graphs = [[] for _ in range(C)], []
 method = tta_lib.make_method("sure", prototypes, stream.logit_scale, **options)

@@ -380,7 +380,7 @@ say(
 centres = streams or [bank.take(views=1) for bank in multi_view if not bank.synthetic]
 ablation = pd.concat(run.results() for run in main.on(streams or multi_view).runs)
 lesson.save_table(ablation.query("method == 'zero-shot'"), "05_zero_shot")
-ablation = ablation[ablation.method.isin([*parts, *readings.values()])]
+ablation = pd.concat(ablation[ablation.method == name] for name in [*parts, *readings.values()])
 lesson.save_table(ablation, "05_ablation")
 figure = charts.intervals(ablation, "gain", "SURE, one part at a time", "gain on zero-shot, points")
 lesson.figure(figure, "05_ablation", streams or multi_view, "Bars are paired 95% intervals.")

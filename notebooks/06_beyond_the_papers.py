@@ -381,8 +381,9 @@ grid.refline(x=0).set_titles("{col_name}").set(
 lesson.figure(grid, "06_rta_plus", [clean, shifted], "Bars are paired 95% intervals.")
 
 # %% [markdown]
-# **What to notice.** The weights were learnt on another model, a small ImageNet classifier, and are used here unchanged. They did meet our synthetic shift, so a gain
-# on that is on home ground. A bar that crosses zero is no evidence of a gain.
+# **What we saw.** On these few images `rta-plus` cannot be told from entropy selection, since its bars cross zero. Its weights were
+# learnt on another model, a small ImageNet classifier, and are used here unchanged. They did meet our synthetic shift, so even a gain on
+# that would be on home ground.
 #
 # ## 4. Can we stop encoding when the answer is settled?
 #
@@ -486,11 +487,12 @@ grid.map(
 )
 grid.map(sns.lineplot, "views_used", "accuracy").add_legend().set_titles("{col_name}")
 grid.set(xscale="log", xlabel="views encoded for each image", ylabel="accuracy, %")
+grid.set(xticks=[2, 4, 16, 64], xticklabels=[2, 4, 16, 64])
 lesson.figure(grid, "06_accuracy_against_cost", [clean, shifted], "Bars are 95% intervals.")
 
 # %% [markdown]
-# **What we saw.** Up and to the left is better. `adaptive` reads a small share of the views on clean photos. The saving fades under the shift, where the model is
-# unsure more often.
+# **What we saw.** Up and to the left is better. On clean photos `adaptive` reads a quarter of the views, and loses no accuracy that we
+# can measure. The saving shrinks under the shift, where the model is unsure more often.
 #
 # ## Summary
 #

@@ -57,7 +57,7 @@ def intervals(table: pd.DataFrame, value: str, title: str, axis: str) -> Figure:
             ax.axvline(0, color=GREY, lw=1.2)
         sns.scatterplot(rows, x=value, y="method", s=100, color=BLUE, ax=ax)
         ax.hlines(rows["method"], rows[low], rows[high], color=BLUE)
-        ax.set(title=name, xlabel="", ylabel="")
+        ax.set(title=name, xlabel="", ylabel="", ylim=(table["method"].nunique() - 0.5, -0.5))
         ax.grid()
     figure.supxlabel(axis)
     return figure
@@ -165,11 +165,13 @@ def scatters(
 ) -> Figure:
     """A panel for each table, of its first column against its second, shaded by the
     column `colour`, or with a marker for each value of the column `group`."""
-    figure, axes = panels(len(clouds), title, (4.2, 3.9), columns)
+    figure, axes = panels(len(clouds), title, (5.2, 3.9), columns)
     look: dict[str, Any] = {"hue": colour or group, "style": group, "lw": 0, "rasterized": True}
     look |= {"palette": "viridis" if colour else "colorblind" if group else None}
     look |= {"legend": "auto" if legend or colour else False}
     for ax, (name, cloud) in zip(axes, clouds.items(), strict=True):
         sns.scatterplot(cloud, x=cloud.columns[0], y=cloud.columns[1], alpha=0.7, ax=ax, **look)
+        if ax.get_legend():
+            sns.move_legend(ax, "center left", bbox_to_anchor=(1, 0.5))
         ax.set_title("\n".join(textwrap.fill(line, 32) for line in name.split("\n")))
     return figure

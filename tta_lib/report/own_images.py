@@ -47,6 +47,8 @@ def confusion_matrix(
         ticks = {"xticklabels": [*names, "any other"], "yticklabels": names}
         counts = counts.where(counts > 0)
         sns.heatmap(counts, vmin=0, cmap="Blues", annot=True, fmt=".0f", cbar=False, ax=ax, **ticks)
-        ax.set(title=name, xlabel="answer", ylabel="")
+        ax.set(title=name, xlabel="answer", ylabel="", facecolor="#F5F5F5")
+        ax.tick_params(axis="y", rotation=0)
+        ax.grid(False)
     axes[0].set_ylabel("true class")
     return figure

@@ -106,8 +106,9 @@ def add_caption(figure: Figure, caption: str) -> None:
         figure.set_layout_engine("none")
         for legend in figure.legends:  # or it would follow the picture's edge onto the caption
             legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
-        text = textwrap.fill(caption, int(figure.get_figwidth() * 10.5))
-        figure.text(0.5, -0.01, text, ha="center", va="top", fontsize=11.5, color="#333333")
+        text = textwrap.fill(caption, int(figure.get_figwidth() * 11))
+        lowest = (figure.get_tightbbox().y0 - 0.12) / figure.get_figheight()
+        figure.text(0.5, lowest, text, ha="center", va="top", fontsize=11.5, color="#333333")
 
 
 def save(figure: Figure, caption: str, stem: Path) -> None:

@@ -64,7 +64,7 @@ def _beside_the_paper(ran: pd.DataFrame) -> Iterator[Section]:
 
 
 def _listed(names: pd.Series) -> str:
-    return ", ".join(names.unique())
+    return ", ".join(f'"{name}"' if "," in name else name for name in names.unique())
 
 
 def missing_line(name: str, table: pd.DataFrame) -> str:

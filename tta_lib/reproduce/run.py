@@ -162,7 +162,8 @@ def _run(
         for source in sources
         if source.role != "regression" or source.backbone == first
     }
-    for notebook in notebooks:
+    # The two reproductions take longest, so they start first.
+    for notebook in sorted(notebooks, key=lambda path: not path.stem.startswith(("03b", "05"))):
         missing = [role for role in _NEEDS.get(notebook.stem[:2], []) if role not in roles]
         if missing:
             print(f"{notebook.stem}: not run. It needs {HOW_TO_ADD[missing[0]]}.")
