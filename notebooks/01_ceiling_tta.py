@@ -151,8 +151,8 @@ for subject, name in {"coffee": "01_two_rankings", "cat": "rta_figure07"}.items(
     lesson.figure(figure, name, example)
 
 # %% [markdown]
-# **What to notice.** Does the oracle choose *clearer* views? Where the model doubts the label, it can only choose those
-# on which the label happens to do best, however little they show.
+# **What we saw.** CLIP finds these two photos easy, and both rankings keep views that show the object. They part ways where the
+# model doubts the label. There the oracle can only choose the views on which the label happens to do best, however little they show.
 #
 # ## 2. How high is the ceiling?
 #
@@ -194,7 +194,7 @@ lesson.figure(grid, "01_entropy_against_label_loss", [clean, shifted], "Bands ar
 # %% [markdown]
 # **What we saw.** The paper's observation holds: the oracle is far above entropy selection. Every new view is another
 # chance for the oracle to find one that favours the right class. It is also another chance for entropy to find a view that
-# is sure and wrong, so entropy selection gains much less from more views.
+# is sure and wrong, so entropy selection gains less from more views.
 #
 # ### Exercise 01.2 · Predict, then run
 #
@@ -269,8 +269,9 @@ grid = sns.relplot(
 lesson.figure(grid.set_titles("{col_name}"), "01_tsne_by_image", few, "One marker for each image.")
 
 # %% [markdown]
-# **What we saw.** The patches are mostly single images. Views of one image resemble each other and share a label, so patches
-# arise from that alone. They do not show that the loss can be predicted for a *new* image.
+# **What we saw.** Each outer patch is a single image. Its views resemble each other and share a label, so patches arise from that alone.
+# They do not show that the loss can be predicted for a *new* image. The middle is better evidence: there, views with a high loss gather
+# from many images.
 #
 # The paper's second piece of evidence, its Figure 3, is **Spearman's correlation** $\rho$ between a single logit and the loss.
 # Rank the $N$ views by each of the two, and let $d_i$ be the difference between the two ranks of view $i$. Then
@@ -337,8 +338,8 @@ grid.refline(x=0).set_titles("{col_name}")
 lesson.figure(grid, "rta_figure03", [clean, shifted], "Bars are 95% intervals over images.")
 
 # %% [markdown]
-# **What we saw.** The chosen logits are weaker on the images that played no part in choosing them, and none comes near plain
-# entropy. The paper's Appendix D asks the same question in a third way, which lesson 03b repeats.
+# **What we saw.** The correlations are real: most are only a little weaker on the images that played no part in choosing them.
+# But none comes near plain entropy. The paper's Appendix D asks the same question in a third way, which lesson 03b repeats.
 #
 # ## 4. Does the ceiling find good views, or leak the label?
 #

@@ -299,7 +299,7 @@ lesson.figure(
 )
 
 # %% [markdown]
-# **What we saw.** The true losses run to 10 and more, and the predictions all lie in a narrow band near 0.1. The paper answers that
+# **What we saw.** The true losses run to 10 and more, and the predictions all lie between about 0.04 and 0.11. The paper answers that
 # only the ranking matters. Selection ranks the views *of one image*, so we measure Spearman's rank correlation (lesson 01) with
 # the true loss inside each image. It is 1 for a perfect ranking, and 0 for a useless one.
 
@@ -409,7 +409,7 @@ lesson.table(fits, "02_held_out_fit")
 
 # %% [markdown]
 # **What we saw.** The two inputs hold the same numbers and have the same target. In class order, the fit is fair on the training
-# rows and no better than a guess on held-out ones: the trees have memorised images. On sorted logits they find the rule.
+# rows and no better than a guess on held-out ones: the trees have memorised images. On sorted logits, much of the fit carries over.
 #
 # ### Exercise 02.3 · Break it and explain
 #

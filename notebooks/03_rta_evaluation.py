@@ -286,7 +286,8 @@ readings = pd.concat(tables)
 lesson.table(readings, "03_other_readings")
 
 # %% [markdown]
-# **What we saw.** Under none of these readings does RTA beat entropy selection.
+# **What we saw.** On the clean photos the other readings narrow the gap, until these images cannot tell RTA from entropy selection.
+# Under none of them does RTA come out ahead.
 #
 # ## 5. Which views did each selector keep?
 #
@@ -364,8 +365,8 @@ lesson.figure(
 )
 
 # %% [markdown]
-# **What we saw.** The `random` row is what no skill looks like, and a selector's distance from it is its skill. RTA is nearer to `random`
-# than entropy is.
+# **What we saw.** The `random` row is what no skill looks like, and a selector's distance from it is its skill. RTA has some, but only
+# about half of entropy's.
 #
 # ### Exercise 03.4 · Break it and explain
 #

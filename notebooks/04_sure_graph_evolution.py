@@ -465,7 +465,7 @@ grid.refline(x=threshold).set(
 lesson.figure(grid, "04_confidence", stream)
 
 # %% [markdown]
-# **What we saw.** The prototypes barely move, and the graph takes away much of the confidence.
+# **What we saw.** The prototypes barely move, and the graph lowers confidence a little and changes few answers.
 #
 # **Play.** Step through the start of the stream: click a slider's handle, and use the arrow keys. Then raise the
 # threshold until nothing updates, cut the neighbours to one, or lower the prior count until a few classes take
@@ -530,7 +530,7 @@ lesson.figure(
 
 # %% [markdown]
 # **What we saw.** On this very stream the paper reports a gain of 10.8 points (quoted). No row here comes near that. SURE as printed is a little below
-# zero-shot, and much worse calibrated. Leaving out the denominator removes the loss, and brings no such gain. Lesson 05 tries other streams.
+# zero-shot, and less well calibrated. Leaving out the denominator removes most of that loss, and brings no such gain. Lesson 05 tries other streams.
 #
 # ## 7. Would it help to let the prototypes move?
 #

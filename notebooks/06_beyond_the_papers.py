@@ -251,7 +251,8 @@ grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
 lesson.figure(grid, "06_sure_plus_ablation", stream, "One order, with paired 95% intervals.")
 
 # %% [markdown]
-# **What we saw.** `sure-plus` gains several points on this stream, and more than TDA. Lesson 05 runs it on other streams, where it can gain much less.
+# **What we saw.** `sure-plus` gains several points on this stream, and more than TDA, though it is less well calibrated than zero-shot.
+# Relabelling and whitening matter most. Lesson 05 runs it on other streams, where it can gain much less.
 #
 # And where does it fail? We try hostile streams, with and without the guard: sorted by class, with very unequal classes, and with only two classes.
 
@@ -486,8 +487,7 @@ grid.map(
     "ci_high",
 )
 grid.map(sns.lineplot, "views_used", "accuracy").add_legend().set_titles("{col_name}")
-grid.set(xscale="log", xlabel="views encoded for each image", ylabel="accuracy, %")
-grid.set(xticks=[2, 4, 16, 64], xticklabels=[2, 4, 16, 64])
+grid.set(xlabel="views encoded for each image", ylabel="accuracy, %")
 lesson.figure(grid, "06_accuracy_against_cost", [clean, shifted], "Bars are 95% intervals.")
 
 # %% [markdown]
