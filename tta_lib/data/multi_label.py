@@ -98,7 +98,7 @@ def load_coco(root: Path) -> Dataset:
         for box in content["annotations"]:
             if not int(box.get("iscrowd") or 0):
                 labels[paths[int(box["image_id"])]].append(label_of[int(box["category_id"])])
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise TTAError(
             f"{path} is not a COCO instances file ({type(error).__name__}: {first_line(error)}). "
             "It needs categories, images and annotations whose ids agree."
