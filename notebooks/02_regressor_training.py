@@ -220,9 +220,9 @@ check("split error", split_error)
 
 
 # %%
-def fit(inputs: Tensor, targets: Tensor, settings: dict) -> lightgbm.Booster:
+def fit(inputs: Tensor, targets: Tensor, options: dict) -> lightgbm.Booster:
     rows = lightgbm.Dataset(inputs.numpy(), targets.numpy())
-    return lightgbm.train({"objective": "l2", "num_threads": 1, "verbosity": -1} | settings, rows)
+    return lightgbm.train({"objective": "l2", "num_threads": 1, "verbosity": -1} | options, rows)
 
 
 one_cut = {

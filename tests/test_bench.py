@@ -40,7 +40,9 @@ def test_every_engine_is_timed_and_checked(tta, pets, clip_folder, monkeypatch, 
     assert status == 0 and "threads, device cpu" in output, errors
     table = pd.read_csv(tmp_path / "out/speed.csv")
     assert [work.split()[0] for work in table.work] == ["torch", "onnx", "int8", "RTA's"]
-    assert table.ratio[:3].tolist() == [2, 3, 4] and table.baseline_ms[:3].tolist() == [6000] * 3
+    assert (
+        table.ratio[:3].tolist() == [2, 3, 4] and table.baseline_ms[:3].tolist() == [6000 / 4] * 3
+    )
     assert all(float(check.split()[-1]) >= 0.9999 for check in table.check[:2])
 
 

@@ -21,8 +21,9 @@ import tta_lib
 from tta_lib import Classifier, TTAError, load_bank, load_dataset, make_method, registry
 from tta_lib.data import ViewRecipe
 from tta_lib.data.images import open_image
+from tta_lib.encode.survey import survey_images
 from tta_lib.engines.choice import make_engine
-from tta_lib.errors import TTAWarning
+from tta_lib.errors import TTAWarning, warn
 from tta_lib.files import cache_folder, staged_folder, write_atomically
 from tta_lib.lessons import open_lesson
 
@@ -86,6 +87,13 @@ def test_names_that_are_not_utf_8_or_hold_a_return(tta, clip_folder, tmp_path):
     assert sorted(paths) == sorted(load_bank(bank).paths) and all(
         (root / p).is_file() for p in paths
     )
+
+
+def test_decoding_on_threads_silences_no_later_warning(tmp_path):
+    dataset = load_dataset(class_folders(tmp_path, each=40))
+    with pytest.warns(TTAWarning, match="still heard"):
+        survey_images(dataset, False)
+        warn("still heard")
 
 
 def test_classes_that_tie_are_named(tiny_clip, flickr, recwarn):

@@ -93,15 +93,14 @@ def _in_eight_bits(values: np.ndarray) -> Image.Image:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # EXIF breaks in any way
+    with suppress(Exception):  # EXIF breaks in any way
         return ImageOps.exif_transpose(image)
     return image
 
 
 def _opened(path: Path) -> Image.Image:
     """The header alone."""
-    with warnings.catch_warnings(action="ignore"):
-        image = Image.open(path, formats=_readable_formats())
+    image = Image.open(path, formats=_readable_formats())
     if image.width * image.height > MAX_PIXELS:
         image.close()
         raise Image.DecompressionBombError
@@ -150,6 +149,8 @@ def open_image(path: Path, exif_rotation: bool = True) -> Image.Image:
 
 @cache
 def _readable_formats() -> list[str]:
+    # For good: `catch_warnings` is not safe on the threads that decode. We have our own limit.
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     pi_heif.register_heif_opener()
     PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # or a 1 MB profile is refused
     Image.init()
