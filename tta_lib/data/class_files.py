@@ -54,8 +54,8 @@ def read_class_file(path: Path, expected: int | None = None) -> ClassFile:
         odd = next(key for key in keys if not key.isdecimal())
         raise TTAError(f"{path} numbers its classes, but has {odd!r} in place of a number.")
     if keys and all(key.isdecimal() for key in keys):
-        order = sorted(range(len(keys)), key=lambda row: int(keys[row]))
-        names, keys = [names[row] for row in order], [keys[row] for row in order]
+        rows = sorted(zip(keys, names, strict=True), key=lambda row: int(row[0]))
+        keys, names = [key for key, _ in rows], [name for _, name in rows]
     return ClassFile(names, keys)
 
 

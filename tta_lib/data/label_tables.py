@@ -110,11 +110,12 @@ def images_by_label(path: Path, images: list[Path]) -> dict[str, list[Path]] | N
     if merged := sorted({*labels[(labels != usual) & (labels.str.len() > 1)]}):
         warn(f"{path}: {some(merged)} is taken for another spelling of a label that it also has.")
         labels = labels.where(~labels.isin(merged), usual)
-    groups, label_of = defaultdict(list), {}
+    groups: dict[str, list[Path]] = defaultdict(list)
+    label_of: dict[Path, str] = {}
     for row, image in found[labels[found.index] != ""].items():
         if label_of.setdefault(image, labels[row]) != labels[row]:
             raise TTAError(f"{path} labels {image.name} both {label_of[image]} and {labels[row]}.")
-    for image in filter(label_of.__contains__, images):
+    for image in sorted(label_of):
         groups[label_of[image]].append(image)
     if absent := table[column].drop(found.index).tolist():
         warn(f"{path}: left out the rows of {some(absent)}, which name no image here.")
