@@ -307,7 +307,8 @@ check_prediction(guess, posterior[0])
 # %% [markdown]
 # **What to notice.** When two classes are each other's only neighbour, Eq. 9 gives each exactly the other's probability. Both
 # sums in Eq. 10 are then the same, so the two tie whatever the image shows. On a task of two classes, SURE as published can
-# only guess. The library keeps the method as it is, and warns whenever classes have just one neighbour.
+# only guess. Such a pair can also form in a larger graph, when two classes have no other mutual neighbour.
+# The library keeps the method as it is, and warns whenever classes have just one neighbour.
 #
 # ## 3. How does the graph learn?
 #
@@ -342,14 +343,15 @@ for f in normalize(stream.features[order[:40], 0].double()):
     recent_graphs = [*recent_graphs, adjacency][-window:]
     p = (stream.logit_scale * prototypes @ f).softmax(dim=0)  # Eq. 1
     _, posterior = propagate(p, torch.stack(recent_graphs).mean(dim=0), neighbours)  # Eqs. 8 to 10
-    y = int(posterior.argmax())  # Eq. 11
+    assert torch.allclose(posterior, method.step(f[None]), atol=1e-4)
+    y = method.trace.label  # Eq. 11. We take the library's, as rounding has to break a tie
+    assert posterior[y] > posterior.max() - 1e-9
     if posterior[y] > threshold:
         prototypes[y] = normalize(counts[y] * prototypes[y] + f, dim=0)  # Eq. 12
         counts[y] += 1
         confidences[y].append(posterior[y])
         Q = torch.stack(confidences[y][-window:])
         reliability[y] = Q.mean() * (1 - Q.std(correction=0) / 0.5)  # Eqs. 13 and 4
-    assert torch.allclose(posterior, method.step(f[None]), atol=1e-4)
 
 # %% [markdown]
 # ## 4. What does the paper's simulation show?
