@@ -218,12 +218,13 @@ def test_a_blank_student_copy_runs_each_cell_twice_and_shows_no_answer(path, tmp
 def test_own_data_and_a_plugin_in_a_notebook(tta, pets, clip_folder, tmp_path):
     (tmp_path / "mine.py").write_text(METHOD.format("return self.logits(views).amax(dim=0)"))
     (pets / "cat" / "empty.jpg").touch()
-    kept = load_dataset(pets).subset(6).paths
-    assert "cat/empty.jpg" in kept
+    seed = 2
+    assert "cat/empty.jpg" in load_dataset(pets).subset(6, seed).paths
     settings = [
         f"folder={pets}",
         "views=12",
         "images=6",
+        f"seed={seed}",
         "flip=false",
         "skip_unreadable=true",
         "stream_kind=sorted",

@@ -79,7 +79,9 @@ def _summary(paper: str, rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator
             f"Of those supported, {oracles} {'is' if oracles == 1 else 'are'} about an oracle, "
             "which is told each image's true label and so cannot be used."
         )
-    others = readings.merge(tested[["key", "backbone"]]).query("verdict == 'supported'")
+    others = readings.merge(tested[["key", "backbone"]].astype(object)).query(
+        "verdict == 'supported'"
+    )
     if rescued := set(others["key"]) - set(held["key"]):
         yield f"Another reading of the paper supports {len(rescued)} more."
     elif readings["key"].isin(rows["key"]).any():

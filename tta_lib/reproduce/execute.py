@@ -62,6 +62,7 @@ def execute(
     parameters: Mapping[str, Any],
     progress: bool,
     threads: int | None,
+    tries: int = 3,
 ) -> int:
     """Run `notebook`, save it as `executed`, and return the seconds that it took."""
     start = time.perf_counter()
@@ -90,6 +91,11 @@ def execute(
             f"The kernel of {notebook.stem} died, perhaps for want of memory. Try fewer images, "
             "with --set images=N. Earlier results are unchanged."
         ) from error
+    except RuntimeError as error:
+        # Kernels that start together can be given the same port.
+        if tries == 1 or "died before replying" not in str(error):
+            raise
+        return execute(notebook, executed, parameters, progress, threads, tries - 1)
     return round(time.perf_counter() - start)
 
 
