@@ -49,6 +49,7 @@ div.cell_output img { height: auto; max-width: 100%; }
 article p, article li { overflow-wrap: anywhere; }
 article .highlight pre { white-space: pre-wrap; overflow-wrap: anywhere; }
 .cell_output td { white-space: nowrap; }
+.cell_output h4 { margin-inline: 0; padding-inline: 0; }
 @media (max-width: 46em) {
   /* A table's row becomes a card, in which each cell carries its column's heading. */
   table.cards thead { display: none; }
@@ -61,7 +62,8 @@ article .highlight pre { white-space: pre-wrap; overflow-wrap: anywhere; }
   table.cards td[data-heading]::before { content: attr(data-heading) ": "; font-weight: bold; }
   table.cards td.blank { display: none; }
   table.cards tbody th { display: block; }
-  div.math { font-size: 80%; }
+  div.math { font-size: 70%; }
+  .cell_output td { white-space: normal; overflow-wrap: anywhere; }
   article .highlight pre { font-size: 0.72rem; }
 }
 """
@@ -83,6 +85,12 @@ addEventListener("DOMContentLoaded", () => {
     link.append(image);
   }
 });
+addEventListener("load", () => window.MathJax?.startup?.promise.then(() => {
+  for (const equation of document.querySelectorAll("div.math")) {
+    const share = equation.clientWidth / equation.scrollWidth;
+    if (share < 1) equation.querySelector("mjx-container").style.zoom = 0.95 * share;
+  }
+}));
 """
 
 
@@ -136,7 +144,12 @@ def gather(run: Path, source: Path) -> None:
 
     readme = source / "README.md"
     claims = ["outputs/laptop/claims"]
-    data = ["outputs/laptop/README", "tta_lib/samples/README", "tta_lib/samples/PHOTOGRAPHERS"]
+    data = [
+        "outputs/laptop/README",
+        "outputs/laptop/tables/sure_table02",
+        "tta_lib/samples/README",
+        "tta_lib/samples/PHOTOGRAPHERS",
+    ]
     (source / "index.md").write_text(
         readme.read_text("utf-8")
         + _contents("Lessons", [f"outputs/lessons/{path.stem}" for path in lessons])
