@@ -10,13 +10,13 @@ import tempfile
 from pathlib import Path
 
 from tta_lib import load_bank
-from tta_lib.bank.loading import SAMPLES
 from tta_lib.bank.shards import write_arrays
 from tta_lib.cli import main
 from tta_lib.data.photos import write_example_photos
 from tta_lib.encode import Bank, load_backbone
 from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.models.text_side import bundled_prompts_file
+from tta_lib.names import SAMPLES
 
 BANKS = SAMPLES / "banks"
 

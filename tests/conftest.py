@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from pretend_gpu import pretending
 
-from tta_lib import TTAError, load_bank, plugins, registry
+from tta_lib import TTAError, errors, load_bank, registry
 from tta_lib.cli import main
 from tta_lib.encode import load_backbone
 
@@ -33,7 +34,20 @@ def private_cache(tmp_path_factory):
 def forget_plugins(monkeypatch):
     monkeypatch.setattr(registry, "METHODS", dict(registry.METHODS))
     monkeypatch.setattr(registry, "SELECTORS", dict(registry.SELECTORS))
-    monkeypatch.setattr(plugins, "_FILES", set())
+    yield
+    errors.PLUGIN_FILES.clear()
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    with pretending(monkeypatch):
+        yield
+
+
+@pytest.fixture(params=["this machine", "a pretend GPU"])
+def any_machine(request):
+    if request.param == "a pretend GPU":
+        request.getfixturevalue("pretend_gpu")
 
 
 def save_clip(folder, seed=0, config=TINY_CLIP):
@@ -121,7 +135,7 @@ def refused(tta):
 
 
 def close(actual, expected, tolerance=1e-4):
-    actual, expected = (torch.as_tensor(each).double() for each in (actual, expected))
+    actual, expected = (torch.as_tensor(each).cpu().double() for each in (actual, expected))
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
 
 

@@ -152,14 +152,15 @@ def bank(pets, tiny_clip, tmp_path):
     )
 
 
+@pytest.mark.usefixtures("any_machine")
 def test_gradients_reach_the_context_through_clips_text_tower(bank, tiny_clip):
     encoder = PromptEncoder(tiny_clip, bank.class_names)
     close(encoder(encoder.context), bank.text_features, 1e-3)
     views = bank.features[0, :1]
     before = method_for(bank, "tpt", lr=0).step(views)
     after = method_for(bank, "tpt", lr=1e-5).step(views)
-    assert references.entropy(after.softmax(0).numpy()) < references.entropy(
-        before.softmax(0).numpy()
+    assert references.entropy(after.softmax(0).cpu().numpy()) < references.entropy(
+        before.softmax(0).cpu().numpy()
     )
     assert not tiny_clip.token_embedding._forward_hooks
     with pytest.raises(TTAError, match="needs the model"):
@@ -181,6 +182,7 @@ def coop_checkpoint(path, context, weights=(), **extra):
     return path
 
 
+@pytest.mark.usefixtures("any_machine")
 def test_a_coop_context_equals_the_words_that_it_spells(bank, pets, tiny_clip, tmp_path):
     import open_clip
 
@@ -231,6 +233,7 @@ def test_unusable_checkpoints_are_explained(bank, tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
+@pytest.mark.usefixtures("any_machine")
 def test_awt_says_which_texts_it_used(bank, tiny_clip, tmp_path):
     path = tmp_path / "descriptions.json"
     path.write_text(

@@ -7,8 +7,8 @@ import torch
 from conftest import TINY_CLIP, save_clip
 
 from tta_lib import compare, load_bank
-from tta_lib.bench import encoding, memory, models, sure, text
-from tta_lib.bench.timing import Timing, speed_up
+from tta_lib.bench import encoding, gpu, memory, methods, models, sure, text
+from tta_lib.bench.timing import Timing, cost, speed_up
 from tta_lib.evaluate import results
 from tta_lib.report.tables import to_csv, write_csv
 
@@ -107,3 +107,20 @@ def test_predictions_written_in_parts_are_the_whole_table(monkeypatch, tmp_path)
     monkeypatch.setattr(results, "_ROWS_AT_ONCE", 7)
     write_csv(comparison.prediction_parts(), tmp_path / "parts.csv")
     assert (tmp_path / "parts.csv").read_text() == whole
+
+
+def test_the_gpu_comparison_runs_on_the_cpu_device_too(pets, tiny_clip, monkeypatch):
+    def take_turns(title, contenders, repeats):
+        seconds = {"usual": 12, "alone": 2, "half": 8, "float16": 2.5}
+        return {n: Timing(np.array([seconds[n]]), work()) for n, work in contenders.items()}
+
+    monkeypatch.setattr(gpu, "take_turns", take_turns)
+    half, ours = gpu.gpu_rows(tiny_clip, sorted(pets.glob("*/*")) * 2, 3, 1)
+    assert (half["ratio"], ours["ratio"]) == (1.5, 4.8) and ours["check"].startswith("80% of")
+    assert float(ours["check"].split()[-1]) > 0.999
+
+
+def test_a_cost_is_a_speed_up_the_other_way_up():
+    unit, ours = (Timing(np.array(s), None) for s in ([2.0, 1, 5], [4.0, 6, 50]))
+    assert cost("work", "model", unit, ours, 1)["check"] == "costs 3.00 [2.00, 10.00] of it"
+    assert methods.method_rows(CPU, 1, images=3)[0]["check"] == "21 of 21 answers the same"

@@ -10,7 +10,7 @@ from tta_lib import TTAError, load_bank
 from tta_lib.data import ViewRecipe, load_dataset, make_views
 from tta_lib.encode import drift, encode_dataset, load_backbone
 from tta_lib.encode.survey import survey_images
-from tta_lib.engines import eager, quantise, rounding
+from tta_lib.engines import eager, quantise, quantise_linear, rounding
 from tta_lib.engines.choice import choose_engine, make_engine
 from tta_lib.engines.eager import TorchEngine
 from tta_lib.errors import TTAWarning
@@ -41,10 +41,10 @@ def test_onnx_equals_torch(model):
     close(make_engine("onnx", model)(views(model)), make_engine("torch", model)(views(model)), 1e-5)
 
 
-def test_auto_is_exact_on_a_cpu_and_half_on_cuda(model):
+def test_auto_is_exact_on_a_cpu_and_float16_on_cuda(model):
     assert choose_engine("auto", model) == ("onnx" if model.is_resnet else "torch")
     on_cuda = dataclasses.replace(model, device=torch.device("cuda"))
-    assert choose_engine("auto", on_cuda) == "half"
+    assert choose_engine("auto", on_cuda) == "float16"
     with pytest.raises(TTAError, match="int8 engine runs on the CPU"):
         make_engine("int8", on_cuda)
 
@@ -78,7 +78,7 @@ def test_a_bank_in_progress_keeps_its_engine(pets, tiny_clip, as_if_large, monke
 
 
 @pytest.mark.filterwarnings("ignore:This CPU lacks")
-@pytest.mark.parametrize("name", ["half", "bfloat16", "int8"])
+@pytest.mark.parametrize("name", ["half", "float16", "bfloat16", "int8"])
 def test_an_inexact_engine_is_close_and_returns_float32(model, name):
     features = make_engine(name, model)(views(model))
     assert features.dtype == np.float32 and cosines(name, model, views(model)).min() > 0.99
@@ -93,7 +93,8 @@ def test_an_int8_view_does_not_depend_on_its_batch(model):
 def test_models_are_exported_and_quantised_once(model, monkeypatch):
     expected = make_engine("int8", model)(views(model))
     monkeypatch.delattr(torch.onnx, "export")
-    monkeypatch.delattr(quantise, "_written_by")
+    monkeypatch.delattr(quantise, "convolutions")
+    monkeypatch.delattr(quantise_linear, "linear_layers")
     close(make_engine("int8", model)(views(model)), expected, 0)
     assert make_engine("onnx", model)(views(model)).shape == expected.shape
 
@@ -115,12 +116,13 @@ def test_rounding_minds_the_inputs_and_keeps_the_mean_output():
     assert errors.std() < (nearest - nearest.mean(dim=0)).std() / 2
 
 
+@pytest.mark.usefixtures("any_machine")
 def test_int8_is_recorded_checked_and_never_mixed(tta, refused, pets, clip_folder, tmp_path):
     command = ["encode", pets, "--backbone", clip_folder, "--views", 2, "--out", tmp_path / "bank"]
     status, _, errors = tta(*command, "--engine", "int8")
     assert status == 0 and "on 6 of these images, int8 has a mean cosine of" in errors
     assert load_bank(tmp_path / "bank").engine == "int8"
-    assert "engine (int8, now torch)" in refused(*command)
+    assert "engine (int8, now " in refused(*command)
     predict = ["predict", pets, "--classes", "a,b", "--backbone", clip_folder, "--engine", "int8"]
     assert "int8 has a mean cosine" in tta(*predict, "--out", tmp_path / "labels.csv")[2]
 
@@ -176,7 +178,9 @@ def test_a_batch_that_overflows_half_precision_is_redone_in_float32(tiny_clip):
 
 
 @needs_cuda
-@pytest.mark.parametrize(("engine", "recorded"), [("auto", "half"), ("torch", "torch")])
+@pytest.mark.parametrize(
+    ("engine", "recorded"), [("auto", "float16"), ("half", "half"), ("torch", "torch")]
+)
 def test_a_bank_from_the_gpu_agrees_with_the_cpus(engine, recorded, pets, clip_folder, tmp_path):
     cpu, gpu = (
         encode_dataset(

@@ -24,7 +24,8 @@ from tta_lib.data.images import open_image
 from tta_lib.encode.survey import survey_images
 from tta_lib.engines.choice import make_engine
 from tta_lib.errors import TTAWarning, warn
-from tta_lib.files import cache_folder, staged_folder, write_atomically
+from tta_lib.files import write_atomically
+from tta_lib.folders import cache_folder, staged_folder
 from tta_lib.lessons import open_lesson
 
 PHOTO = picture(0)

@@ -134,3 +134,13 @@ def test_predict_really_skips_the_views_that_adaptive_does_not_read(pets, tiny_c
     )
     table = predict_folder(pets, ["cat", "dog", "eel"], backbone=tiny_clip, recipe=ViewRecipe(64))
     assert sum(encoded) == round(6 * table.attrs["views_used"]) < 6 * 32
+
+
+def test_with_very_many_classes_only_the_likely_ones_get_a_prototype(monkeypatch):
+    monkeypatch.setattr(sure_plus, "MOST_PROTOTYPES", 3)
+    text, present = torch.eye(8), [6, 1, 4]
+    features = torch.nn.functional.normalize(text[present * 10] + 0.3 * unit(30, 8))
+    many = sure_plus.SurePlus(text, 20, rounds=0).refit(features).prototypes
+    few = sure_plus.SurePlus(text[present], 20, rounds=0).refit(features).prototypes
+    assert many.any(dim=1).nonzero().ravel().tolist() == sorted(present)
+    close(many[present], few * (30 + 2 * 3) / (30 + 2 * 8))  # all eight still count in the trust

@@ -40,6 +40,7 @@ def test_a_plugin_joins_with_paired_statistics(tta, tmp_path):
     assert (row.method, row.accuracy) == ("mine", 0) and row.gain_low < row.gain < row.gain_high < 0
 
 
+@pytest.mark.usefixtures("any_machine")
 def test_a_plugin_gets_no_label_and_cannot_alter_the_bank(flickr, tmp_path):
     (tmp_path / "vandal.py").write_text(
         """import tta_lib

@@ -7,12 +7,12 @@ import pytest
 from conftest import class_folders, close
 
 from tta_lib import TTAError, compare, load_bank
-from tta_lib.bank.loading import SAMPLES
 from tta_lib.data import ViewRecipe, load_dataset
 from tta_lib.encode import encode_dataset, with_prompts
 from tta_lib.evaluate import base_logits, train_regressor
 from tta_lib.lessons import open_lesson
 from tta_lib.models import text_side
+from tta_lib.names import SAMPLES
 from tta_lib.regressor import BUNDLED, load_regressor
 from tta_lib.reproduce.plan import plan_and_repeats
 from tta_lib.reproduce.settings import resolve_settings

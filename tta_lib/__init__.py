@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from tta_lib.classify import Classifier
     from tta_lib.data import load_dataset
     from tta_lib.encode import encode_dataset, load_backbone, with_prompts
-    from tta_lib.evaluate import compare, sweep
+    from tta_lib.evaluate import compare
     from tta_lib.methods import Method
     from tta_lib.registry import make_method, register_method, register_selector
+    from tta_lib.sweeps import sweep
     from tta_lib.training import train_regressor
 
 __all__ = [
@@ -43,7 +44,8 @@ _HOMES = {
     "classify": ["Classifier"],
     "data": ["load_dataset"],
     "encode": ["encode_dataset", "load_backbone", "with_prompts"],
-    "evaluate": ["compare", "sweep"],
+    "evaluate": ["compare"],
+    "sweeps": ["sweep"],
     "training": ["train_regressor"],
     "methods": ["Method"],
     "registry": ["make_method", "register_method", "register_selector"],

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from tta_lib.commands.arguments import make_parser
+from tta_lib.commands.early import check_early
 from tta_lib.errors import TTAError, TTAWarning
 
 __all__ = ["main"]
@@ -34,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning  # type: ignore[assignment]
+            if "torch" not in sys.modules:  # or the caller may have registered methods
+                check_early(arguments)
             import_module(f"tta_lib.commands.{arguments.command}").run(arguments)
     except (TTAError, OSError) as error:
         if os.environ.get("TTA_DEBUG"):

@@ -1,10 +1,14 @@
 """How the library tells a user that their input needs attention."""
 
 import difflib
+import traceback
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 __all__ = ["TTAError", "TTAWarning"]
+
+PLUGIN_FILES: set[str] = set()
 
 
 class TTAError(ValueError):
@@ -41,3 +45,22 @@ def first_line(error: BaseException) -> str:
 def some(items: Sequence[object], shown: int = 5) -> str:
     rest = f" and {len(items) - shown} more" if len(items) > shown else ""
     return ", ".join(map(str, items[:shown])) + rest
+
+
+@contextmanager
+def blaming_plugins() -> Iterator[None]:
+    """Turn a failure that passed through a plug-in into one message, with its file and line."""
+    try:
+        yield
+    except Exception as error:
+        frames = [
+            f for f in traceback.extract_tb(error.__traceback__) if f.filename in PLUGIN_FILES
+        ]
+        # A selector's wrong result is noticed only after its own code has returned.
+        if not frames and (isinstance(error, TTAError) or not PLUGIN_FILES):
+            raise
+        where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else "A method failed"
+        raise TTAError(
+            f"{where}: {type(error).__name__}: {first_line(error)}. "
+            "TTA_DEBUG=1 shows the traceback."
+        ) from error

@@ -32,6 +32,7 @@ MOVES = {
 _MOVED_FROM_EVALUATE = {
     "classify.folder": "predict_folder",
     "report.view_analysis": "describe_views mean_by_image view_logits wrong_label_wins",
+    "sweeps": "sweep",
     "training": "base_logits regression_rows train_regressor without_images_of",
 }
 MOVED_NAMES = {

@@ -13,18 +13,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from tta_lib.bank import Bank
-from tta_lib.baselines.awt import Awt
-from tta_lib.baselines.bca import Bca
-from tta_lib.baselines.c_tpt import CalibratedTpt
-from tta_lib.baselines.dpe import Dpe
-from tta_lib.baselines.mta import Mta
+from tta_lib.baselines.catalogue import BASELINES, using
 from tta_lib.baselines.parts import PromptEncoder
-from tta_lib.baselines.r_tpt import RobustTpt
-from tta_lib.baselines.sals import Sals
-from tta_lib.baselines.tda import Tda
-from tta_lib.baselines.tps import Tps
-from tta_lib.baselines.tpt import Tpt
-from tta_lib.baselines.zero import Zero
 from tta_lib.errors import TTAError, unknown, warn
 from tta_lib.methods import selection
 from tta_lib.methods.adaptive import Adaptive
@@ -35,6 +25,7 @@ from tta_lib.methods.rta_plus import CUES, RtaPlus
 from tta_lib.methods.selection import Selector, ViewSelection
 from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.methods.sure_plus import SurePlus
+from tta_lib.names import SAMPLES
 from tta_lib.regressor import Regressor, bundled_regressor, load_regressor
 from tta_lib.runtime import free_memory
 from tta_lib.text_files import read_json
@@ -113,17 +104,12 @@ SELECTORS: dict[str, Callable[[Supplies], Selector]] = {
 }
 
 
-def _using(method: Callable[..., Method], selector: str, **options: Any) -> Callable[..., Method]:
-    """`make_method` turns the selector's name into the selector."""
-    return partial(method, selector=selector, **options)
-
-
-_RTA_PLUS = read_json(Path(__file__).parent / "samples" / "rta-plus.json")
+_RTA_PLUS = read_json(SAMPLES / "rta-plus.json")
 _CUE_WEIGHTS = [_RTA_PLUS["cue_weights"][cue] for cue in CUES]
 
 METHODS: dict[str, Callable[..., Method]] = {
     "zero-shot": ZeroShot,
-    **{name: _using(ViewSelection, name) for name in SELECTORS},
+    **{name: using(ViewSelection, name) for name in SELECTORS},
     "all-views": partial(ViewSelection, keep=1.0),
     "ceiling": Ceiling,
     "wrong-label": WrongLabel,
@@ -132,21 +118,8 @@ METHODS: dict[str, Callable[..., Method]] = {
     "sure-plus": SurePlus,
     "rta-plus": partial(RtaPlus, cue_weights=_CUE_WEIGHTS),
     "adaptive": partial(Adaptive, cue_weights=_CUE_WEIGHTS),
-    "zero": Zero,
-    "mta": Mta,
-    "tda": Tda,
-    "bca": Bca,
-    "tps": Tps,
-    "dpe": Dpe,
-    "awt": Awt,
-    "tpt": Tpt,
-    "c-tpt": CalibratedTpt,
-    "r-tpt": RobustTpt,
-    "sals": Sals,
-    "tpt+rta": _using(Tpt, "rta"),
-    "awt+rta": _using(Awt, "rta"),
-    "dpe+rta": _using(Dpe, "rta"),
-    "sure+rta": _using(IncrementalSure, "rta", views="pooled"),
+    **BASELINES,
+    "sure+rta": using(IncrementalSure, "rta", views="pooled"),
 }
 
 
@@ -187,7 +160,7 @@ def register_selector(name: str) -> Callable[[Selector], Selector]:
 
     def register(selector: Selector) -> Selector:
         SELECTORS[name] = lambda _: selector
-        METHODS[name] = _using(ViewSelection, name)
+        METHODS[name] = using(ViewSelection, name)
         return selector
 
     return register

@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from tta_lib.errors import TTAError
-from tta_lib.files import require_folder_path, staged_folder
+from tta_lib.files import check_format, require_folder_path, write_atomically
+from tta_lib.names import SAMPLES
 from tta_lib.text_files import read_json, read_text
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ __all__ = ["Regressor", "load_regressor"]
 
 FORMAT_VERSION = 1
 MODEL_FILE, RECORD_FILE = "model.txt", "regressor.json"
-BUNDLED = Path(__file__).parent / "samples" / "regressors"
+BUNDLED = SAMPLES / "regressors"
 HOW_TO_TRAIN = (
     "Train one: `tta encode IMAGES --views 1 --backbone NAME --out BANK`, on about 1,000 varied "
     "photos that are not test images, then `tta train BANK --out DIR`, and pass --regressor DIR."
@@ -96,11 +97,13 @@ class Regressor:
         out = Path(out).expanduser()
         text = self.trees.model_to_string()
         record = self.record.model_copy(update={"model_sha256": _checksum(text)})
-        files = {MODEL_FILE: text, RECORD_FILE: json.dumps(record.model_dump(), indent=1) + "\n"}
         check_regressor_folder(out, model_sha256=record.model_sha256)
-        with staged_folder(out) as stage:
-            for name, content in files.items():
-                (stage / name).write_bytes(content.encode())
+        out.mkdir(parents=True, exist_ok=True)
+        # The record first, so that a save which was cut short may be repeated.
+        write_atomically(
+            out / RECORD_FILE, f"{json.dumps(record.model_dump(), indent=1)}\n".encode()
+        )
+        write_atomically(out / MODEL_FILE, text.encode())
 
 
 def check_regressor_folder(out: Path, **expected: object) -> None:
@@ -126,11 +129,7 @@ def load_regressor(path: str | Path) -> Regressor:
             f"There is no regressor at {folder}: it has no {RECORD_FILE}. {HOW_TO_TRAIN}"
         )
     content = read_json(folder / RECORD_FILE)
-    if isinstance(content, dict) and content.get("format_version") != FORMAT_VERSION:
-        raise TTAError(
-            f"{folder} has regressor format {content.get('format_version')!r}, and this tta_lib "
-            f"reads format {FORMAT_VERSION}. Upgrade tta_lib."
-        )
+    check_format(folder, "regressor", content, FORMAT_VERSION)
     damaged = TTAError(f"The regressor at {folder} is damaged. Restore it, or train it again.")
     try:
         record = RegressorRecord.model_validate(content)

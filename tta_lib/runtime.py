@@ -12,6 +12,7 @@ import torch
 from tqdm.auto import tqdm
 
 from tta_lib.errors import TTAError
+from tta_lib.names import check_device
 
 __all__: list[str] = []
 
@@ -30,9 +31,8 @@ def pick_device(name: str = "auto") -> torch.device:
     }
     if name == "auto":
         return torch.device(next(kind for kind, count in counts.items() if count))
-    kind, colon, index = name.partition(":")
-    if kind not in counts or (colon and not index.isdecimal()):
-        raise TTAError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    check_device(name)
+    kind, _, index = name.partition(":")
     if int(index or 0) >= counts[kind]:
         raise TTAError(f"Device {name!r} is not available on this machine. Use auto or cpu.")
     return torch.device(name)
@@ -48,12 +48,6 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(previous)
-
-
-def cores() -> int:
-    """This process's share of the CPU's cores, of which torchrun's other ranks have theirs."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (usable or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def free_memory() -> float:

@@ -27,7 +27,9 @@ _LAYOUT = (
 
 
 def unit_tensor(array: np.ndarray) -> torch.Tensor:
-    return normalize(torch.from_numpy(array.astype(np.float32)), dim=-1)
+    # torch widens float16 much faster than NumPy does.
+    floats = array if array.dtype == np.float16 else array.astype(np.float32)
+    return normalize(torch.tensor(floats, dtype=torch.float32), dim=-1)
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:

@@ -43,7 +43,8 @@ class LazyRows:
             return self._read(int(rows))[tuple(rest)]
         if rows.size and rows.ndim == 1 and all(isinstance(part, int | slice) for part in rest):
             # Cloned, or each slice would keep all of its image's views in memory.
-            return torch.stack([self._read(row)[tuple(rest)].clone() for row in rows.tolist()])
+            each = map(self._read, rows.tolist())
+            return torch.stack([row[tuple(rest)].clone() if rest else row for row in each])
         block = self[rows.ravel()] if rows.size else torch.empty(0, *self.shape[1:])
         places = torch.arange(rows.size).view(rows.shape)
         return block[(slice(None) if isinstance(first, slice) else places, *rest)]

@@ -10,7 +10,6 @@ from tta_lib.bank.bank import Bank
 from tta_lib.bank.feature_files import is_feature_cache, lacks_text, load_npz, unit_tensor
 from tta_lib.bank.lazy_rows import LazyRows
 from tta_lib.bank.manifest import (
-    MANIFEST_FILE,
     TEXT_FILE,
     Manifest,
     read_manifest,
@@ -19,11 +18,11 @@ from tta_lib.bank.manifest import (
 )
 from tta_lib.bank.recipe import Prompts
 from tta_lib.bank.shards import read_arrays, read_row
-from tta_lib.errors import TTAError, some, unknown
+from tta_lib.errors import TTAError, some
+from tta_lib.names import find_bank
 
 __all__ = ["load_bank"]
 
-SAMPLES = Path(__file__).parent.parent / "samples"
 _REPAIR = "Run the same `tta encode` command again; it redoes only what is missing or damaged."
 
 
@@ -31,18 +30,7 @@ def load_bank(path: str | Path | Bank) -> Bank:
     """Open a bank's folder, an .npz of features, or a bundled bank as "sample:NAME"."""
     if isinstance(path, Bank):
         return path
-    if str(path).startswith("sample:"):
-        name = str(path).removeprefix("sample:")
-        names = sorted(bank.name for bank in (SAMPLES / "banks").iterdir())
-        if name not in names:
-            raise unknown("sample bank", name, names)
-        path = SAMPLES / "banks" / name
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise TTAError(
-            f"There is no bank at {path}. Give a folder that `tta encode` wrote, "
-            "an .npz of features, or a bundled bank such as sample:clip-flickr."
-        )
+    path = find_bank(path)
     if is_feature_cache(path):
         raise lacks_text(path)
     return _load_folder(path.absolute()) if path.is_dir() else load_npz(path)
@@ -58,16 +46,6 @@ def _checked(path: Path, tag: str) -> dict[str, np.ndarray]:
 def missing_files(folder: Path, manifest: Manifest) -> list[str]:
     files = [TEXT_FILE, *map(shard_file, range(manifest.shard_count))]
     return [name for name in files if not (folder / name).exists()]
-
-
-def is_whole(folder: Path) -> bool:
-    """Whether `folder` holds a finished bank whose checksums all hold."""
-    if not (folder / MANIFEST_FILE).exists():
-        return False
-    manifest = read_manifest(folder)
-    tags = {shard_file(index): manifest.shard_tag(index) for index in range(manifest.shard_count)}
-    tags[TEXT_FILE] = manifest.text_tag()
-    return all(read_arrays(folder / name, tag) is not None for name, tag in tags.items())
 
 
 def bank_title(dataset: str, shift: str | None) -> str:

@@ -1,7 +1,5 @@
 """A bank's manifest.json: everything that decides what its files hold. See docs/formats.md."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -9,7 +7,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from tta_lib.bank.recipe import ViewRecipe
 from tta_lib.errors import TTAError
-from tta_lib.files import digest, write_atomically
+from tta_lib.files import check_format, digest
 from tta_lib.text_files import read_json
 
 __all__: list[str] = []
@@ -97,61 +95,20 @@ class Manifest(BaseModel):
     def text_tag(self) -> str:
         return digest(self.backbone.fingerprint, self.templates, self.class_names)
 
-    def differences(self, other: "Manifest") -> list[str]:
-        """What stops `other` from continuing this bank. Renamed folders do not."""
-
-        def settings(manifest: Manifest) -> dict[str, object]:
-            backbone = manifest.backbone
-            return {
-                "backbone": f"{backbone.fingerprint[:12]} at scale {backbone.logit_scale:g}",
-                "engine": manifest.engine,
-                **asdict(manifest.recipe),
-                "exif_rotation": manifest.exif_rotation,
-                "prompts": manifest.templates,
-                "class names": manifest.class_names,
-                "images": manifest.images,
-                "unreadable images": manifest.skipped,
-            }
-
-        here, there = settings(self), settings(other)
-        if self.backbone.architecture and other.backbone.architecture:
-            here["architecture"], there["architecture"] = (
-                m.backbone.architecture for m in (self, other)
-            )
-        return [
-            name if isinstance(value, list) else f"{name} ({value}, now {there[name]})"
-            for name, value in here.items()
-            if value != there[name]
-        ]
-
 
 def shard_file(index: int) -> str:
     return f"shard-{index:05d}.safetensors"
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    # One line for each setting and each image: small, and still easy to read and to diff.
-    content = manifest.model_dump(exclude=set() if manifest.descriptions else {"descriptions"})
-    images = ",\n".join(json.dumps(image) for image in content.pop("images"))
-    settings = "".join(f'"{key}": {json.dumps(value)},\n' for key, value in content.items())
-    text = f'{{\n{settings}"images": [\n{images}\n]\n}}\n'
-    write_atomically(folder / MANIFEST_FILE, text.encode())
-
-
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_FILE
     content = read_json(path) if path.exists() else None
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if version is None:
+    if not isinstance(content, dict) or content.get("format_version") is None:
         raise TTAError(
             f"{folder} is not a bank: it has no bank's {MANIFEST_FILE}. "
             "Make one from images with `tta encode DATASET --out BANK`."
         )
-    if version != FORMAT_VERSION:
-        raise TTAError(
-            f"{folder} has bank format {version!r}, and this tta_lib reads format "
-            f"{FORMAT_VERSION}. Upgrade tta_lib."
-        )
+    check_format(folder, "bank", content, FORMAT_VERSION)
     try:
         return Manifest.model_validate(content)
     except ValidationError as error:

@@ -4,6 +4,7 @@ import torch
 
 from tta_lib.bank import Bank
 from tta_lib.bench.timing import Row
+from tta_lib.encode.resuming import differences
 from tta_lib.errors import TTAError
 from tta_lib.evaluate import accuracy_interval, compare, paired_difference
 
@@ -13,8 +14,8 @@ __all__: list[str] = []
 def accuracy_rows(baseline: Bank, other: Bank, device: str) -> list[Row]:
     if not (baseline._manifest and other._manifest) or baseline.multi_label:
         raise TTAError("--compare takes two single-label banks that `tta encode` wrote.")
-    differences = baseline._manifest.differences(other._manifest)
-    if others := [each for each in differences if not each.startswith("engine")]:
+    changed = differences(baseline._manifest, other._manifest)
+    if others := [each for each in changed if not each.startswith("engine")]:
         raise TTAError(f"The banks must differ only in their engine, not in: {'; '.join(others)}.")
     pairs = zip(baseline.features, other.features, strict=True)
     cosine = float(torch.stack([(a * b).sum(dim=1).mean() for a, b in pairs]).mean())

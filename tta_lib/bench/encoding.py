@@ -6,58 +6,72 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
+from torch.utils.data import Dataset
 from torchvision import transforms
 
 from tta_lib.bench.timing import Row, Timing, speed_up, take_turns
 from tta_lib.data.images import content_hash, open_image
 from tta_lib.data.views import ViewRecipe, centre_view
 from tta_lib.encode import Backbone, load_bank
-from tta_lib.encode.pipeline import embed_views, map_ahead
+from tta_lib.encode.pipeline import embed_images
 from tta_lib.engines.choice import make_engine
-from tta_lib.engines.eager import Engine, batch_size, cpu_has_bfloat16
+from tta_lib.engines.eager import Engine, cpu_has_bfloat16
 from tta_lib.evaluate import method_for
 from tta_lib.evaluate.runner import take_step
 
 __all__: list[str] = []
 
 
+class PublishedViews(Dataset):
+    """Each image's views (views, 3, size, size), through torchvision's transforms."""
+
+    def __init__(self, model: Backbone, paths: Sequence[Path], views: int) -> None:
+        tower, self.size, self.first_view = model.image_tower, model.image_size, model.first_view
+        self.paths, self.views = paths, views
+        self.crop = transforms.Compose(
+            [transforms.RandomResizedCrop(self.size), transforms.RandomHorizontalFlip()]
+        )
+        statistics = (tower.mean.ravel().tolist(), tower.std.ravel().tolist())
+        self.finish = transforms.Compose([transforms.ToTensor(), transforms.Normalize(*statistics)])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Tensor:
+        image = open_image(self.paths[index])
+        if self.first_view is centre_view:
+            resize = transforms.Resize(self.size, transforms.InterpolationMode.BICUBIC)
+            centre = transforms.CenterCrop(self.size)(resize(image))
+        else:
+            centre = self.first_view(image, self.size)[0]
+        views = [centre, *(self.crop(image) for _ in range(self.views - 1))]
+        return torch.stack([self.finish(view) for view in views])
+
+
 @torch.no_grad()
 def published(model: Backbone, paths: Sequence[Path], views: int) -> Tensor:
-    """torchvision's transforms, then one eager float32 batch for each image."""
-    tower, size = model.image_tower, model.image_size
-    bicubic = transforms.InterpolationMode.BICUBIC
-    centre = transforms.Compose([transforms.Resize(size, bicubic), transforms.CenterCrop(size)])
-    if model.first_view is not centre_view:
-        centre = transforms.Lambda(lambda image: model.first_view(image, size)[0])
-    crop = transforms.Compose(
-        [transforms.RandomResizedCrop(size), transforms.RandomHorizontalFlip()]
-    )
-    statistics = (tower.mean.ravel().tolist(), tower.std.ravel().tolist())
-    finish = transforms.Compose([transforms.ToTensor(), transforms.Normalize(*statistics)])
-    features = []
-    for image in map(open_image, paths):
-        batch = [finish(centre(image)), *(finish(crop(image)) for _ in range(views - 1))]
-        features.append(normalize(tower.model(torch.stack(batch).to(model.device))).cpu())
-    return torch.stack(features)
+    """One eager float32 batch for each image."""
+    images, tower = PublishedViews(model, paths, views), model.image_tower.model
+    return torch.stack([normalize(tower(images[i])) for i in range(len(paths))])
 
 
 def ours(model: Backbone, engine: Engine, paths: Sequence[Path], views: int) -> np.ndarray:
     """The steps of `tta encode`, without the bank."""
 
-    def cut_views(path: Path) -> np.ndarray:
-        recipe = ViewRecipe(views)
-        return model.cut_views(open_image(path), content_hash(path), recipe)[0]
+    def load(path: Path) -> tuple[Image.Image, str]:
+        return open_image(path), content_hash(path)
 
-    return np.stack(list(embed_views(engine, map_ahead(cut_views, paths), batch_size(model))))
+    found = embed_images(model, engine, ViewRecipe(views), [paths], load)
+    return np.stack([features for features, _ in found])
 
 
 def encoding_rows(model: Backbone, paths: Sequence[Path], views: int, repeats: int) -> list[Row]:
-    names = ["torch", "onnx", "int8"] if model.device.type == "cpu" else ["torch", "half"]
-    if model.device.type == "cpu" and cpu_has_bfloat16():
-        names.append("bfloat16")
-    if model.device.type == "cpu" and model.weight_count > 15e6:
+    """On a CPU."""
+    names = ["torch", "onnx", "int8", *["bfloat16"] * cpu_has_bfloat16()]
+    if model.weight_count > 15e6:
         paths = paths[:1]  # one image already takes seconds, and cropping is lost in them
     contenders = {n: partial(ours, model, make_engine(n, model), paths, views) for n in names}
     baseline = partial(published, model, paths, views)

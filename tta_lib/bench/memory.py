@@ -14,11 +14,12 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from tta_lib.bank.loading import SAMPLES
-from tta_lib.bank.manifest import TEXT_FILE, read_manifest, shard_file, write_manifest
+from tta_lib.bank.manifest import TEXT_FILE, read_manifest, shard_file
 from tta_lib.bench.timing import Row
 from tta_lib.encode import load_bank
+from tta_lib.encode.resuming import write_manifest
 from tta_lib.errors import TTAError
+from tta_lib.names import SAMPLES
 from tta_lib.runtime import progress_bar
 
 __all__: list[str] = []

@@ -1,14 +1,16 @@
-"""SURE's patched graph, against rebuilding it at every step."""
+"""SURE's patched graph against rebuilding it at every step, and sure-plus as classes grow."""
 
 from functools import partial
 
 import torch
+from torch.nn.functional import normalize
 
-from tta_lib.bench.timing import Row, speed_up, take_turns
+from tta_lib.bench.timing import Row, cost, speed_up, take_turns
 from tta_lib.encode import load_bank
 from tta_lib.methods import sure_graph
 from tta_lib.methods.sure import Graph, Sure
 from tta_lib.methods.sure_fast import IncrementalSure
+from tta_lib.methods.sure_plus import SurePlus
 from tta_lib.runtime import threads
 
 __all__: list[str] = []
@@ -50,3 +52,19 @@ def sure_rows(device: torch.device, repeats: int, steps: int = 500) -> list[Row]
             speed_up(work, on, baseline, ours, steps, f"{same} of {steps} answers the same")
         )
     return rows
+
+
+def refit_row(device: torch.device, repeats: int, classes: int = 2000, images: int = 4096) -> Row:
+    """sure-plus's refit with a full memory, at ten times the classes."""
+    generator = torch.Generator().manual_seed(0)
+    text = normalize(torch.randn(10 * classes, 512, generator=generator)).to(device)
+    noise = normalize(torch.randn(images, 512, generator=generator)).to(device)
+
+    def refit(count: int) -> torch.Tensor:
+        features = normalize(text[torch.arange(images) % count] + 3 * noise)
+        return SurePlus(text[:count]).refit(features).prototypes.cpu()
+
+    contenders = {str(count): partial(refit, count) for count in (classes, 10 * classes)}
+    few, many = take_turns("sure-plus", contenders, repeats).values()
+    work = f"sure-plus's refit at {10 * classes:,} classes, against {classes:,}"
+    return cost(work, f"{images:,} synthetic features", few, many, 1)

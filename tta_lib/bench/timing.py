@@ -52,6 +52,13 @@ def speed_up(work: str, on: str, baseline: Timing, ours: Timing, count: int, che
     }
 
 
+def cost(work: str, on: str, unit: Timing, ours: Timing, count: int) -> Row:
+    """`speed_up` for work that cannot beat its baseline. The check gives it the other way up."""
+    row, costs = speed_up(work, on, unit, ours, count, ""), ours.seconds / unit.seconds
+    median = np.median(ours.seconds) / np.median(unit.seconds)
+    return row | {"check": f"costs {median:.2f} [{costs.min():.2f}, {costs.max():.2f}] of it"}
+
+
 def describe_machine(device: torch.device) -> str:
     processor, info = platform.processor() or platform.machine(), Path("/proc/cpuinfo")
     if info.exists():

@@ -19,8 +19,9 @@ from tta_lib.classify.on_demand import ViewsOnDemand
 from tta_lib.data.class_names import check_class_names, class_list
 from tta_lib.data.images import content_hash, open_image, to_rgb, upright
 from tta_lib.encode.pipeline import map_ahead
-from tta_lib.engines.choice import check_engine, choose_engine, make_engine
+from tta_lib.engines.choice import choose_engine, device_for, make_engine
 from tta_lib.engines.eager import Engine, batch_size
+from tta_lib.engines.names import check_engine
 from tta_lib.errors import TTAError, some
 from tta_lib.evaluate.runner import answer, take_step
 from tta_lib.models.backbone import Backbone
@@ -86,6 +87,7 @@ class Classifier:
             load_regressor(regressor) if isinstance(regressor, str | Path) else regressor
         )
 
+        device = device_for(engine, device)
         model = backbone if isinstance(backbone, Backbone) else load_backbone(name, device)
         encoder = PromptEncoder(model, self.class_names, self._prompts)
         self.backbone, self._engine_name = model, choose_engine(engine, model)
@@ -183,7 +185,9 @@ class Classifier:
                 f"and not for {some(list(class_names))}."
             )
         if not isinstance(backbone, Backbone):
-            backbone = load_backbone(str(backbone or record.source), device)
+            backbone = load_backbone(
+                str(backbone or record.source), device_for(record.engine, device)
+            )
         if backbone.fingerprint != record.fingerprint:
             raise TTAError(
                 f"{folder} was saved for the backbone {record.backbone}, and {backbone.name} has "

@@ -9,7 +9,7 @@ from safetensors.numpy import load, save
 
 from tta_lib.classify.classifier import Answer
 from tta_lib.errors import TTAError
-from tta_lib.files import cache_folder
+from tta_lib.folders import cache_folder
 
 __all__: list[str] = []
 

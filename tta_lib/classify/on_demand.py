@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta_lib.encode.pipeline import embed_views
+from tta_lib.encode.pipeline import embed_pixels
 from tta_lib.engines.eager import Engine
 from tta_lib.runtime import threads
 
@@ -26,5 +26,5 @@ class ViewsOnDemand:
         wanted = self._pixels[len(self.encoded) : part.indices(len(self))[1]]
         if len(wanted):
             with threads(self._threads):
-                self.encoded.extend(*embed_views(self._engine, [wanted], self._batch))
+                self.encoded.extend(embed_pixels(self._engine, wanted, self._batch))
         return torch.from_numpy(np.stack(self.encoded))[part]

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from tta_lib.bank.shards import read_arrays, write_arrays
 from tta_lib.data.images import visible_entries
 from tta_lib.errors import TTAError
-from tta_lib.files import digest, require_folder_path, write_atomically
+from tta_lib.files import check_format, digest, require_folder_path, write_atomically
 from tta_lib.regressor import Regressor, load_regressor
 from tta_lib.text_files import read_json
 
@@ -70,11 +70,7 @@ def _read_record(folder: Path) -> Record:
     if not (folder / RECORD_FILE).is_file():
         raise TTAError(f"There is no saved classifier at {folder}: it has no {RECORD_FILE}.")
     content = read_json(folder / RECORD_FILE)
-    if isinstance(content, dict) and content.get("format_version") != FORMAT_VERSION:
-        raise TTAError(
-            f"{folder} has classifier format {content.get('format_version')!r}, and this tta_lib "
-            f"reads format {FORMAT_VERSION}. Upgrade tta_lib."
-        )
+    check_format(folder, "classifier", content, FORMAT_VERSION)
     try:
         return Record.model_validate(content)
     except ValidationError:

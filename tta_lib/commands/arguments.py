@@ -41,7 +41,7 @@ _ENCODING = [
     _flag(
         "--engine",
         "NAME",
-        "auto, torch, half, bfloat16, onnx, or int8, which is faster and inexact",
+        "auto, torch, float16, compiled, half, bfloat16, onnx, or int8, which is inexact",
         default="auto",
     ),
     _flag("--prompts", "NAME|FILE", _PROMPT_SETS, default="basic"),
@@ -119,7 +119,7 @@ _COMMANDS = {
         _flag(
             "--only",
             "PART",
-            "encoding, text, sure or memory (default: the first three)",
+            "encoding, text, sure, methods, start-up or memory (default: the first four)",
             action="append",
         ),
         _flag(

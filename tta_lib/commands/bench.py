@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pandas as pd
 
-from tta_lib.bench import accuracy, encoding, memory, models, sure, text
+from tta_lib.bench import accuracy, encoding, gpu, memory, methods, models, startup, sure, text
 from tta_lib.bench.timing import Row, describe_machine
 from tta_lib.commands.outputs import guard
 from tta_lib.data.dataset import unlabelled_dataset
@@ -17,20 +17,20 @@ from tta_lib.data.photos import varied_photos
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode import load_backbone, load_bank
 from tta_lib.errors import TTAError, unknown
-from tta_lib.files import staged_folder
+from tta_lib.folders import staged_folder
 from tta_lib.report.tables import for_reading, write_csv
 from tta_lib.runtime import pick_device
 
 __all__: list[str] = []
 
-PARTS = ("encoding", "text", "sure", "memory")
+PARTS = ("encoding", "text", "sure", "methods", "start-up", "memory")
 
 
 def _images(arguments: Namespace, scratch: Path) -> list[Path]:
-    count = 4 if pick_device(arguments.device).type == "cpu" else 64
+    count = 4 if pick_device(arguments.device).type == "cpu" else 512
     if arguments.data:
         dataset = unlabelled_dataset(arguments.data).subset(count)
-        return [dataset.root / path for path in dataset.paths]
+        return [dataset.root.absolute() / path for path in dataset.paths]
     paths = []
     for name, photo in varied_photos().items():
         paths.append(scratch / f"{name}.jpg")
@@ -42,18 +42,24 @@ def _speed_rows(arguments: Namespace, parts: list[str], scratch: Path) -> Iterat
     device, repeats = pick_device(arguments.device), arguments.repeats
     if "encoding" in parts:
         paths = _images(arguments, scratch)
+        rows = encoding.encoding_rows if device.type == "cpu" else gpu.gpu_rows
         for name in arguments.backbone:
             model = load_backbone(name, arguments.device)
-            yield from encoding.encoding_rows(model, paths, arguments.views, repeats)
+            yield from rows(model, paths, arguments.views, repeats)
         # Exports of random weights are of no use afterwards.
         with patch.dict(os.environ, TTA_CACHE_DIR=str(scratch)):
             for name in [] if arguments.backbone else models.ARCHITECTURES:
                 model = models.random_backbone(name, device)
-                yield from encoding.encoding_rows(model, paths, arguments.views, repeats)
+                yield from rows(model, paths, arguments.views, repeats)
     if "text" in parts:
         yield text.text_row(device, repeats)
     if "sure" in parts:
         yield from sure.sure_rows(device, repeats)
+        yield sure.refit_row(device, repeats)
+    if "methods" in parts:
+        yield from methods.method_rows(device, repeats)
+    if "start-up" in parts:
+        yield from startup.startup_rows(scratch, repeats)
 
 
 def _measure(arguments: Namespace) -> dict[str, list[Row]]:
@@ -71,7 +77,7 @@ def _measure(arguments: Namespace) -> dict[str, list[Row]]:
         raise TTAError("--repeats must be 1 or more, and --sizes whole numbers from 10 up.")
     ViewRecipe(arguments.views)  # refuses a bad count
     with tempfile.TemporaryDirectory() as folder:
-        found = {"speed": list(_speed_rows(arguments, parts or list(PARTS[:3]), Path(folder)))}
+        found = {"speed": list(_speed_rows(arguments, parts or list(PARTS[:4]), Path(folder)))}
         if "memory" in parts:
             counts = sorted(set(map(int, sizes)))
             found["memory"] = memory.memory_rows(counts, Path(folder), arguments.device)

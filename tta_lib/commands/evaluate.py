@@ -15,11 +15,11 @@ from tta_lib.commands.outputs import guard, is_ours
 from tta_lib.encode import Bank, load_bank, load_feature_cache, with_prompts
 from tta_lib.errors import TTAError, unknown, warn
 from tta_lib.evaluate import Comparison, compare
-from tta_lib.evaluate.sweeps import shared_images
-from tta_lib.files import staged_folder
+from tta_lib.folders import staged_folder
 from tta_lib.plugins import load_plugin
 from tta_lib.registry import check_options, method_names
 from tta_lib.report.tables import for_reading, meaning, write_csv
+from tta_lib.sweeps import shared_images
 from tta_lib.text_files import readable
 
 __all__: list[str] = []

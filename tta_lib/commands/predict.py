@@ -11,8 +11,10 @@ from tta_lib.commands.evaluate import method_options
 from tta_lib.commands.outputs import guard
 from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.encode.survey import refuse_oversized
+from tta_lib.engines.choice import device_for
 from tta_lib.errors import TTAError
-from tta_lib.files import staged_folder
+from tta_lib.folders import staged_folder
+from tta_lib.models.remembered import remembered_backbone
 from tta_lib.plugins import load_plugin
 from tta_lib.report.tables import write_csv
 
@@ -32,7 +34,7 @@ def run(arguments: Namespace) -> None:
     shared = ("views", "prompts", "regressor", "min_area", "seed", "engine", "device")
     classifier = Classifier(
         arguments.classes,
-        arguments.backbone,
+        remembered_backbone(arguments.backbone, device_for(arguments.engine, arguments.device)),
         method,
         options=method_options([method], arguments.set)[method],
         flip=not arguments.no_flip,

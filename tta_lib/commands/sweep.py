@@ -7,11 +7,11 @@ from pathlib import Path
 from tta_lib.commands.evaluate import method_options, open_bank, print_results, running
 from tta_lib.commands.outputs import guard
 from tta_lib.errors import TTAError
-from tta_lib.evaluate import sweep
-from tta_lib.files import staged_folder
+from tta_lib.folders import staged_folder
 from tta_lib.plugins import load_plugin
 from tta_lib.report import charts, style
 from tta_lib.report.tables import for_reading, write_csv
+from tta_lib.sweeps import sweep
 
 __all__: list[str] = []
 

@@ -8,7 +8,8 @@ from PIL import Image
 
 from tta_lib.data.views import small_object
 from tta_lib.errors import unknown
-from tta_lib.files import cache_folder, write_atomically
+from tta_lib.files import write_atomically
+from tta_lib.folders import cache_folder
 
 __all__ = ["example_photo", "write_example_photos"]
 

@@ -5,13 +5,14 @@ import random
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
 from tta_lib.bank.recipe import ViewRecipe
 
 __all__ = ["ViewRecipe", "make_views", "small_object"]
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
+FirstView = Callable[[Image.Image, int], tuple[Image.Image, Box]]
 
 
 def small_object(image: Image.Image, key: str = "") -> Image.Image:
@@ -59,31 +60,44 @@ def random_box(width: int, height: int, min_area: float, generator: random.Rando
     return left, top, left + across, top + down
 
 
+def plan_views(
+    image: Image.Image, content_hash: str, recipe: ViewRecipe, size: int, first_view: FirstView
+) -> tuple[Image.Image, Image.Image, np.ndarray]:
+    """The image after any shift, its view 0, and every view's box (views, 4) in pixels."""
+    key = f"{recipe.seed}:{content_hash}"
+    if recipe.shift:
+        image = small_object(image, key)
+    first, box = first_view(image, size)
+    boxes = [box]
+    for index in range(1, recipe.views):
+        generator = random.Random(f"{key}:{index}")
+        left, top, right, bottom = random_box(*image.size, recipe.min_area, generator)
+        is_mirrored = recipe.flip and generator.random() < 0.5
+        boxes.append((right, top, left, bottom) if is_mirrored else (left, top, right, bottom))
+    return image, first, np.array(boxes, dtype=np.float64)
+
+
+def as_fractions(boxes: np.ndarray, image: Image.Image) -> np.ndarray:
+    return (boxes / np.tile(image.size, 2)).astype(np.float32)
+
+
 def make_views(
     image: Image.Image,
     content_hash: str,
     recipe: ViewRecipe,
     size: int = 224,
-    first_view: Callable[[Image.Image, int], tuple[Image.Image, Box]] = centre_view,
+    first_view: FirstView = centre_view,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pixels (views, size, size, 3) as uint8, and boxes (views, 4).
 
     A box is (left, top, right, bottom) in fractions of the image; left > right means mirrored.
     View i depends on the image's hash, the seed and i alone.
     """
-    key = f"{recipe.seed}:{content_hash}"
-    if recipe.shift:
-        image = small_object(image, key)
+    image, first, boxes = plan_views(image, content_hash, recipe, size, first_view)
     pixels = np.empty((recipe.views, size, size, 3), dtype=np.uint8)
-    boxes = np.empty((recipe.views, 4), dtype=np.float64)
-    view, box = first_view(image, size)
-    pixels[0], boxes[0] = np.asarray(view), box
-    for index in range(1, recipe.views):
-        generator = random.Random(f"{key}:{index}")
-        box = random_box(image.width, image.height, recipe.min_area, generator)
-        view = image.crop(box).resize((size, size), Image.Resampling.BILINEAR)
-        if recipe.flip and generator.random() < 0.5:
-            view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-            box = (box[2], box[1], box[0], box[3])
-        pixels[index], boxes[index] = np.asarray(view), box
-    return pixels, (boxes / np.tile(image.size, 2)).astype(np.float32)
+    pixels[0] = np.asarray(first)
+    for index, (left, top, right, bottom) in enumerate(boxes[1:].tolist(), 1):
+        crop = image.crop((min(left, right), top, max(left, right), bottom))
+        view = crop.resize((size, size), Image.Resampling.BILINEAR)
+        pixels[index] = np.asarray(ImageOps.mirror(view) if left > right else view)
+    return pixels, as_fractions(boxes, image)

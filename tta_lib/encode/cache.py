@@ -6,7 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tta_lib.data import Dataset, ViewRecipe
-from tta_lib.files import cache_folder, digest
+from tta_lib.files import digest
+from tta_lib.folders import cache_folder
 from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.runtime import pick_device
 

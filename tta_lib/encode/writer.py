@@ -1,13 +1,15 @@
 """Encoding a dataset into a bank, one atomic shard at a time."""
 
-from collections.abc import Iterator
-from itertools import chain, islice
+import sys
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import torch
+from PIL import Image
 
 from tta_lib.bank.bank import Bank
-from tta_lib.bank.loading import is_whole, load_bank, missing_files
+from tta_lib.bank.loading import load_bank, missing_files
 from tta_lib.bank.manifest import (
     MANIFEST_FILE,
     TEXT_FILE,
@@ -17,7 +19,6 @@ from tta_lib.bank.manifest import (
     ModelFacts,
     read_manifest,
     shard_file,
-    write_manifest,
 )
 from tta_lib.bank.shards import read_arrays, write_arrays
 from tta_lib.data.dataset import Dataset
@@ -27,11 +28,18 @@ from tta_lib.data.prompts import BASIC_TEMPLATE
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.cache import cached_bank_path
 from tta_lib.encode.drift import check_drift
-from tta_lib.encode.pipeline import embed_views, map_ahead
+from tta_lib.encode.pipeline import embed_images
 from tta_lib.encode.ranks import Rank, manifest_lock, writing_as
+from tta_lib.encode.resuming import differences, is_whole, write_manifest
 from tta_lib.encode.survey import Survey, refuse_oversized, survey_images
-from tta_lib.engines.choice import check_engine, choose_engine, make_engine
-from tta_lib.engines.eager import Engine, batch_size
+from tta_lib.engines.choice import (
+    VIEWS_THAT_REPAY_COMPILING,
+    choose_engine,
+    device_for,
+    make_engine,
+)
+from tta_lib.engines.eager import Engine
+from tta_lib.engines.names import check_engine
 from tta_lib.errors import TTAError
 from tta_lib.files import PARTIAL_SUFFIX, require_folder_path
 from tta_lib.models.backbone import Backbone
@@ -91,11 +99,15 @@ def encode_share(
     stored = _stored_manifest(out)
     if not (skip_unreadable or stored):
         refuse_oversized(dataset)
-    device = rank.device(device)
+    resumed = stored.engine if stored and engine == "auto" and stored.engine != "int8" else engine
+    device = rank.device(device_for(resumed, device))
     model = backbone if isinstance(backbone, Backbone) else load_backbone(backbone, device)
     survey = survey_images(dataset, progress, {i.sha256 for i in stored.images} if stored else ())
     survey = survey.accepted(skip_unreadable)
     engine = choose_engine(engine, model, stored.engine if stored else None)
+    is_long = len(survey.hashes) * recipe.views > VIEWS_THAT_REPAY_COMPILING * rank.total
+    if engine == "float16" and is_long and progress and leads and not stored:
+        print("A job this long may finish sooner with --engine compiled.", file=sys.stderr)
     manifest = _plan(survey, model, engine, recipe, prompt_set)
     _refuse_to_mix(out, stored, manifest)
     # All before the folder exists, as an export or a learned context can fail.
@@ -167,15 +179,15 @@ def _stored_manifest(out: Path) -> Manifest | None:
 
 
 def _refuse_to_mix(out: Path, stored: Manifest | None, wanted: Manifest) -> None:
-    differences = stored.differences(wanted) if stored else []
-    if differences == ["prompts"]:
+    changed = differences(stored, wanted) if stored else []
+    if changed == ["prompts"]:
         raise TTAError(
             f"{out} holds these images with other prompts. New prompts need no new bank: "
             "pass --prompts to `tta evaluate`."
         )
-    if differences:
+    if changed:
         raise TTAError(
-            f"{out} holds a bank with different settings: {'; '.join(differences)}. "
+            f"{out} holds a bank with different settings: {'; '.join(changed)}. "
             "Repeat its settings to resume it, or give another --out."
         )
 
@@ -195,8 +207,6 @@ def _text(
     text = {"text_features": PromptEncoder(model, names, prompts).text_features(progress)}
     if (names, prompts.templates) != (imagenet_names(), [BASIC_TEMPLATE]):
         text["base_text_features"] = model.base_text_features
-    if not all(features.isfinite().all() for features in text.values()):
-        raise TTAError(f"{model.name} gave text features that are not finite. Check its weights.")
     arrays = {name: features.half().numpy() for name, features in text.items()}
     return arrays if prompts.context is None else arrays | {"context": prompts.context.numpy()}
 
@@ -210,12 +220,11 @@ def _write_shards(
     engine: Engine,
     progress: bool,
 ) -> None:
-    def cut_views(record: ImageRecord) -> tuple[np.ndarray, np.ndarray]:
+    def load(record: ImageRecord) -> tuple[Image.Image, str]:
         path = root / record.path
         if content_hash(path) != record.sha256:
             raise TTAError(f"{path} changed during encoding. Restore it, or give another --out.")
-        image = open_image(path, manifest.exif_rotation)
-        return model.cut_views(image, record.sha256, manifest.recipe)
+        return open_image(path, manifest.exif_rotation), record.sha256
 
     own = {index: manifest.shard_images(index) for index in rank.shards(manifest.shard_count)}
     wanted = {
@@ -223,14 +232,7 @@ def _write_shards(
         for index, records in own.items()
         if read_arrays(out / shard_file(index), manifest.shard_tag(index)) is None
     }
-    # Cropping runs on into the next shard. Batches do not, so resuming cannot change one.
-    ready = map_ahead(cut_views, chain.from_iterable(wanted.values()))
-
-    def pixels_of(count: int, boxes: list[np.ndarray]) -> Iterator[np.ndarray]:
-        for pixels, image_boxes in islice(ready, count):
-            boxes.append(image_boxes)
-            yield pixels
-
+    encoded = embed_images(model, engine, manifest.recipe, list(wanted.values()), load)
     total = sum(map(len, own.values()))
     done = total - sum(map(len, wanted.values()))
     title = f"encoding {manifest.dataset}" + (f", rank {rank.number}" if rank.total > 1 else "")
@@ -238,8 +240,9 @@ def _write_shards(
         for index, records in wanted.items():
             features: list[np.ndarray] = []
             boxes: list[np.ndarray] = []
-            for views in embed_views(engine, pixels_of(len(records), boxes), batch_size(model)):
-                features.append(views.astype(np.float16))
+            for views, view_boxes in islice(encoded, len(records)):
+                features.append(torch.from_numpy(views).half().numpy())  # faster than NumPy's
+                boxes.append(view_boxes)
                 bar.update()
             arrays = {"features": np.stack(features), "boxes": np.stack(boxes)}
             write_arrays(out / shard_file(index), arrays, manifest.shard_tag(index))

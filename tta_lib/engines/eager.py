@@ -1,16 +1,18 @@
 """The engines that run in eager torch: float32, half and bfloat16."""
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from tta_lib.errors import TTAError
-from tta_lib.models.backbone import Backbone
+from tta_lib.models.backbone import Backbone, ImageTower
 
 __all__: list[str] = []
 
 Engine = Callable[[np.ndarray], np.ndarray]
+Result = TypeVar("Result")
 
 
 def batch_size(backbone: Backbone) -> int:
@@ -23,32 +25,40 @@ def cpu_has_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
-class TorchEngine:
-    """Eager torch. After running out of memory, it goes on with batches of half the size."""
+def halving(engine: Any, work: Callable[[], Result]) -> Result:
+    """Do `work`. Whenever it runs out of memory, halve `engine.batch` for good and try again."""
+    while True:
+        try:
+            return work()
+        except RuntimeError as error:
+            if "out of memory" not in str(error).lower():  # MPS has no type for it
+                raise
+        # Outside the handler, whose traceback still holds the failed batch.
+        engine.batch //= 2
+        if engine.batch == 0:
+            engine.batch = 1
+            raise TTAError(
+                f"{engine.backbone.device} has too little free memory for one view of "
+                f"{engine.backbone.name}. Free some, or use --device cpu."
+            )
 
-    def __init__(self, backbone: Backbone, half: bool = False) -> None:
-        self.backbone, self.half = backbone, half
+
+class TorchEngine:
+    """Eager torch, on the backbone's image tower or on a rewritten `tower`."""
+
+    def __init__(
+        self, backbone: Backbone, half: bool = False, tower: ImageTower | None = None
+    ) -> None:
+        self.backbone, self.half, self.tower = backbone, half, tower or backbone.image_tower
         self.batch = batch_size(backbone)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        while True:
-            try:
-                parts = torch.from_numpy(pixels).split(self.batch)
-                return np.concatenate([self._embed(part) for part in parts])
-            except RuntimeError as error:
-                if "out of memory" not in str(error).lower():  # MPS has no type for it
-                    raise
-            # Outside the handler, whose traceback still holds the failed batch.
-            self.batch = min(self.batch, len(pixels)) // 2
-            if self.batch == 0:
-                raise TTAError(
-                    f"{self.backbone.device} has too little free memory for one view of "
-                    f"{self.backbone.name}. Free some, or use --device cpu."
-                )
+        views = torch.from_numpy(pixels)
+        return halving(self, lambda: np.concatenate([*map(self._embed, views.split(self.batch))]))
 
     @torch.inference_mode()
     def _embed(self, pixels: torch.Tensor) -> np.ndarray:
-        device, tower = self.backbone.device, self.backbone.image_tower
+        device, tower = self.backbone.device, self.tower
         if device.type == "cuda":
             with torch.cuda.device(device):  # or every rank would claim memory on the first GPU
                 pixels = pixels.pin_memory().to(device, non_blocking=True)

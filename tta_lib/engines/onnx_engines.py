@@ -13,8 +13,10 @@ from filelock import FileLock
 
 from tta_lib.data.images import content_hash
 from tta_lib.engines.eager import Engine
+from tta_lib.engines.plain_vit import with_plain_blocks
 from tta_lib.errors import TTAError, first_line
-from tta_lib.files import cache_folder, write_atomically
+from tta_lib.files import write_atomically
+from tta_lib.folders import cache_folder
 from tta_lib.models.backbone import Backbone
 from tta_lib.runtime import without_library_logs
 
@@ -26,17 +28,16 @@ def float_engine(backbone: Backbone) -> Engine:
 
 
 def int8_engine(backbone: Backbone) -> Engine:
-    from tta_lib.engines import quantise
-
     def build() -> bytes:
-        if backbone.is_resnet:
-            return quantise.convolutions(_exported(backbone), backbone.image_size)
-        return quantise.linear_layers(_exported(backbone))
+        from tta_lib.engines import quantise, quantise_linear
 
-    run = _open(_cached(backbone, f"int8-v{quantise.RECIPE_VERSION}", build))
+        recipe = quantise.convolutions if backbone.is_resnet else quantise_linear.linear_layers
+        return recipe(_exported(backbone), backbone.image_size)
+
     if backbone.is_resnet:
-        return run
-    # A dynamic range spans its batch, and a view must not depend on the views beside it.
+        return _open(_cached(backbone, "int8-v1", build))
+    # One view at a time, so that the many passes over a layer's inputs stay in the cache.
+    run = _open(_cached(backbone, "int8-v2", build))
     return lambda pixels: np.concatenate([run(view[None]) for view in pixels])
 
 
@@ -44,7 +45,7 @@ def _exported(backbone: Backbone) -> Path:
     def build() -> bytes:
         size = backbone.image_size
         program = torch.onnx.export(
-            backbone.image_tower,
+            with_plain_blocks(backbone.image_tower),
             (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
             input_names=["pixels"],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
@@ -54,7 +55,7 @@ def _exported(backbone: Backbone) -> Path:
         assert program is not None
         return program.model_proto.SerializeToString()
 
-    return _cached(backbone, "float32", build)
+    return _cached(backbone, "float32-v2", build)
 
 
 def _cached(backbone: Backbone, kind: str, build: Callable[[], bytes]) -> Path:
@@ -88,6 +89,7 @@ def _cached(backbone: Backbone, kind: str, build: Callable[[], bytes]) -> Path:
 
 def _open(path: Path) -> Engine:
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # errors only
     options.intra_op_num_threads = torch.get_num_threads()
     # Threads that spin between calls would take the cores from cropping.
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -1,8 +1,7 @@
-"""From a float32 ONNX model to an 8-bit one. Neither recipe looks at the user's images, so a
-view's embedding does not depend on the dataset that it is in."""
+"""A float32 ONNX ResNet in 8 bits."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +11,11 @@ import torch
 from onnx import numpy_helper
 from onnxruntime import quantization
 
-from tta_lib.data.photos import varied_photos
-from tta_lib.data.views import ViewRecipe, make_views
+from tta_lib.engines.calibration import calibration_batches, inner_values
 from tta_lib.engines.rounding import PatchMoments, rounded_layer
 from tta_lib.runtime import without_library_logs
 
 __all__: list[str] = []
-
-RECIPE_VERSION = 1  # names the cached models
-
-
-def linear_layers(source: Path) -> bytes:
-    """For a transformer: 7-bit weights now, and each input's range as it arrives."""
-    return _written_by(
-        lambda target: quantization.quantize_dynamic(
-            source, target, ["MatMul"], per_channel=True, reduce_range=True
-        )
-    )
 
 
 class _Batches(quantization.CalibrationDataReader):
@@ -40,12 +27,9 @@ class _Batches(quantization.CalibrationDataReader):
 
 
 def convolutions(source: Path, image_size: int) -> bytes:
-    """For a ResNet: its residual stages, with ranges calibrated on a fixed set of photos."""
+    """Its residual stages, with ranges that are calibrated once."""
     model = onnx.load(source)
-    batches = [
-        make_views(photo, name, ViewRecipe(4), image_size)[0]
-        for name, photo in varied_photos().items()
-    ]
+    batches = calibration_batches(image_size, views=4)
     nodes = list(model.graph.node)
     places = [index for index, node in enumerate(nodes) if node.op_type == "Conv"]
     # In a deep ResNet, the first few layers have outliers that spoil an 8-bit range.
@@ -56,7 +40,7 @@ def convolutions(source: Path, image_size: int) -> bytes:
     sums = [n for n in body if n.op_type == "Add" and not set(n.input) & set(stored)]
     moments = {layer.name: PatchMoments(stored[layer.input[1]].dims[2]) for layer in layers}
     extremes: dict[str, list[float]] = {name: [] for node in sums for name in node.input}
-    for values in _values(model, {*extremes, *(layer.input[0] for layer in layers)}, batches):
+    for values in inner_values(model, {*extremes, *(each.input[0] for each in layers)}, batches):
         for layer in layers:
             moments[layer.name].add(torch.from_numpy(values[layer.input[0]]))
         for name, found in extremes.items():
@@ -81,20 +65,6 @@ def _is_plain_convolution(node: onnx.NodeProto, stored: Mapping[str, onnx.Tensor
     is_grouped = any(each.name == "group" and each.i > 1 for each in node.attribute)
     has_constants = len(node.input) == 3 and set(node.input[1:]) <= set(stored)
     return node.op_type == "Conv" and has_constants and not is_grouped
-
-
-def _values(
-    model: onnx.ModelProto, names: Iterable[str], batches: Sequence[np.ndarray]
-) -> Iterator[dict[str, np.ndarray]]:
-    """Tensors from inside the model, for each batch."""
-    names, probe = sorted(names), onnx.ModelProto()
-    probe.CopyFrom(model)
-    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    session = onnxruntime.InferenceSession(
-        probe.SerializeToString(), providers=["CPUExecutionProvider"]
-    )
-    for pixels in batches:
-        yield dict(zip(names, session.run(names, {"pixels": pixels}), strict=True))
 
 
 def _round(

@@ -12,7 +12,6 @@ from tta_lib.evaluate.metrics import (
 )
 from tta_lib.evaluate.results import Comparison
 from tta_lib.evaluate.streams import stream_order
-from tta_lib.evaluate.sweeps import sweep
 from tta_lib.moves import moved
 
 __all__ = [

@@ -8,13 +8,13 @@ from tta_lib import handed
 from tta_lib.bank import Bank
 from tta_lib.bank.ties import warn_of_ties
 from tta_lib.baselines.dataset_values import dataset_values
-from tta_lib.errors import TTAError, warn
+from tta_lib.errors import TTAError, blaming_plugins, warn
+from tta_lib.evaluate.blocks import can_share
 from tta_lib.evaluate.results import ZERO_SHOT, Comparison
-from tta_lib.evaluate.runner import run
+from tta_lib.evaluate.runner import run, run_together
 from tta_lib.evaluate.streams import make_streams
 from tta_lib.methods.base import Method
 from tta_lib.methods.rta import Predictor
-from tta_lib.plugins import blaming_plugins
 from tta_lib.registry import Supplies, build_method, check_options, method_class, warn_of_one_view
 from tta_lib.runtime import pick_device, progress_bar
 
@@ -66,11 +66,13 @@ def compare(
     regressor: str | Path | Predictor | None = None,
     device: str = "auto",
     progress: bool = False,
+    in_blocks: bool = True,
 ) -> Comparison:
     """Run each method on `bank`: a streaming one in `orders` shuffles, any other once.
 
     `stream` is shuffled, sorted (by class) or imbalanced (a long-tailed subset).
     `methods` lists names, or maps a label to a name, to (name, options) or to a built method.
+    Without `in_blocks`, even a method with no state takes its `step` on one image at a time.
     """
     bank, streams = make_streams(bank, stream, orders, seed)
     methods = [methods] if isinstance(methods, str) else methods
@@ -94,11 +96,15 @@ def compare(
     ):
         raise TTAError(f"{oracles[0]} needs one label for each image, and {bank.name} has several.")
     plans = {label: streams if method.streaming else streams[:1] for label, method in built.items()}
-    outcomes = {}
+    sharing = {n: each for n, each in built.items() if can_share(each, built[ZERO_SHOT])}
     with progress_bar("evaluating", len(bank) * sum(map(len, plans.values())), progress) as bar:
+        shared = run_together(sharing, bank, bar.update) if sharing and in_blocks else {}
+        outcomes = {}
         for label, method in built.items():
             bar.set_postfix_str(label, refresh=False)
-            outcomes[label] = run(label, method, bank, plans[label], bar.update)
+            outcomes[label] = shared.get(label) or run(
+                label, method, bank, plans[label], bar.update
+            )
     options = {label: each[1] for label, each in choices.items() if isinstance(each, tuple)}
     comparison = Comparison(bank, list(choices), outcomes, streams, stream, seed, options)
     if not bank.multi_label:

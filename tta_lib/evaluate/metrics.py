@@ -4,7 +4,7 @@ Each takes (images,) or (orders, images). The image is the unit of evidence: run
 images in more orders averages the order away, but does not make the sample larger.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -96,24 +96,6 @@ def calibration_error(confidence: ArrayLike, correct: ArrayLike, bins: int = ECE
     """SURE Eq. 14 (ECE), over equal bins that are closed above; the mean over orders."""
     return bootstrap_interval(
         calibration_statistic(confidence, correct, bins), np.shape(correct)[-1]
-    )
-
-
-def mean_interval(values: ArrayLike) -> Interval:
-    """The mean of independent values, in their own unit."""
-    values = np.asarray(values, dtype=float)
-    mean, half = float(values.mean()), Z * float(values.std()) / max(1, len(values) - 1) ** 0.5
-    return Interval(mean, mean - half, mean + half)
-
-
-def mean_over_datasets(intervals: Sequence[tuple[float, float, float]]) -> Interval:
-    """The plain mean over fixed datasets with different images, whose errors add in quadrature."""
-    values, lows, highs = np.array(intervals, dtype=float).T
-    below, above = (
-        float(np.linalg.norm(gap)) / len(values) for gap in (values - lows, highs - values)
-    )
-    return Interval(
-        float(values.mean()), float(values.mean()) - below, float(values.mean()) + above
     )
 
 

@@ -1,8 +1,8 @@
-"""One method along the streams of one bank."""
+"""Running methods on one bank: along its streams, or together on blocks of its images."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from tta_lib.bank.bank import Bank
-from tta_lib.errors import TTAError
-from tta_lib.methods.base import Method
+from tta_lib.errors import TTAError, blaming_plugins
+from tta_lib.evaluate.blocks import FORMS, Block
+from tta_lib.methods.base import Method, ZeroShot
 from tta_lib.methods.ceiling import Ceiling
-from tta_lib.plugins import blaming_plugins
 from tta_lib.runtime import threads
 
 __all__ = ["walk"]
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
     scores: np.ndarray | None  # (orders, images, classes), kept only for mAP
     views_used: float  # for each image, on average
     oracle: bool
-    seconds: np.ndarray  # of each step, without encoding or reading
+    seconds: np.ndarray  # of each step, without encoding or reading; in a block, an equal share
     note: str
 
 
@@ -43,15 +43,15 @@ def walk(
     """Reset `method`, then yield each row and its scores. Only the ceiling is given the label."""
     with blaming_plugins():
         method.reset()
-    wants_boxes = method.views_needed != 1
+    wants_boxes, device = method.views_needed != 1, method.text_features.device
     for row in rows:
         label = {"label": int(bank.labels[row])} if isinstance(method, Ceiling) else {}
-        boxes = bank.boxes[row] if bank.boxes is not None and wants_boxes else None
+        boxes = bank.boxes[row].to(device) if bank.boxes is not None and wants_boxes else None
         # Each read is a fresh copy, so no method can alter what the next one gets.
-        views, start = bank.features[row], time.perf_counter()
+        views, start = bank.features[row].to(device), time.perf_counter()
         scores = take_step(method, views, boxes, **label)
         if seconds is not None:
-            if views.device != method.text_features.device:
+            if device.type != "cpu":
                 torch.accelerator.synchronize()
             seconds.append(time.perf_counter() - start)
         yield row, scores
@@ -69,33 +69,55 @@ def answer(name: str, method: Method, scores: Tensor, path: str) -> tuple[int, f
     return best, confidence
 
 
+def _blank(method: Method, bank: Bank, orders: int) -> Outcome:
+    shape = orders, len(bank)
+    kept = np.zeros((orders, *bank.labels.shape), np.float32) if bank.multi_label else None
+    predicted, seconds = np.zeros(shape, np.int64), np.zeros(len(bank))
+    views = float(min(bank.views, method.views_needed or bank.views))
+    return Outcome(predicted, np.zeros(shape), kept, views, method.oracle, seconds, method.note)
+
+
 def run(
-    name: str,
-    method: Method,
-    bank: Bank,
-    orders: Sequence[Sequence[int]],
-    tick: Callable[[], object],
+    name: str, method: Method, bank: Bank, orders: Sequence[Sequence[int]], tick: Callable
 ) -> Outcome:
-    predicted = np.zeros((len(orders), len(bank)), dtype=np.int64)
-    confidence = np.zeros(predicted.shape)
-    kept = np.zeros((len(orders), *bank.labels.shape), np.float32) if bank.multi_label else None
-    views_used = 0
+    found, views_used = _blank(method, bank, len(orders)), 0
     seconds: list[float] = []
     for order, rows in enumerate(orders):
         for row, scores in walk(method, bank, rows, seconds):
-            predicted[order, row], confidence[order, row] = answer(
+            found.predicted[order, row], found.confidence[order, row] = answer(
                 name, method, scores, bank.paths[row]
             )
-            if kept is not None:
-                kept[order, row] = scores.detach().cpu().numpy()
+            if found.scores is not None:
+                found.scores[order, row] = scores.detach().cpu().numpy()
             tick()
         views_used += method.views_used
-    return Outcome(
-        predicted,
-        confidence,
-        kept,
-        views_used / predicted.size,
-        method.oracle,
-        np.array(seconds),
-        method.note,
-    )
+    views = views_used / found.predicted.size
+    return found._replace(views_used=views, seconds=np.array(seconds), note=method.note)
+
+
+@torch.no_grad()
+def run_together(methods: Mapping[str, Method], bank: Bank, tick: Callable) -> dict[str, Outcome]:
+    """For methods that `can_share`. The first to need a block's logits is timed for them."""
+    found = {name: _blank(method, bank, 1) for name, method in methods.items()}
+    first = next(iter(methods.values()))
+    reader = ZeroShot(first.text_features, first.logit_scale)
+    reader.text_features = text = first.text_features  # normalising again would move a last bit
+    values = 2**20 if text.device.type == "cpu" else 2**24  # what a CPU's cache holds
+    size = max(1, values // (bank.views * max(text.shape)))
+    for rows in (slice(start, start + size) for start in range(0, len(bank), size)):
+        block = Block(reader, bank, rows)
+        for name, method in methods.items():
+            start, outcome = time.perf_counter(), found[name]
+            scores = FORMS[type(method)](method, block)
+            best = scores.argmax(dim=1)
+            confidence = method.probabilities(scores)[block.images, best].cpu().numpy()
+            for row in np.flatnonzero(~np.isfinite(confidence)):
+                answer(name, method, scores[row], bank.paths[rows][row])  # which says so
+            outcome.predicted[0, rows], outcome.confidence[0, rows] = best.cpu().numpy(), confidence
+            outcome.seconds[rows] = (time.perf_counter() - start) / len(best)
+            if outcome.scores is not None:
+                outcome.scores[0, rows] = scores.cpu().numpy()
+            tick(len(best))
+    for name, method in methods.items():
+        method.views_used = int(found[name].views_used * len(bank))
+    return found

@@ -117,7 +117,7 @@ class Method:
         if part.ndim != 2 or part.shape[1] != dim or len(part) == 0:
             shape = tuple(getattr(views, "shape", part.shape))
             raise ValueError(f"step takes one image's views, shaped (views, {dim}), not {shape}")
-        require(bool(part.isfinite().all()), "this image has features that are not finite")
+        require(math.isfinite(part.detach().sum()), "this image has features that are not finite")
         self.views_used += len(part)
         return normalize(part, dim=1)
 

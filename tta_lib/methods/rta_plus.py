@@ -8,7 +8,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy
 
 from tta_lib.methods.base import Method, require
 from tta_lib.methods.selection import entropy
@@ -29,30 +29,27 @@ CUES = (
 
 def view_cues(logits: Tensor, boxes: Tensor | None) -> Tensor:
     """Logits (views, classes) and boxes (views, 4) -> the CUES of each view (views, 8)."""
-    probabilities = logits.softmax(dim=1)
-    best, second = probabilities.topk(2).values.T
-    certainty = 1 - entropy(logits) / math.log(logits.shape[1])
+    return cues_from(logits.softmax(dim=-1), entropy(logits), boxes)
+
+
+def cues_from(probabilities: Tensor, entropies: Tensor, boxes: Tensor | None) -> Tensor:
+    """`view_cues`, from probabilities (..., views, classes) and their entropies (..., views)."""
+    views, classes = probabilities.shape[-2:]
+    best, second = probabilities.topk(2).values.unbind(dim=-1)
+    certainty = 1 - entropies / math.log(classes)
+    rank = -(1 + certainty.argsort(descending=True, stable=True).argsort()).to(best).log()
     # The other views' opinion, in which a confident one counts for more.
-    votes = best[:, None] * probabilities
-    agreement = (normalize(votes.sum(dim=0) - votes) * normalize(probabilities)).sum(dim=1)
-    area = (
-        torch.zeros_like(best) if boxes is None else (boxes[:, 2:] - boxes[:, :2]).prod(dim=1).abs()
-    )
+    everyone = best[..., None, :] @ probabilities
+    others = torch.addcmul(everyone, best[..., None], probabilities, value=-1)
+    lengths = others.norm(dim=-1).clamp_min(1e-12) * probabilities.norm(dim=-1)
+    agreement = torch.linalg.vecdot(others, probabilities) / lengths
+    area, is_centre, sure = torch.zeros_like(best), torch.zeros_like(best), best[..., :1]
+    if boxes is not None:
+        area = (boxes[..., 2:] - boxes[..., :2]).prod(dim=-1).abs()
     # The centre stands against all the others, so its share must not shrink as they multiply.
-    is_centre = torch.zeros_like(best)
-    is_centre[0] = math.log(len(logits))
-    rank = -(1 + certainty.argsort(descending=True, stable=True).argsort()).to(logits).log()
-    cues = [
-        certainty,
-        rank,
-        best - second,
-        agreement,
-        area,
-        area * best[0],
-        is_centre,
-        is_centre * best[0],
-    ]
-    return torch.stack(cues, dim=1)
+    is_centre[..., 0] = math.log(views)
+    opinions = [certainty, rank, best - second, agreement]
+    return torch.stack([*opinions, area, area * sure, is_centre, is_centre * sure], dim=-1)
 
 
 def pooled(probabilities: Tensor, cues: Tensor, cue_weights: Tensor) -> Tensor:

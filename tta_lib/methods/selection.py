@@ -29,27 +29,32 @@ def pseudo_label_loss(logits: Tensor) -> Tensor:
 
 
 def keep_lowest(costs: Tensor, keep: float = 0.1) -> Tensor:
-    """RTA Eq. 10. Costs (views,) -> the indices of the max(1, floor(keep * views)) lowest.
+    """RTA Eq. 10. Costs (..., views) -> the indices of the max(1, floor(keep * views)) lowest.
 
     Ties go to the earlier view.
     """
-    count = max(1, math.floor(keep * len(costs) + 1e-9))  # 0.29 * 100 is just under 29
-    return costs.argsort(stable=True)[:count]
+    count = max(1, math.floor(keep * costs.shape[-1] + 1e-9))  # 0.29 * 100 is just under 29
+    return costs.argsort(stable=True)[..., :count]
+
+
+def count_votes(answers: Tensor, logits: Tensor) -> Tensor:
+    """Classes (..., voters) -> counts (..., classes), of the same type as `logits`."""
+    votes = torch.zeros_like(logits[..., 0, :])
+    return votes.scatter_add_(-1, answers, logits.new_ones(answers.shape))
 
 
 def fuse_views(logits: Tensor, fuse: Fusion = "logits") -> Tensor:
-    """RTA's answer after Eq. 10. The kept views' logits (kept, classes) -> logits (classes,).
+    """RTA's answer after Eq. 10. The kept views' logits (..., kept, classes) -> (..., classes).
 
     Appendix B averages logits. The other two are how TPT and ZERO fuse their views.
     """
     if fuse == "logits":
-        return logits.mean(dim=0)
-    log_mean = logits.log_softmax(dim=1).logsumexp(dim=0) - math.log(len(logits))
+        return logits.mean(dim=-2)
+    log_mean = logits.log_softmax(dim=-1).logsumexp(dim=-2) - math.log(logits.shape[-2])
     if fuse == "probabilities":
         return log_mean
-    votes = logits.argmax(dim=1).bincount(minlength=logits.shape[1]).to(logits)
     # The mean probabilities share one more vote, which can only break a tie.
-    return torch.logaddexp(votes.log(), log_mean)
+    return torch.logaddexp(count_votes(logits.argmax(dim=-1), logits).log(), log_mean)
 
 
 def by_entropy(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tta_lib.methods.base import Method, require
+from tta_lib.methods.base import Method, cosine_logits, require
 
 __all__ = ["SurePlus", "held_out_affinities", "soft_labels", "variety", "whitener"]
 
 DAMPING = 0.05  # added to a prototype's length, so that one with no support stays short
+MOST_PROTOTYPES = 2048  # a memory of 4,096 images cannot support more
 
 
 def whitener(centred: Tensor, labels: Tensor, shrinkage: float) -> Tensor:
@@ -123,9 +124,16 @@ class SurePlus(Method):
             self.until_refit = max(16, len(self.remembered) // 32)
         return scores
 
+    def likely(self, features: Tensor) -> Tensor | slice:
+        """The classes that get a prototype, so that only this one pass grows with their number."""
+        if len(self.text_features) <= MOST_PROTOTYPES:
+            return slice(None)
+        sizes = sum(self.logits(part).softmax(dim=1).sum(dim=0) for part in features.split(128))
+        return torch.as_tensor(sizes).topk(MOST_PROTOTYPES).indices
+
     def refit(self, features: Tensor) -> _Fit:
-        logits = self.logits(features)
-        count, classes = logits.shape
+        count, classes, likely = len(features), len(self.text_features), self.likely(features)
+        logits = cosine_logits(features, self.text_features[likely], self.logit_scale)
         mean = features.mean(dim=0) * self.centre
         transform = torch.eye(features.shape[1]).to(features)
         if self.whiten:
@@ -141,5 +149,6 @@ class SurePlus(Method):
             scores = logits + weight * held_out_affinities(points, labels)
         labels = soft_labels(scores, self.softness, self.balance)
         sums = labels.T @ points
-        prototypes = weight * sums / (sums.norm(dim=1, keepdim=True) + DAMPING)
+        prototypes = torch.zeros_like(self.text_features)
+        prototypes[likely] = weight * sums / (sums.norm(dim=1, keepdim=True) + DAMPING)
         return _Fit(mean, transform, prototypes, temperature=1 - self.cooling * trust)

@@ -15,6 +15,7 @@ from torch.nn.functional import normalize
 from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.data.views import Box, ViewRecipe, centre_view, make_views
+from tta_lib.errors import TTAError
 from tta_lib.files import digest
 from tta_lib.models.text_tower import TextTower, weights_digest
 from tta_lib.runtime import progress_bar
@@ -98,7 +99,14 @@ class Backbone:
         """Unit text features (prompts, dim) on the CPU, from the cache where there is one."""
         tower = self.text_tower
         features = tower.cached(prompts) if isinstance(tower, TextTower) else tower(prompts)
-        return normalize(features.float(), dim=-1).cpu()
+        return self.checked(normalize(features.float(), dim=-1).cpu())
+
+    def checked(self, text_features: Tensor) -> Tensor:
+        if not text_features.isfinite().all():
+            raise TTAError(
+                f"{self.name} gave text features that are not finite. Check its weights."
+            )
+        return text_features
 
     @property
     def weight_count(self) -> int:
@@ -107,6 +115,11 @@ class Backbone:
     @property
     def is_resnet(self) -> bool:
         return any("ResNet" in type(module).__name__ for module in self.image_tower.modules())
+
+    @property
+    def is_vit(self) -> bool:
+        kinds = {"VisionTransformer", "ViTModel", "CLIPEncoder", "SiglipEncoder"}
+        return any(type(module).__name__ in kinds for module in self.image_tower.modules())
 
     def encode_classes(
         self,

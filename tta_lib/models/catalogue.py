@@ -5,15 +5,15 @@ from pathlib import Path
 
 import torch
 
-from tta_lib.errors import TTAError, first_line, unknown
+from tta_lib.errors import TTAError, first_line
 from tta_lib.models.backbone import Backbone
-from tta_lib.models.pocket import POCKET_MODELS, load_pocket
+from tta_lib.models.names import OPENAI_MODELS, POCKET_MODELS, check_backbone
+from tta_lib.models.pocket import load_pocket
 from tta_lib.runtime import pick_device, without_library_logs
 
 __all__ = ["load_backbone"]
 
 DEFAULT_BACKBONE = "ViT-B/16"
-OPENAI_MODELS = {"ViT-B/16": "ViT-B-16-quickgelu", "RN50": "RN50-quickgelu"}
 SIGLIP = "google/siglip-base-patch16-224"
 
 
@@ -62,9 +62,7 @@ def _load(name: str, device: torch.device) -> Backbone:
         return _load_transformers(folder.name, str(folder), str(folder), device)
     if name.startswith("hf:"):
         return _load_transformers(name, name, name.removeprefix("hf:"), device)
-    if ":" not in name:
-        others = ["hf:ORG/REPO", "an open_clip MODEL:TAG", "hf-hub:ORG/REPO", "a folder"]
-        raise unknown("backbone", name, [*OPENAI_MODELS, "siglip", *POCKET_MODELS, *others])
+    check_backbone(name)
     return _load_open_clip(name, folder, device)
 
 

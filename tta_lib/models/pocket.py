@@ -4,7 +4,6 @@ They are not CLIP, and on ImageNet's classes they are not zero-shot. See docs/ba
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,21 +12,11 @@ from torch.nn.functional import normalize
 from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.models.backbone import Backbone, ImageTower
+from tta_lib.models.names import POCKET_MODELS, SENTENCE_MODEL
 
 __all__: list[str] = []
 
 
-class PocketModel(NamedTuple):
-    repository: str
-    logit_scale: float  # docs/backbones.md says how each was fitted
-
-
-POCKET_MODELS = {
-    "pocket-rn18": PocketModel("timm/resnet18.a1_in1k", 40.0),
-    "pocket-rn50": PocketModel("timm/resnet50.a1_in1k", 54.0),
-    "pocket-vit-b16": PocketModel("google/vit-base-patch16-224", 21.0),
-}
-SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RIDGE = 0.01
 
 

@@ -131,8 +131,6 @@ class PromptEncoder:
     def text_features(self, progress: bool = False) -> Tensor:
         """(classes, dim) for the prompts as they stand, on the CPU."""
         features = self._text_features(progress)
-        if not features.isfinite().all():
-            raise TTAError(f"{self._backbone.name} gave text features that are not finite.")
         warn_of_ties(features, self._class_names)
         return features
 
@@ -149,7 +147,7 @@ class PromptEncoder:
                 self._class_names, self._prompts.templates, progress
             )
         with torch.no_grad():
-            return self(self.context).cpu()
+            return self._backbone.checked(self(self.context).cpu())
 
     def class_texts(self, descriptions: str | None) -> Tensor | None:
         """(classes, texts, dim), cut to the fewest texts that any class has: the basic prompt and

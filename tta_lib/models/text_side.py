@@ -8,7 +8,6 @@ import numpy as np
 
 from tta_lib.bank.bank import Bank
 from tta_lib.bank.feature_files import unit_tensor
-from tta_lib.bank.loading import SAMPLES
 from tta_lib.bank.manifest import BackboneRecord
 from tta_lib.bank.shards import read_arrays
 from tta_lib.errors import TTAError
@@ -17,6 +16,7 @@ from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import Prompts, load_prompts
+from tta_lib.names import SAMPLES
 
 __all__ = ["prompt_encoder_for", "with_prompts"]
 

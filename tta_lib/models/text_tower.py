@@ -12,7 +12,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tta_lib.files import cache_folder, digest
+from tta_lib.files import digest
+from tta_lib.folders import cache_folder
 
 __all__: list[str] = []
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from tta_lib.evaluate.metrics import mean_over_datasets
 from tta_lib.report import charts, style, tables
+from tta_lib.report.means import mean_over_datasets
 
 __all__: list[str] = []
 

@@ -10,7 +10,7 @@ import pandas as pd
 import yaml
 
 from tta_lib.data.benchmarks import BENCHMARKS
-from tta_lib.evaluate.metrics import mean_over_datasets
+from tta_lib.report.means import mean_over_datasets
 from tta_lib.report.quoted import AVERAGES, quoted_row
 from tta_lib.report.style import backbone_label
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from tta_lib.bank.bank import Bank
-from tta_lib.evaluate.metrics import mean_over_datasets
+from tta_lib.report.means import mean_over_datasets
 from tta_lib.report.quoted import AVERAGES, QUOTED_ONLY, quoted_numbers
 
 __all__ = ["cell"]

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from tta_lib.bank.loading import SAMPLES
 from tta_lib.data import Dataset, ViewRecipe, load_dataset
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources, is_bank
 from tta_lib.data.photos import write_example_photos
 from tta_lib.errors import TTAError
+from tta_lib.names import SAMPLES
 from tta_lib.reproduce.settings import SAMPLE_BANKS, Settings
 from tta_lib.reproduce.sources import Source, prepared_source, repeats
 from tta_lib.runtime import pick_device

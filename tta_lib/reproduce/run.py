@@ -11,8 +11,10 @@ from typing import Any
 import pandas as pd
 
 from tta_lib import __version__
+from tta_lib.encode.pipeline import cores
 from tta_lib.errors import TTAError, unknown
-from tta_lib.files import require_folder_path, staged_folder
+from tta_lib.files import require_folder_path
+from tta_lib.folders import staged_folder
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.plugins import load_plugin
 from tta_lib.report import claims, claims_page, style, tables
@@ -21,7 +23,7 @@ from tta_lib.reproduce.plan import plan_and_repeats
 from tta_lib.reproduce.settings import NOTEBOOKS, Settings, resolve_settings
 from tta_lib.reproduce.sources import HOW_TO_ADD, Source
 from tta_lib.reproduce.store import describe_plan, open_source
-from tta_lib.runtime import cores, pick_device
+from tta_lib.runtime import pick_device
 from tta_lib.text_files import read_json
 
 __all__: list[str] = []

@@ -1,0 +1,78 @@
+"""Blocks of images give what each method's own `step` gives."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import close, unit
+
+from tta_lib import compare, load_bank
+from tta_lib.baselines.zero import Zero
+from tta_lib.evaluate import blocks, method_for
+from tta_lib.evaluate.runner import walk
+from tta_lib.methods.selection import ViewSelection
+
+NAMES = "zero-shot entropy max-prob random all-views ceiling zero rta-plus rta".split()  # noqa: SIM905
+CHOICES = [(name, {}) for name in NAMES] + [
+    ("entropy", {"fuse": "votes", "keep": 0.5}),
+    ("max-prob", {"fuse": "probabilities"}),
+    ("zero", {"keep": 0.1, "selector": "random"}),
+    ("zero", {"keep": 1}),
+]
+
+
+@pytest.fixture(scope="module")
+def bank():
+    return load_bank("sample:clip-flickr-small-object").subset(20)
+
+
+@pytest.mark.parametrize("views", [1, 2, 20, 64])
+@pytest.mark.parametrize(("name", "options"), CHOICES)
+def test_a_block_gives_the_scores_of_step(bank, name, options, views):
+    bank = bank.take(views=views)
+    method = method_for(bank, name, **options)
+    assert blocks.can_share(method, method_for(bank, "zero-shot"))
+    together = blocks.FORMS[type(method)](method, blocks.Block(method, bank, slice(3, 20)))
+    close(together, torch.stack([scores for _, scores in walk(method, bank, range(3, 20))]))
+
+
+def test_zero_breaks_ties_alike(bank):
+    views = unit(200, 7, 4)
+    bank = replace(bank, features=views, boxes=None)
+    method = Zero(unit(5, 4, seed=1), 10)
+    together = blocks.FORMS[Zero](method, blocks.Block(method, bank, slice(None)))
+    close(together, torch.stack([method.step(each) for each in views]), 0)
+    assert 50 < (together.sum(dim=1) == 3).sum() < 200  # two voters, and one more after a tie
+
+
+def test_a_comparison_is_the_same_either_way_and_reads_each_image_once(bank):
+    reads = []
+    features = type(bank.features)(lambda i: reads.append(i) or bank.features[i], (20, 64, 512))
+    together = compare(replace(bank, features=features), NAMES)
+    assert reads == list(range(20))
+    for name, alone in compare(bank, NAMES, in_blocks=False).outcomes.items():
+        found = together.outcomes[name]
+        assert np.array_equal(found.predicted, alone.predicted)
+        assert (found.views_used, found.oracle) == (alone.views_used, alone.oracle)
+        close(found.confidence, alone.confidence)
+
+
+def test_a_subclass_a_selector_and_other_prompts_keep_their_own_step(bank):
+    class Last(ViewSelection):
+        def score(self, views, boxes):
+            return self.logits(views[-1])
+
+    def last(views, logits, boxes):
+        return -torch.arange(len(boxes))
+
+    methods = {
+        "subclass": Last(bank.text_features),
+        "selector": ViewSelection(bank.text_features, selector=last, keep=0.01),
+        "reversed": ViewSelection(bank.text_features.flip(0)),
+        "entropy": "entropy",
+    }
+    found = {name: each.predicted[0] for name, each in compare(bank, methods).outcomes.items()}
+    expected = (bank.features[:, -1] @ bank.text_features.T).argmax(dim=1).tolist()
+    assert found["subclass"].tolist() == found["selector"].tolist() == expected
+    assert (found["reversed"] == 999 - found["entropy"]).all()

@@ -1,0 +1,29 @@
+"""The backbones' names. This loads no heavy library, so that a mistyped one is refused at once."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from tta_lib.errors import unknown
+
+__all__: list[str] = []
+
+
+class PocketModel(NamedTuple):
+    repository: str
+    logit_scale: float  # docs/backbones.md says how each was fitted
+
+
+POCKET_MODELS = {
+    "pocket-rn18": PocketModel("timm/resnet18.a1_in1k", 40.0),
+    "pocket-rn50": PocketModel("timm/resnet50.a1_in1k", 54.0),
+    "pocket-vit-b16": PocketModel("google/vit-base-patch16-224", 21.0),
+}
+SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+OPENAI_MODELS = {"ViT-B/16": "ViT-B-16-quickgelu", "RN50": "RN50-quickgelu"}
+
+
+def check_backbone(name: str) -> None:
+    named = [*OPENAI_MODELS, "siglip", *POCKET_MODELS]
+    if not (name in named or ":" in name or Path(name).expanduser().is_dir()):
+        others = ["hf:ORG/REPO", "an open_clip MODEL:TAG", "hf-hub:ORG/REPO", "a folder"]
+        raise unknown("backbone", name, [*named, *others])
