@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("mps")
-MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "__deepcopy__"}
+MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
 
 
 def is_marked(tensor):

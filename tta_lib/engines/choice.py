@@ -53,7 +53,7 @@ def make_engine(name: str, backbone: Backbone) -> Engine:
                 "This CPU lacks avx512_bf16, so the bfloat16 engine may be several times slower "
                 "than float32. --engine auto is faster, in a new bank."
             )
-        elif backbone.device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        if backbone.device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
             pack_linear_layers(tower)
         return TorchEngine(backbone, tower=tower)
     if backbone.device.type != "cpu":
