@@ -148,7 +148,9 @@ def methods_on(bank: Bank) -> dict:
     return methods
 
 
-main = lesson.trials(natural + cross, methods_on)
+main = lesson.trials(
+    natural + cross, methods_on, in_blocks=False
+)  # so that Table 3 times each step
 
 rows = ["zero-shot", *rivals, "TDA, pooled", "DPE, pooled"]
 lesson.paper_table("sure_table01", "natural shifts", main.on(natural).cells(rows))
@@ -415,6 +417,7 @@ lesson.table(pd.DataFrame(gaps), "05_modality_gap")
 
 # %% [markdown]
 # And how does our own `sure-plus` do? It is not from the paper. Here TDA has one setting for every dataset, as `sure-plus` does.
+# [The manual](../docs/our-methods.md) has its results on nine streams.
 
 # %%
 contenders = {
@@ -437,8 +440,6 @@ lesson.figure(
     centres,
     f"Means over {settings.orders} orders, with paired 95% intervals.",
 )
-if settings.profile == "sample":
-    lesson.show_recorded("05_sure_plus", method="sure-plus")
 
 # %% [markdown]
 # ## Summary

@@ -10,9 +10,10 @@
 # # 06 · Beyond the papers
 #
 # Lessons 02 and 04 found reasons why Regression-based Test-Time Adaptation (RTA) and Semantic Uncertainty Regularization (SURE) might not
-# deliver. Here each reason gets a repair, under a name of its own: `sure-plus`, `rta-plus` and `adaptive`. They are **ours, not the papers'**.
+# deliver. Here each reason gets a repair, under a name of its own: `sure-plus`, `rta-plus` and `adaptive`.
+# Then `combined` joins them, and `collection` serves a user who has all of the images at hand. They are **ours, not the papers'**.
 #
-# The rules are that a method sees no label at test time, never looks ahead in the stream, and has one setting for every dataset. The settings
+# The rules are that a method sees no label at test time, and has one setting for every dataset. Only `collection` looks ahead. The settings
 # were chosen on validation images, and never on the test sets below. The model is CLIP ViT-B/16. Brackets and bars are 95% intervals.
 #
 # **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
@@ -125,12 +126,15 @@ assert torch.allclose(u @ u.T, theirs @ theirs.T, atol=1e-4)  # the same, up to 
 
 # %% [markdown]
 # **Step 2: label softly.** Every image counts a little for every class. Its scores $\mathbf s_i$, which start as $\mathbf z_i$, give the probabilities
-# $p_i = \operatorname{softmax}(\tau \mathbf s_i)$, where $\tau = 0.4$ makes them softer. Its **soft label** $q_{ic}$ for class $c$ is then tilted towards classes that have
+# $p_i = \operatorname{softmax}(\tau \mathbf s_i)$, where $\tau = 0.64$ makes them softer. Its **soft label** $q_{ic}$ for class $c$ is then tilted towards classes that have
 # few images, so that a class which the text rarely picks still gets a prototype:
 #
 # $$q_{ic} \propto \frac{p_{ic}}{\left(\sum_j p_{jc}\right)^{\beta}} \tag{2}$$
 #
-# Here $j$ runs over the images, and $\propto$ means that each image's labels are scaled to sum to one. With $\beta = 0$ there is no tilt; we use 0.7.
+# Here $j$ runs over the images, and $\propto$ means that each image's labels are scaled to sum to one. With $\beta = 0$ there is no tilt.
+#
+# A tilt does harm if some classes really are rare or absent. So we use $\beta = 0.75\, e^{2.5}$, where the **evenness** $e$ is $1/C$ over the chance that two
+# different images share a class, by their zero-shot probabilities. It is 1 if the classes are equally common, and falls as a few take over.
 #
 # ### Exercise 06.1 · Implement
 #
@@ -150,29 +154,32 @@ def tilted_labels(logits: Tensor, tau: float, beta: float) -> Tensor:
 check("soft labels", tilted_labels)
 
 # %% [markdown]
-# **Step 3: relabel, without self-votes.** The image prototype of class $c$ is the sum of the images, each weighted by its soft label. An image's new score for
-# $c$ is its text logit, plus its cosine to the prototype of the *other* images, with a weight $w$:
+# **Step 3: relabel, without self-votes.** The image prototype of class $c$ is the sum of the images, each weighted by its soft label. A class with two or three
+# images would get a noisy one, so the sum starts from an **anchor**: half of $\mathbf a_c$, the class's text feature, put through Eq. 1 with the texts' own mean
+# as $\mathbf m$. The idea is from StatA (Statistical Anchor; Zanella et al., 2025). An image's new score for $c$ is its text logit, plus its cosine to the prototype
+# of the *other* images, with a weight $w$:
 #
-# $$s_{ic} = z_{ic} + w \cos\Big(\mathbf u_i, \sum_{j \ne i} q_{jc} \mathbf u_j\Big) \tag{3}$$
+# $$s_{ic} = z_{ic} + w \cos\Big(\mathbf u_i,\; \tfrac12 \mathbf a_c + \sum_{j \ne i} q_{jc} \mathbf u_j\Big) \tag{3}$$
 #
-# We add 0.05 to a prototype's length in that cosine, so that one with almost no images says almost nothing.
+# We add 0.1 to a prototype's length in that cosine, so that one with almost no support says almost nothing.
 #
-# **By hand.** Three invented points. The first two share class 0 and have a cosine of 0.6, which becomes $0.6 / 1.05 = 0.571$. The third is alone in class 1, so
+# **By hand.** Three invented points, and no anchors. The first two share class 0 and have a cosine of 0.6, which becomes $0.6 / 1.1 = 0.545$. The third is alone in class 1, so
 # without itself it has no evidence for it.
 
 
 # %%
-def held_out_cosines(u: Tensor, q: Tensor) -> Tensor:
-    """Unit points (n, d) and soft labels (n, C) -> the cosines of Eq. 3 (n, C)."""
-    sums = q.T @ u  # (C, d), with every image in them
+def held_out_cosines(u: Tensor, q: Tensor, anchors: Tensor, damping: float = 0.1) -> Tensor:
+    """Unit points (n, d), soft labels (n, C) and anchors (C, d) -> the cosines of Eq. 3 (n, C)."""
+    sums = anchors + q.T @ u  # (C, d), with every image in them
     dots = u @ sums.T
     # Taking image i out of a sum changes its dot product and its squared length like this:
     squared_lengths = sums.square().sum(dim=1) - 2 * q * dots + q**2
-    return (dots - q) / (squared_lengths.clamp(min=0).sqrt() + 0.05)
+    return (dots - q) / (squared_lengths.clamp(min=0).sqrt() + damping)
 
 
-toy = held_out_cosines(torch.tensor([[1, 0], [0.6, 0.8], [0, 1]]), torch.eye(2)[[0, 0, 1]])
-assert abs(toy[0, 0] - 0.571) < 1e-3 and toy[2, 1] == 0
+toy_points = torch.tensor([[1, 0], [0.6, 0.8], [0, 1]])
+toy = held_out_cosines(toy_points, torch.eye(2)[[0, 0, 1]], torch.zeros(2, 2))
+assert abs(toy[0, 0] - 0.545) < 1e-3 and toy[2, 1] == 0
 toy
 
 # %% [markdown]
@@ -182,30 +189,34 @@ toy
 #
 # $$v = 1 - \frac{\operatorname{mean}(p_i \cdot p_{i+1}) - 1/C}{\operatorname{mean}(p_i \cdot p_i) - 1/C} \tag{4}$$
 #
-# The **trust** $r$, from 0 to 1, takes in both, and the weight in Eq. 3 is $w = 22\, r$. We call the factor $v^3$ the **guard**:
+# The **trust** $r$, from 0 to 1, takes in both, and the weight in Eq. 3 is $w = 23\, r$. We call the factor $v^{12}$ the **guard**:
 #
-# $$r = \frac{n}{n + 2C}\; v^3 \tag{5}$$
+# $$r = \frac{n}{n + C + 50}\; v^{12} \tag{5}$$
 #
-# So a stream needs two images for each class to earn half of the full weight. We repeat steps 2 and 3 four times.
+# So a stream needs one image for each class, and 50 more, to earn half of the full weight. We repeat steps 2 and 3 five times.
 
 # %%
 variety = 1 - ((p[1:] * p[:-1]).sum(dim=1).mean() - 1 / C) / (p.square().sum(dim=1).mean() - 1 / C)
-trust = n / (n + 2 * C) * variety.clamp(0, 1) ** 3
+trust = n / (n + C + 50) * variety.clamp(0, 1) ** 12
 print(
     f"After {n} images of {C} classes, the variety is {variety:.2f} and the trust is {trust:.2f}."
 )
 
-q = sure_plus.soft_labels(z, 0.4, 0.7)  # Eq. 2, from the exercise
-for _ in range(4):
-    q = sure_plus.soft_labels(z + 22 * trust * held_out_cosines(u, q), 0.4, 0.7)
-sums = q.T @ u
-image_prototypes = sums / (sums.norm(dim=1, keepdim=True) + 0.05)  # (C, d)
+shared = (p @ p.T).fill_diagonal_(0).sum() / max(1, n * (n - 1))  # that two images share a class
+beta = 0.75 * (1 / (C * shared)).clamp(max=1) ** 2.5
+anchors = 0.5 * normalize((text - text.mean(dim=0)) @ whiten)
+
+q = sure_plus.soft_labels(z, 0.64, beta)  # Eq. 2, from the exercise
+for _ in range(5):
+    q = sure_plus.soft_labels(z + 23 * trust * held_out_cosines(u, q, anchors), 0.64, beta)
+sums = anchors + q.T @ u
+image_prototypes = sums / (sums.norm(dim=1, keepdim=True) + 0.1)  # (C, d)
 
 # %% [markdown]
 # **Step 4: predict.** A new image gets its scores $\mathbf s$ from Eq. 3, with every remembered image in the sum. The added evidence would inflate its confidence. So
 # we scale the scores back to a little under the standard deviation, std, of its text logits $\mathbf z$:
 #
-# $$\hat p = \operatorname{softmax}\Big((1 - 0.17\, r)\, \frac{\operatorname{std} \mathbf z}{\operatorname{std} \mathbf s}\, \mathbf s\Big) \tag{6}$$
+# $$\hat p = \operatorname{softmax}\Big((1 - 0.3\, r)\, \frac{\operatorname{std} \mathbf z}{\operatorname{std} \mathbf s}\, \mathbf s\Big) \tag{6}$$
 #
 # That last idea is from SaLS (Sample-adaptive Logit Scaling; Murugesan et al., 2024). Class means with a shared covariance come from Gaussian discriminant analysis,
 # which the methods DOTA and ADAPT (2025) brought to test-time adaptation.
@@ -213,8 +224,8 @@ image_prototypes = sums / (sums.norm(dim=1, keepdim=True) + 0.05)  # (C, d)
 # %%
 new = stream.features[order[n], 0].double()
 text_logits = stream.logit_scale * text @ new
-s = text_logits + 22 * trust * image_prototypes @ normalize((new - m) @ whiten, dim=0)
-scores = (1 - 0.17 * trust) * text_logits.std() / s.std() * s
+s = text_logits + 23 * trust * image_prototypes @ normalize((new - m) @ whiten, dim=0)
+scores = (1 - 0.3 * trust) * text_logits.std() / s.std() * s
 
 method = tta_lib.make_method("sure-plus", text, stream.logit_scale)
 for feature in f:
@@ -239,6 +250,7 @@ removals = {
     "no centring": {"centre": False},
     "no whitening": {"whiten": False},
     "no relabelling": {"rounds": 0},
+    "no anchor": {"anchor": 0},
     "no tilt": {"balance": 0},
 }
 methods = {name: ("sure-plus", change) for name, change in removals.items()}
@@ -493,6 +505,61 @@ lesson.figure(grid, "06_accuracy_against_cost", [clean, shifted], "Bars are 95% 
 # %% [markdown]
 # **What we saw.** Up and to the left is better. On clean photos `adaptive` reads a quarter of the views, and loses no accuracy that we
 # can measure. The saving shrinks under the shift, where the model is unsure more often.
+#
+# ## 5. Can the two repairs work together?
+#
+# `adaptive` learns more about *this* image, and `sure-plus` learns from the *others*. So `combined` runs the first, and hands the logarithm of its pooled
+# probabilities to the second, in place of the text logits $\mathbf z$ of Eq. 6. With one view it is `sure-plus`, and on the first images it is `adaptive`.
+
+# %%
+parts = ["adaptive", "sure-plus", "combined"]
+joined = pd.concat(
+    tta_lib.compare(bank, parts, orders=1, seed=seed).results() for bank in (clean, shifted)
+)
+lesson.table(joined, "06_combined")
+
+# %% [markdown]
+# **What we saw.** These banks hold far fewer images than classes, so the others have little to say, and `combined` stays close to `adaptive`. They cannot show whether the two
+# gains add up. That needs many views of a long stream.
+#
+# ## 6. What if we have all of the images at once?
+#
+# A user with a folder need not answer for the first image before seeing the last. A method that looks at all of them first, still with no labels, is called
+# **transductive**. It has an easier task, so it is marked, and never ranked among the others.
+#
+# `collection` runs steps 1 to 3 on the whole set, and answers with the scores themselves. It adds a vote of the neighbours, an idea from TransCLIP (Zanella et al., 2024).
+# Let $W_{ij}$ be the cosine of $\mathbf u_i$ and $\mathbf u_j$ if $j$ is among the five nearest others of $i$, and 0 if not. With $h_{ic}$ for the cosine of Eq. 3:
+#
+# $$s_{ic} = z_{ic} + r \Big(33\, h_{ic} + \sum_j (W_{ij} + W_{ji})\, q_{jc}\Big) \tag{9}$$
+#
+# A set has no order, so the variety in the trust $r$ compares every pair of images. The other constants were chosen again for this task, and are in the code.
+
+# %%
+f = stream.features[:, 0]
+z, n = stream.logit_scale * f @ stream.text_features.T, len(f)
+p = z.softmax(dim=1)
+whiten = sure_plus.whitener(f - f.mean(dim=0), p, 0.4)
+u, a = (normalize((x - x.mean(dim=0)) @ whiten) for x in (f, stream.text_features))
+nearest = (u @ u.T).fill_diagonal_(0).clamp(min=0).topk(min(5, n))
+W = torch.zeros(n, n).scatter(1, nearest.indices, nearest.values)
+
+shared = ((p @ p.T).fill_diagonal_(0).sum() / max(1, n * (n - 1))).clamp(min=1 / C)
+variety = 1 - (shared - 1 / C) / (p.square().sum(dim=1).mean() - 1 / C)
+trust, s = n / (n + C + 200) * variety.clamp(0, 1) ** 8, z
+for _ in range(8):
+    q = sure_plus.soft_labels(s, 0.6, 0.7 / (C * shared) ** 3)
+    s = z + trust * (33 * held_out_cosines(u, q, 0.3 * a, 0.2) + (W + W.T) @ q)
+
+method = tta_lib.make_method("collection", stream.text_features, stream.logit_scale)
+assert (method.score_all(f[:, None]).argmax(dim=1) == s.argmax(dim=1)).float().mean() > 0.99
+
+# %%
+on_the_set = tta_lib.compare(stream, ["zero-shot", "transclip", "collection"]).results()
+lesson.table(on_the_set, "06_collection")
+
+# %% [markdown]
+# **What we saw.** Seeing everything first gains more than the stream did, and costs calibration. [The manual](../docs/our-methods.md) puts both of our methods beside their
+# strongest peers, on nine sets of images.
 #
 # ## Summary
 #

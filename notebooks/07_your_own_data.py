@@ -97,7 +97,7 @@ if folder:
         progress=True,
     )
 else:
-    bank = tta_lib.load_bank(photo_bank)
+    bank = tta_lib.load_bank(photo_bank).subset(images, seed)
     print("The examples are already encoded, so the settings for views and prompts do not apply.")
 
 some = bank.subset(12, seed)

@@ -16,7 +16,7 @@ from make_course import without_solutions
 from publish_lessons import for_readers
 
 ROOT = Path(__file__).parent.parent
-MANUAL = ["docs/*.md", "tta_lib/samples/*.md", "outputs/laptop/*.md"]
+MANUAL = ["docs/*.md", "tta_lib/samples/*.md", "outputs/laptop/*.md", "outputs/peers/*.md"]
 CONFIGURATION = {
     "project": "tta_lib",
     "html_title": "tta_lib",
@@ -147,6 +147,7 @@ def gather(run: Path, source: Path) -> None:
     data = [
         "outputs/laptop/README",
         "outputs/laptop/tables/sure_table02",
+        "outputs/peers/README",
         "tta_lib/samples/README",
         "tta_lib/samples/PHOTOGRAPHERS",
     ]

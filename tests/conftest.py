@@ -13,6 +13,7 @@ from pretend_gpu import pretending
 from tta_lib import TTAError, errors, load_bank, registry
 from tta_lib.cli import main
 from tta_lib.encode import load_backbone
+from tta_lib.models.catalogue import cached_backbone
 
 CODE_FAULTS = (AttributeError, ImportError, LookupError, NameError, TypeError)
 TINY_CLIP = {
@@ -40,8 +41,10 @@ def forget_plugins(monkeypatch):
 
 @pytest.fixture
 def pretend_gpu(monkeypatch):
+    cached_backbone.cache_clear()  # as "auto" now means another device
     with pretending(monkeypatch):
         yield
+    cached_backbone.cache_clear()
 
 
 @pytest.fixture(params=["this machine", "a pretend GPU"])
@@ -149,6 +152,7 @@ class LinearPrompts:
 
     def __init__(self, text, texts=None):
         self.text, self.texts = text, texts
+        self.class_names = [f"class{index}" for index in range(len(text))]
         self.context = unit(2, 3, seed=1).to(text)
         self.mixing = unit(*text.shape, 6, seed=2).to(text)
 
@@ -158,6 +162,9 @@ class LinearPrompts:
 
     def class_texts(self, descriptions):
         return self.texts
+
+    def sentence_features(self, sentences):
+        return unit(len(sentences), self.text.shape[1], seed=3).to(self.text)
 
 
 def pausing_tta(shard):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import class_folders, close, contents, save_clip
+from conftest import LinearPrompts, class_folders, close, contents, save_clip
 from PIL import Image
 
 import tta_lib
@@ -23,6 +23,7 @@ from tta_lib.data import ViewRecipe
 
 NAMES = ["cat", "dog", "sea lion"]
 STREAMING = [name for name in registry.METHODS if registry.method_class(name).streaming]
+STREAMING.remove("dmn-oracle")  # it takes a whole stream at once
 
 
 @pytest.fixture
@@ -63,6 +64,7 @@ def test_a_loaded_state_gives_the_answers_of_a_stream_that_never_stopped(name):
         {"base_text_features": bank.text_features},
     )
     given |= {"prior_count": 3, "threshold": 0.05} if name in ("sure", "sure+rta") else {}
+    given |= {"prompt_encoder": LinearPrompts(text)}
     first, second, fresh = (make_method(name, text, 40, **given) for _ in range(3))
     for views in bank.features[:25]:
         first.step(views)

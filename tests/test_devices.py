@@ -152,7 +152,7 @@ def test_no_method_mixes_devices(pets, clip_folder, pretend_gpu, tmp_path):
         def predict(self, logits):
             return logits[:, 0]
 
-    names = registry.method_names()
+    names = [name for name in registry.METHODS if not registry.method_class(name).needs_image]
     for in_blocks in (True, False):
         found = tta_lib.compare(bank, names, orders=1, regressor=Regressor(), in_blocks=in_blocks)
         assert all(np.isfinite(each.confidence).all() for each in found.outcomes.values())

@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from conftest import class_folders
 
+from tta_lib import compare, load_bank
 from tta_lib.commands.arguments import make_parser
 from tta_lib.registry import method_names
+from tta_lib.report.means import mean_over_datasets
 from tta_lib.reproduce.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -89,3 +91,31 @@ def test_the_readmes_claims_are_the_recorded_runs():
     ]
     assert sum(row in readme for row in rows) == 5
     assert f"Five of the {recorded.key.nunique()} in" in readme
+
+
+def interval(rows, value="gain"):
+    found = mean_over_datasets(rows[[value, f"{value}_low", f"{value}_high"]].to_numpy().tolist())
+    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*found)
+
+
+def test_the_figures_for_our_methods_are_the_recorded_ones():
+    page, readme = text("our-methods.md"), (ROOT / "README.md").read_text("utf-8")
+    results = pd.read_csv(ROOT / "outputs/peers/results.csv")
+    long = results.dataset.str.endswith("-test")
+    groups = [long, ~long & (results.backbone != "ViT-B/16"), results.backbone == "ViT-B/16", True]
+    for name in ("tda", "dmn", "dota", "adapt", "sure-plus", "transclip", "collection"):
+        cells = [interval(results[(results.method == name) & group]) for group in groups]
+        assert re.search(rf"`{name}`[^|]*\| {re.escape(' | '.join(cells))}", page)
+        assert (cells[-1] in readme) == (name in ("dota", "sure-plus", "collection"))
+    for name in ("dota", "transclip"):
+        assert f"`{name}` by {interval(results[results.method == name], 'our_lead')}" in page
+    for _, rows in pd.read_csv(ROOT / "outputs/peers/stress.csv").groupby("case"):
+        assert interval(rows) in page
+
+
+def test_the_recorded_peers_are_of_todays_code():
+    results = pd.read_csv(ROOT / "outputs/peers/results.csv").query("dataset == 'oxford_flowers'")
+    names = ["sure-plus", "transclip", "collection"]
+    now = compare(load_bank("sample:clip-stream"), names, orders=1).results()
+    recorded = results.set_index("method").accuracy[names]
+    assert now.accuracy.tolist() == pytest.approx(recorded.tolist(), abs=0.2)

@@ -5,7 +5,8 @@ import torch
 from conftest import LinearPrompts, close, unit
 
 from tta_lib import TTAError, make_method
-from tta_lib.registry import method_names
+from tta_lib.methods.whole_set import WholeSet
+from tta_lib.registry import method_class, method_names
 
 DIM = 24
 DEVICES = [
@@ -13,7 +14,9 @@ DEVICES = [
     *(["cuda"] * torch.cuda.is_available()),
     *(["mps"] * torch.backends.mps.is_available()),
 ]
-every_method = pytest.mark.parametrize("name", method_names())
+# Those that need a bank's images are in test_more_baselines.py.
+NAMES = [name for name in method_names() if not method_class(name).needs_image]
+every_method = pytest.mark.parametrize("name", NAMES)
 
 
 class FirstLogit:
@@ -34,6 +37,9 @@ def build(name, classes, seed=0, device="cpu"):
 
 
 def run(method, images):
+    if isinstance(method, WholeSet):
+        labels = {"labels": torch.ones(len(images))} if method.oracle else {}
+        return method.score_all(images, **labels)
     label = {"label": 1} if method.oracle else {}
     return torch.stack([method.step(views, **label) for views in images])
 
@@ -54,7 +60,8 @@ def test_probabilities_sum_to_one(name, classes, views, seed):
 def test_only_streaming_methods_depend_on_order(name):
     images = unit(30, 12, DIM, seed=3)
     forward, backward = run(build(name, 5), images), run(build(name, 5), images.flip(0)).flip(0)
-    assert torch.equal(forward, backward) != build(name, 5).streaming
+    rounding = 1e-3 * isinstance(method := build(name, 5), WholeSet) * (not method.oracle)
+    assert torch.allclose(forward, backward, rtol=0, atol=rounding) != method.streaming
 
 
 @every_method
@@ -62,7 +69,8 @@ def test_reset_restores(name):
     method, images = build(name, 5), unit(20, 12, DIM, seed=4)
     first = run(method, images)
     most = 20 * (method.views_needed or 12)
-    assert 20 <= method.views_used <= most if name == "adaptive" else method.views_used == most
+    assert 20 <= method.views_used <= most
+    assert name in ("adaptive", "combined") or method.views_used == most
     method.reset()
     assert method.views_used == 0
     assert torch.equal(run(method, images), first)
@@ -92,7 +100,11 @@ def test_identical_views_stay_finite(name):
 @every_method
 def test_only_an_oracle_takes_a_label(name):
     method, views = build(name, 5), unit(4, DIM)
-    assert method.oracle == (name in ("ceiling", "wrong-label"))
+    assert method.oracle == (name in ("ceiling", "wrong-label", "dmn-oracle"))
+    if isinstance(method, WholeSet):
+        with pytest.raises(ValueError if method.oracle else TypeError, match="labels"):
+            method.score_all([views], **({} if method.oracle else {"labels": [0]}))
+        return
     with pytest.raises(ValueError if method.oracle else TypeError, match="label"):
         method.step(views) if method.oracle else method.step(views, label=0)
 

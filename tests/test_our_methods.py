@@ -7,11 +7,12 @@ import torch
 from conftest import close, unit
 from torch.nn.functional import normalize
 
-from tta_lib import compare, load_bank, make_method
+from tta_lib import Classifier, compare, encode_dataset, load_bank, load_dataset, make_method
 from tta_lib.classify import classifier as prediction
 from tta_lib.data import ViewRecipe
 from tta_lib.evaluate import predict_folder
 from tta_lib.methods import rta_plus, sure_plus
+from tta_lib.methods.whole_set import Neighbours
 
 
 def test_whitening_undoes_the_shared_covariance():
@@ -67,7 +68,17 @@ def test_the_guard_holds_on_a_sorted_stream_of_real_features():
     bank = load_bank("sample:caltech101").subset(1000)
     methods = {"guarded": "sure-plus", "bare": ("sure-plus", {"caution": 0})}
     run = compare(bank, methods, orders=1, stream="sorted")
-    assert run.gain("guarded").value > -0.5 and run.gain("guarded", "bare").value > 0
+    assert abs(run.gain("guarded").value) < 0.5 < abs(run.gain("bare").value)
+
+
+def test_the_released_settings_give_the_released_scores():
+    options = {"weight": 22, "softness": 0.4, "balance": 0.7, "rounds": 4, "cooling": 0.17}
+    options |= {"caution": 3, "anchor": 0, "damping": 0.05, "tilt_caution": 0, "patience": "2,0"}
+    method = make_method("sure-plus", unit(4, 8), 20, **options)
+    close(
+        [method.step(views) for views in unit(50, 1, 8, seed=1)][-1],
+        [6.66365, -4.81585, -6.04235, -5.08598],
+    )
 
 
 def test_view_cues_by_hand():
@@ -143,4 +154,70 @@ def test_with_very_many_classes_only_the_likely_ones_get_a_prototype(monkeypatch
     many = sure_plus.SurePlus(text, 20, rounds=0).refit(features).prototypes
     few = sure_plus.SurePlus(text[present], 20, rounds=0).refit(features).prototypes
     assert many.any(dim=1).nonzero().ravel().tolist() == sorted(present)
-    close(many[present], few * (30 + 2 * 3) / (30 + 2 * 8))  # all eight still count in the trust
+    close(many[present], few * (30 + 3 + 50) / (30 + 8 + 50))  # all eight still count in the trust
+
+
+def test_evenness_and_neighbours_by_hand():
+    # Of the 12 ordered pairs, 6 share a class, where 4 would if three classes were even.
+    assert sure_plus.evenness(torch.eye(3)[[0, 0, 0, 1]]) == pytest.approx(2 / 3)
+    assert sure_plus.evenness(torch.eye(3)) == sure_plus.evenness(torch.eye(3)[:1]) == 1
+    points = torch.tensor([[1, 0], [0.8, 0.6], [0, 1]])  # 0 and 1 are mutual, and 2 looks at 1
+    close(Neighbours(points, 1).mean(torch.eye(3)), [[0, 0.8, 0], [0.8, 0, 0.3], [0, 0.3, 0]])
+
+
+def test_collection_equals_really_leaving_each_image_out():
+    text, features = unit(3, 6).double(), unit(14, 6, seed=1).double()
+    scores = logits = 9 * features @ text.T
+    p, centred = logits.softmax(dim=1), features - features.mean(dim=0)
+    transform = sure_plus.whitener(centred, p, 0.4)
+    u, t = normalize(centred @ transform), normalize((text - text.mean(dim=0)) @ transform)
+    shared = max(1 / 3, float((p @ p.T)[~torch.eye(14, dtype=bool)].mean()))
+    trust = 14 / 217 * (1 - (shared - 1 / 3) / ((p * p).sum(dim=1).mean() - 1 / 3)) ** 8
+    links = (u @ u.T).fill_diagonal_(0).clamp_min(0)
+    links *= links >= links.topk(5).values[:, -1:]
+    for _ in range(8):
+        q = sure_plus.soft_labels(scores, 0.6, 0.7 / (3 * shared) ** 3)
+        sums = [0.3 * t + q.T @ u - torch.outer(q[i], u[i]) for i in range(14)]
+        cosines = torch.stack([m @ u[i] / (m.norm(dim=1) + 0.2) for i, m in enumerate(sums)])
+        scores = logits + trust * (33 * cosines + (links + links.T) @ q)
+    expected = (1 - 0.45 * trust) * scores * (logits.std(dim=1) / scores.std(dim=1))[:, None]
+    close(make_method("collection", text, 9).score_all(features[:, None]), expected)
+
+
+def test_collection_gains_on_real_features_and_is_safe_on_few_or_lopsided_ones():
+    flowers = load_bank("sample:clip-stream")
+    assert compare(flowers, "collection").gain("collection").low > 4
+    five_classes = flowers.take((flowers.labels < 5).nonzero()[:, 0])
+    for bank in (flowers.subset(1), flowers.subset(20), five_classes):
+        assert compare(bank, "collection").gain("collection").value > -1
+
+
+def test_a_transductive_method_is_marked_and_labels_a_folder(tta, pets, tiny_clip, tmp_path):
+    banks = ["sample:clip-stream", "sample:caltech101"]
+    flags = ["--methods", "zero-shot,collection", "--limit", 700, "--out", tmp_path]
+    assert "collection (which sees all of the images first)" in tta("evaluate", *banks, *flags)[1]
+    first, second = (tmp_path / "table.md").read_text().splitlines()[2:4]
+    assert first.count("**") == 6 and "collection (transductive)" in second and "**" not in second
+
+    names = ["cat", "dog", "sea_lion"]
+    bank = encode_dataset(load_dataset(pets), backbone=tiny_clip, recipe=ViewRecipe(1))
+    expected = compare(bank, "collection").outcomes["collection"].confidence[0]
+    table = predict_folder(pets, names, method="collection", backbone=tiny_clip)
+    close(table.confidence.tolist(), expected, 0.02)
+    direct = Classifier(names, tiny_clip, "collection").predict(sorted(pets.glob("*/*")))
+    close(direct.confidence.tolist(), table.confidence.tolist())
+    with pytest.raises(ValueError, match="score_all"):
+        make_method("collection", torch.eye(2)).step(torch.eye(2))
+
+
+def test_combined_is_sure_plus_on_one_view_and_adaptive_at_first():
+    text, images = unit(6, 8), unit(60, 9, 8, seed=1)
+    combined, stream, adaptive = (
+        make_method(name, text, 10) for name in ("combined", "sure-plus", "adaptive")
+    )
+    for views in images[:, :1]:
+        close(combined.step(views), stream.step(views).softmax(dim=0))
+    combined.reset()
+    differences = [float((combined.step(v) - adaptive.step(v)).abs().max()) for v in images]
+    assert max(differences[:16]) < 1e-6 < 1e-3 < max(differences[16:])
+    assert combined.views_used == adaptive.views_used

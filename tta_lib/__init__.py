@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from tta_lib.encode import encode_dataset, load_backbone, with_prompts
     from tta_lib.evaluate import compare
     from tta_lib.methods import Method
-    from tta_lib.registry import make_method, register_method, register_selector
+    from tta_lib.plugins import register_method, register_selector
+    from tta_lib.registry import make_method
     from tta_lib.sweeps import sweep
     from tta_lib.training import train_regressor
 
@@ -48,7 +49,8 @@ _HOMES = {
     "sweeps": ["sweep"],
     "training": ["train_regressor"],
     "methods": ["Method"],
-    "registry": ["make_method", "register_method", "register_selector"],
+    "registry": ["make_method"],
+    "plugins": ["register_method", "register_selector"],
 }
 
 
@@ -69,3 +71,4 @@ sys.meta_path.append(MovedModules())
 handed.prompt_encoder_for = lambda bank, device: import_module(
     "tta_lib.models.text_side"
 ).prompt_encoder_for(bank, device)
+handed.bank_images = lambda *given: import_module("tta_lib.encode.bank_images").BankImages(*given)

@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("error: Out of memory. Use fewer classes, images or views.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        resumes = arguments.command in ("encode", "predict", "reproduce")
+        resumes = arguments.command in ("encode", "generate", "predict", "reproduce")
         advice = " The same command goes on from what was encoded." * resumes
         print(f"\nStopped. Earlier results are whole.{advice}", file=sys.stderr)
         return 130

@@ -29,15 +29,18 @@ MOVES = {
     "tta_lib.evaluate.training": "tta_lib.training",
     "tta_lib.lessons.reproduce": "tta_lib.reproduce.run",
 }
-_MOVED_FROM_EVALUATE = {
-    "classify.folder": "predict_folder",
-    "report.view_analysis": "describe_views mean_by_image view_logits wrong_label_wins",
-    "sweeps": "sweep",
-    "training": "base_logits regression_rows train_regressor without_images_of",
+_MOVED_NAMES = {
+    ("evaluate", "classify.folder"): "predict_folder",
+    ("evaluate", "report.view_analysis"): "describe_views mean_by_image view_logits "
+    "wrong_label_wins",
+    ("evaluate", "sweeps"): "sweep",
+    ("evaluate", "training"): "base_logits regression_rows train_regressor without_images_of",
+    ("evaluate.metrics", "report.means"): "order_deviation",
+    ("registry", "plugins"): "register_method register_selector",
 }
 MOVED_NAMES = {
-    f"tta_lib.evaluate.{name}": f"tta_lib.{home}"
-    for home, names in _MOVED_FROM_EVALUATE.items()
+    f"tta_lib.{old}.{name}": f"tta_lib.{new}"
+    for (old, new), names in _MOVED_NAMES.items()
     for name in names.split()
 }
 

@@ -1,15 +1,60 @@
-"""A user's own methods and selectors, from a Python file."""
+"""A user's own methods and selectors, and the Python files that register them."""
 
+import re
 import sys
 import types
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from tta_lib import registry
+from tta_lib.baselines.catalogue import using
 from tta_lib.errors import PLUGIN_FILES, TTAError, blaming_plugins
 from tta_lib.files import digest
+from tta_lib.methods.base import Method
+from tta_lib.methods.selection import Selector, ViewSelection
 from tta_lib.text_files import read_text
 
 __all__ = ["load_plugin"]
+
+
+_BUILT_IN = frozenset(registry.METHODS)
+MethodClass = TypeVar("MethodClass", bound=type[Method])
+
+
+def _check_new_name(name: object) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+        raise TTAError(f'Register under a lower-case name, such as "my-method", not {name!r}')
+    if name in _BUILT_IN:
+        raise TTAError(f"{name!r} is a built-in method. Register yours under another name")
+
+
+def register_method(name: str) -> Callable[[MethodClass], MethodClass]:
+    """Decorate a `Method` subclass. Its keyword arguments become its options."""
+    _check_new_name(name)
+
+    def register(method: MethodClass) -> MethodClass:
+        if not (isinstance(method, type) and issubclass(method, Method)):
+            raise TTAError(f"{name} must be a subclass of tta_lib.Method")
+        if method.oracle:
+            raise TTAError(f"{name} cannot be an oracle: a plug-in is never given labels")
+        registry.METHODS[name] = method
+        return method
+
+    return register
+
+
+def register_selector(name: str) -> Callable[[Selector], Selector]:
+    """Decorate a function (views, logits, boxes) -> costs. It becomes a method of that name,
+    and a `selector` for every method that takes one."""
+    _check_new_name(name)
+
+    def register(selector: Selector) -> Selector:
+        registry.SELECTORS[name] = lambda _: selector
+        registry.METHODS[name] = using(ViewSelection, name)
+        return selector
+
+    return register
 
 
 def plugin_sources() -> list[str]:

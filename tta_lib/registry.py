@@ -1,12 +1,11 @@
 """From names to methods and selectors."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,21 +19,24 @@ from tta_lib.methods import selection
 from tta_lib.methods.adaptive import Adaptive
 from tta_lib.methods.base import Method, ZeroShot
 from tta_lib.methods.ceiling import Ceiling, WrongLabel
+from tta_lib.methods.collection import Collection
+from tta_lib.methods.combined import Combined
 from tta_lib.methods.rta import Predictor, RegressedLoss
 from tta_lib.methods.rta_plus import CUES, RtaPlus
 from tta_lib.methods.selection import Selector, ViewSelection
 from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.methods.sure_plus import SurePlus
+from tta_lib.moves import moved
 from tta_lib.names import SAMPLES
 from tta_lib.regressor import Regressor, bundled_regressor, load_regressor
 from tta_lib.runtime import free_memory
 from tta_lib.text_files import read_json
 from tta_lib.values import typed_value
 
-__all__ = ["make_method", "method_names", "register_method", "register_selector"]
+__all__ = ["make_method", "method_names", "register_method", "register_selector"]  # noqa: F822
 
 # Given to any method that has an argument of that name.
-_SUPPLIED = ("base_text_features", "regressor", "prompt_encoder")
+_SUPPLIED = ("base_text_features", "regressor", "prompt_encoder", "bank_images")
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Supplies:
     given_regressor: str | Path | Predictor | None
     get_prompt_encoder: Callable[[], PromptEncoder | None]
     bank: Bank | None = None  # the test images, if they are known
+    bank_images: Any = None
 
     @cached_property
     def prompt_encoder(self) -> PromptEncoder | None:
@@ -118,52 +121,18 @@ METHODS: dict[str, Callable[..., Method]] = {
     "sure-plus": SurePlus,
     "rta-plus": partial(RtaPlus, cue_weights=_CUE_WEIGHTS),
     "adaptive": partial(Adaptive, cue_weights=_CUE_WEIGHTS),
+    "collection": Collection,
+    "combined": partial(Combined, cue_weights=_CUE_WEIGHTS),
     **BASELINES,
     "sure+rta": using(IncrementalSure, "rta", views="pooled"),
 }
 
 
-_BUILT_IN = frozenset(METHODS)
-MethodClass = TypeVar("MethodClass", bound=type[Method])
+__getattr__ = partial(moved, __name__)
 
 
 def method_names() -> list[str]:
     return list(METHODS)
-
-
-def _check_new_name(name: object) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
-        raise TTAError(f'Register under a lower-case name, such as "my-method", not {name!r}')
-    if name in _BUILT_IN:
-        raise TTAError(f"{name!r} is a built-in method. Register yours under another name")
-
-
-def register_method(name: str) -> Callable[[MethodClass], MethodClass]:
-    """Decorate a `Method` subclass. Its keyword arguments become its options."""
-    _check_new_name(name)
-
-    def register(method: MethodClass) -> MethodClass:
-        if not (isinstance(method, type) and issubclass(method, Method)):
-            raise TTAError(f"{name} must be a subclass of tta_lib.Method")
-        if method.oracle:
-            raise TTAError(f"{name} cannot be an oracle: a plug-in is never given labels")
-        METHODS[name] = method
-        return method
-
-    return register
-
-
-def register_selector(name: str) -> Callable[[Selector], Selector]:
-    """Decorate a function (views, logits, boxes) -> costs. It becomes a method of that name,
-    and a `selector` for every method that takes one."""
-    _check_new_name(name)
-
-    def register(selector: Selector) -> Selector:
-        SELECTORS[name] = lambda _: selector
-        METHODS[name] = using(ViewSelection, name)
-        return selector
-
-    return register
 
 
 def _parameters(name: str) -> dict[str, inspect.Parameter]:
@@ -255,6 +224,8 @@ def build_method(name: str, supplies: Supplies, options: Mapping[str, Any]) -> M
             f"{name} tunes the prompt, so it needs the model, and a feature file has none. Use a "
             "bank from `tta encode`; in Python, pass prompt_encoder=PromptEncoder(backbone, names)."
         )
+    if "bank_images" in parameters and supplies.bank_images is None:
+        raise TTAError(f"{name} runs only on a bank from `tta encode`, in `tta evaluate`.")
     options |= {supply: getattr(supplies, supply) for supply in _SUPPLIED if supply in parameters}
     if "selector" in parameters:
         options["selector"] = _selector(

@@ -1,6 +1,5 @@
 """Where the maths runs, and how long work shows its progress."""
 
-import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -60,17 +59,6 @@ def free_memory() -> float:
     with suppress(OSError, ValueError):
         free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - process.memory_info().rss)
     return max(0, min(free))
-
-
-@contextmanager
-def without_library_logs() -> Iterator[None]:
-    """Libraries log advice that is meant for us, and failures that they then raise as well."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        yield
-    finally:
-        logging.disable(previous)
 
 
 def progress_bar(description: str, total: int, shown: bool, **options: Any) -> Any:

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -32,23 +31,9 @@ def read_text(path: Path, most_mb: int = 1000) -> str:
     return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
 
 
-def tidy_name(name: str) -> str:
-    """One spelling for text that looks the same: accents composed, and nothing invisible."""
-    visible = re.sub("[\x00\u200b]", "", unicodedata.normalize("NFC", name))
-    return " ".join(visible.split())
-
-
 def readable(name: str) -> str:
     """A file's name as text that can be shown, though its bytes may not be UTF-8."""
     return re.sub("[\ud800-\udfff]", "\ufffd", name)
-
-
-def read_lines(path: Path, most_mb: int = 1000) -> list[str]:
-    """The lines that are not blank, with their spacing tidied."""
-    lines = [tidy for line in read_text(path, most_mb).split("\n") if (tidy := tidy_name(line))]
-    if not lines:
-        raise TTAError(f"{path} is empty. Put one entry on each line.")
-    return lines
 
 
 def read_json(path: Path, most_mb: int = 1000) -> Any:

@@ -1,7 +1,8 @@
 """Pieces that several baselines share."""
 
 import math
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -14,6 +15,8 @@ __all__: list[str] = []
 class PromptEncoder(Protocol):
     """The text tower, bound to a task's classes."""
 
+    class_names: Sequence[str]
+
     @property
     def context(self) -> Tensor:
         """The starting context vectors (tokens, width)."""
@@ -23,6 +26,18 @@ class PromptEncoder(Protocol):
 
     def class_texts(self, descriptions: str | None) -> Tensor | None:
         """Unit features (classes, texts, dim), or None if each class has just its one prompt."""
+
+    def sentence_features(self, sentences: list[str]) -> Tensor:
+        """Unit features (sentences, dim)."""
+
+
+class BankImages(Protocol):
+    """A bank's images, by content hash. `encode/bank_images.py` says what each part gives."""
+
+    def adaptable_tower(self, blocks: int) -> Any: ...
+    def pixels(self, folder: str) -> Callable[[str], Tensor]: ...
+    def variations(self, folder: str) -> Callable[[str], Tensor]: ...
+    def second_opinion(self, path: str) -> tuple[Callable[[str], Tensor], str]: ...
 
 
 class Pooled(NamedTuple):

@@ -1,5 +1,7 @@
 """TPT (Shu et al., 2022): one gradient step on the prompt's first words, for each image."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -39,6 +41,21 @@ class Tpt(ViewSelection):
 
     def predict(self, views: Tensor, text: Tensor) -> Tensor:
         return cosine_logits(views[0], text, self.logit_scale)
+
+    def tuned(
+        self, loss: Callable[[Tensor], Tensor], lr: float, steps: int = 1, decay: float = 0.01
+    ) -> Tensor:
+        """The text features after AdamW has lowered `loss`, a function of them, from the start."""
+        context = self.context.detach().clone().requires_grad_()
+        optimiser = torch.optim.AdamW([context], lr, weight_decay=decay)
+        with torch.enable_grad():
+            (context.grad,) = torch.autograd.grad(loss(self.start), self.context, retain_graph=True)
+            optimiser.step()
+            for _ in range(steps - 1):
+                text = self.encode(context).to(self.start)
+                (context.grad,) = torch.autograd.grad(loss(text), context)
+                optimiser.step()
+        return self.encode(context.detach()).to(self.start).detach()
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Views (views, dim) -> logits (classes,) under the tuned prompt."""

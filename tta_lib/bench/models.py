@@ -10,7 +10,7 @@ from torch import nn
 from tta_lib.models.backbone import Backbone, ImageTower
 from tta_lib.models.catalogue import OPENAI_MODELS
 from tta_lib.models.clip import as_backbone
-from tta_lib.runtime import without_library_logs
+from tta_lib.models.logs import without_library_logs
 
 __all__: list[str] = []
 

@@ -24,6 +24,7 @@ from tta_lib.engines.eager import Engine, batch_size
 from tta_lib.engines.names import check_engine
 from tta_lib.errors import TTAError, some
 from tta_lib.evaluate.runner import answer, take_step
+from tta_lib.methods.whole_set import WholeSet
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
 from tta_lib.models.descriptions import check_descriptions
@@ -77,6 +78,8 @@ class Classifier:
         self._options, self._method_name = check_options(method, options or {}), method
         if method_class(method).oracle:
             raise TTAError(f"{method} is an oracle: it needs the labels. Choose another method.")
+        if method_class(method).needs_image:
+            raise TTAError(f"{method} runs only on a bank from `tta encode`, in `tta evaluate`.")
         check_engine(engine)
         check_memory(method, self._options, len(self.class_names))
         recipe = ViewRecipe(views, seed, None, min_area, flip)
@@ -114,7 +117,8 @@ class Classifier:
     def predict(self, images: Picture | Iterable[Picture], progress: bool = False) -> pd.DataFrame:
         """A row of `label` and `confidence` for each PIL image or path, in the order given.
 
-        If an image cannot be read, a streaming method is left as it was.
+        If an image cannot be read, a streaming method is left as it was. A transductive method
+        takes the images of one call as its whole set.
         """
         pictures = [images] if isinstance(images, Image.Image | str | PathLike) else list(images)
         for picture in pictures:
@@ -125,20 +129,36 @@ class Classifier:
         if self.method.streaming and len(pictures) > 1:
             for _ in map_ahead(_opened, pictures):
                 pass
-        rows = []
+        answers = []
         with progress_bar("predicting", len(pictures), progress) as bar:
             for found in self._answers(pictures):
-                rows.append((self.class_names[found.label], found.confidence))
+                answers.append(self._brief(found))
                 bar.update()
-        return pd.DataFrame(rows, columns=["label", "confidence"])
+        return self._table(answers)
 
     def _answers(self, pictures: Sequence[Picture]) -> Iterator[Answer]:
         cut = map_ahead(lambda p: self.backbone.cut_views(*_opened(p), self._recipe), pictures)
         for picture, (pixels, boxes) in zip(pictures, cut, strict=True):
             views = ViewsOnDemand(pixels, self._engine, batch_size(self.backbone))
+            if isinstance(self.method, WholeSet):  # which answers in `_table`
+                yield Answer(0, 0.0, views[:].numpy(), boxes)
+                continue
             scores = take_step(self.method, views, torch.from_numpy(boxes))
             found = answer(self._method_name, self.method, scores, str(picture))
             yield Answer(*found, np.array(views.encoded), boxes)
+
+    def _brief(self, found: Answer) -> Answer:
+        """Without what `_table` does not need, so that memory stays flat."""
+        width = None if isinstance(self.method, WholeSet) else 0
+        return found._replace(features=found.features[:, :width].copy(), boxes=np.empty((0, 4)))
+
+    def _table(self, answers: Sequence[Answer]) -> pd.DataFrame:
+        pairs = [(found.label, found.confidence) for found in answers]
+        if isinstance(self.method, WholeSet) and answers:
+            scores = self.method.score_all(found.features for found in answers)
+            pairs = [answer(self._method_name, self.method, each, "an image") for each in scores]
+        rows = [(self.class_names[label], confidence) for label, confidence in pairs]
+        return pd.DataFrame(rows, columns=["label", "confidence"])
 
     def reset(self) -> None:
         """Forget every image seen so far."""

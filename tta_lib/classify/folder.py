@@ -76,29 +76,22 @@ def label_dataset(
     order = stream_order(len(survey.readable), classifier._recipe.seed)
     paths = [survey.readable.paths[row] for row in order]
     kept = journal_path(_key(classifier, survey.hashes)) if deliver else Path(":memory:")
-    answers, views_used = [], 0
-
-    def note(found: Answer) -> None:
-        nonlocal views_used
-        answers.append((classifier.class_names[found.label], found.confidence))
-        views_used += len(found.features)
-
+    answers: list[Answer] = []
     with open_journal(kept) as journal:
         for found in journal.answers():
             # Replaying the features restores any method, whatever it remembers, with no model.
             if method.streaming:
                 _replay(classifier, found)
-            note(found)
+            answers.append(classifier._brief(found))
         with progress_bar("predicting", len(paths), progress, initial=len(answers)) as bar:
             for found in classifier._answers([dataset.root / p for p in paths[len(answers) :]]):
-                if deliver:  # only a replay needs more than the number of views
-                    bare = found._replace(features=found.features[:, :0], boxes=found.boxes[:0])
-                    journal.add(len(answers), found if method.streaming else bare)
-                note(found)
+                answers.append(classifier._brief(found))
+                if deliver:
+                    journal.add(len(answers) - 1, found if method.streaming else answers[-1])
                 bar.update()
-    table = pd.DataFrame(answers, paths, ["label", "confidence"]).reindex(dataset.paths)
+    table = classifier._table(answers).set_axis(paths).reindex(dataset.paths)
     table = table.rename_axis("path").reset_index()
-    table.attrs["views_used"] = views_used / len(paths)
+    table.attrs["views_used"] = sum(len(found.features) for found in answers) / len(paths)
     if deliver:
         deliver(table)
         kept.unlink(missing_ok=True)

@@ -135,6 +135,20 @@ _COMMANDS = {
         _flag("--compare", "BANK", "only compare two engines' accuracy, on their banks", nargs=2),
         _flag("--out", "DIR", "where to save the tables"),
     ],
+    ("generate", "make DiffTPT's variations of a dataset's images, with a diffusion model"): [
+        *_DATASET,
+        _flag("--out", "DIR", "where they go; the same command resumes", required=True),
+        _flag(
+            "--model",
+            "REPO|FOLDER",
+            "for diffusers' image variation pipeline",
+            default="lambdalabs/sd-image-variations-diffusers",
+        ),
+        _flag("--count", "N", "variations of each image", type=int, default=63),
+        _flag("--steps", "N", "denoising steps", type=int, default=50),
+        _LIMIT,
+        _SEED,
+    ],
     ("fetch", "download a benchmark through torchvision"): [
         _flag("name", "NAME", "such as DTD, Pets or VOC2007"),
         _flag("--out", "DIR", "the dataset's folder", required=True),

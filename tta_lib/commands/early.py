@@ -13,8 +13,9 @@ __all__: list[str] = []
 # The registry's own list needs torch. A test keeps the two the same.
 METHODS = """
 zero-shot entropy rta max-prob max-prob-base random all-views ceiling wrong-label sure proto-only
-sure-plus rta-plus adaptive zero mta tda bca tps dpe awt tpt c-tpt r-tpt sals tpt+rta awt+rta
-dpe+rta sure+rta
+sure-plus rta-plus adaptive collection combined zero mta tda bca tps dpe awt tpt c-tpt r-tpt sals
+dmn dmn-oracle dota adapt transclip dynaprompt ml-tta rlcf difftpt ttl tpt+rta awt+rta dpe+rta
+sure+rta
 """.split()  # noqa: SIM905
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from tta_lib.text_files import tidy_name
+from tta_lib.data.lines import tidy_name
 
 __all__ = ["BENCHMARKS", "Benchmark"]
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from tta_lib.data.lines import read_lines
 from tta_lib.errors import TTAError
-from tta_lib.text_files import read_lines
 
 __all__ = ["fill_template", "load_templates"]
 

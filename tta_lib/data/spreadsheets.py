@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from tta_lib.data.lines import tidy_name
 from tta_lib.errors import TTAError, first_line
-from tta_lib.text_files import tidy_name
 
 __all__: list[str] = []
 

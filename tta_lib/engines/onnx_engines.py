@@ -18,7 +18,7 @@ from tta_lib.errors import TTAError, first_line
 from tta_lib.files import write_atomically
 from tta_lib.folders import cache_folder
 from tta_lib.models.backbone import Backbone
-from tta_lib.runtime import without_library_logs
+from tta_lib.models.logs import without_library_logs
 
 __all__: list[str] = []
 

@@ -13,7 +13,7 @@ from onnxruntime import quantization
 
 from tta_lib.engines.calibration import calibration_batches, inner_values
 from tta_lib.engines.rounding import PatchMoments, rounded_layer
-from tta_lib.runtime import without_library_logs
+from tta_lib.models.logs import without_library_logs
 
 __all__: list[str] = []
 

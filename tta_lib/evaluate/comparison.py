@@ -48,6 +48,9 @@ def method_for(
         regressor,
         lambda: handed.prompt_encoder_for(bank, device),
         bank,
+        handed.bank_images(bank, device)
+        if method_class(name).needs_image and bank.hashes
+        else None,
     )
     method = build_method(name, supplies, own | options)
     if own:
@@ -98,13 +101,11 @@ def compare(
     plans = {label: streams if method.streaming else streams[:1] for label, method in built.items()}
     sharing = {n: each for n, each in built.items() if can_share(each, built[ZERO_SHOT])}
     with progress_bar("evaluating", len(bank) * sum(map(len, plans.values())), progress) as bar:
-        shared = run_together(sharing, bank, bar.update) if sharing and in_blocks else {}
-        outcomes = {}
+        outcomes = run_together(sharing, bank, bar.update) if sharing and in_blocks else {}
         for label, method in built.items():
             bar.set_postfix_str(label, refresh=False)
-            outcomes[label] = shared.get(label) or run(
-                label, method, bank, plans[label], bar.update
-            )
+            if label not in outcomes:
+                outcomes[label] = run(label, method, bank, plans[label], bar.update)
     options = {label: each[1] for label, each in choices.items() if isinstance(each, tuple)}
     comparison = Comparison(bank, list(choices), outcomes, streams, stream, seed, options)
     if not bank.multi_label:

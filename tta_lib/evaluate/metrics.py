@@ -5,18 +5,23 @@ images in more orders averages the order away, but does not make the sample larg
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tta_lib.moves import moved
+
 __all__ = [
     "Interval",
     "accuracy_interval",
     "calibration_error",
-    "order_deviation",
+    "order_deviation",  # noqa: F822
     "paired_difference",
 ]
+
+__getattr__ = partial(moved, __name__)
 
 Z = 1.959964
 ECE_BINS = 15
@@ -97,13 +102,3 @@ def calibration_error(confidence: ArrayLike, correct: ArrayLike, bins: int = ECE
     return bootstrap_interval(
         calibration_statistic(confidence, correct, bins), np.shape(correct)[-1]
     )
-
-
-def order_deviation(correct: ArrayLike) -> Interval:
-    """The standard deviation of accuracy between orders, with its chi-squared interval."""
-    from scipy.stats import chi2
-
-    accuracies = 100 * np.asarray(correct, dtype=float).mean(axis=1)
-    deviation, freedom = float(accuracies.std(ddof=1)), len(accuracies) - 1
-    low, high = deviation * np.sqrt(freedom / chi2.ppf([0.975, 0.025], freedom))
-    return Interval(deviation, float(low), float(high))

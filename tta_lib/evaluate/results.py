@@ -115,6 +115,7 @@ class Comparison:
             "note": outcome.note,
             "seed": self.seed,
             "options": " ".join(f"{k}={_named(v)}" for k, v in self.options.get(name, {}).items()),
+            "transductive": outcome.transductive,
         }
 
     def predictions(self) -> pd.DataFrame:

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from tta_lib.bank.bank import Bank
+from tta_lib.baselines.dmn import DmnOracle
 from tta_lib.errors import TTAError, blaming_plugins
 from tta_lib.evaluate.blocks import FORMS, Block
-from tta_lib.methods.base import Method, ZeroShot
+from tta_lib.methods.base import Method
 from tta_lib.methods.ceiling import Ceiling
+from tta_lib.methods.whole_set import WholeSet
 from tta_lib.runtime import threads
 
 __all__ = ["walk"]
@@ -28,28 +30,37 @@ class Outcome(NamedTuple):
     scores: np.ndarray | None  # (orders, images, classes), kept only for mAP
     views_used: float  # for each image, on average
     oracle: bool
-    seconds: np.ndarray  # of each step, without encoding or reading; in a block, an equal share
+    seconds: np.ndarray  # of each step, without encoding or reading, nor what a block shares
     note: str
+    transductive: bool = False
 
 
-def take_step(method: Method, views: Any, boxes: Tensor | None, **label: int) -> Tensor:
+def take_step(method: Method, views: Any, boxes: Tensor | None, **extra: Any) -> Tensor:
     with nullcontext() if method.heavy else threads(1), blaming_plugins():
-        return method.step(views, boxes=boxes, **label)
+        return method.step(views, boxes=boxes, **extra)
 
 
 def walk(
     method: Method, bank: Bank, rows: Sequence[int], seconds: list[float] | None = None
 ) -> Iterator[tuple[int, Tensor]]:
-    """Reset `method`, then yield each row and its scores. Only the ceiling is given the label."""
+    """Reset `method`, then yield each row and its scores. Only our oracles are given labels."""
     with blaming_plugins():
         method.reset()
+    if isinstance(method, WholeSet):
+        labels = {"labels": bank.labels[list(rows)]} if isinstance(method, DmnOracle) else {}
+        start, together = time.perf_counter(), method.score_all(bank.take(rows).features, **labels)
+        if seconds is not None:
+            seconds += [(time.perf_counter() - start) / len(rows)] * len(rows)
+        yield from zip(rows, together, strict=True)
+        return
     wants_boxes, device = method.views_needed != 1, method.text_features.device
     for row in rows:
-        label = {"label": int(bank.labels[row])} if isinstance(method, Ceiling) else {}
+        extra: dict = {"label": int(bank.labels[row])} if isinstance(method, Ceiling) else {}
+        extra |= {"image": bank.hashes[row]} if method.needs_image and bank.hashes else {}
         boxes = bank.boxes[row].to(device) if bank.boxes is not None and wants_boxes else None
         # Each read is a fresh copy, so no method can alter what the next one gets.
         views, start = bank.features[row].to(device), time.perf_counter()
-        scores = take_step(method, views, boxes, **label)
+        scores = take_step(method, views, boxes, **extra)
         if seconds is not None:
             if device.type != "cpu":
                 torch.accelerator.synchronize()
@@ -74,7 +85,8 @@ def _blank(method: Method, bank: Bank, orders: int) -> Outcome:
     kept = np.zeros((orders, *bank.labels.shape), np.float32) if bank.multi_label else None
     predicted, seconds = np.zeros(shape, np.int64), np.zeros(len(bank))
     views = float(min(bank.views, method.views_needed or bank.views))
-    return Outcome(predicted, np.zeros(shape), kept, views, method.oracle, seconds, method.note)
+    about = method.oracle, seconds, method.note, isinstance(method, WholeSet)
+    return Outcome(predicted, np.zeros(shape), kept, views, *about)
 
 
 def run(
@@ -97,11 +109,10 @@ def run(
 
 @torch.no_grad()
 def run_together(methods: Mapping[str, Method], bank: Bank, tick: Callable) -> dict[str, Outcome]:
-    """For methods that `can_share`. The first to need a block's logits is timed for them."""
+    """For methods that `can_share`."""
     found = {name: _blank(method, bank, 1) for name, method in methods.items()}
-    first = next(iter(methods.values()))
-    reader = ZeroShot(first.text_features, first.logit_scale)
-    reader.text_features = text = first.text_features  # normalising again would move a last bit
+    reader = max(methods.values(), key=lambda method: method.views_needed is None)
+    text = reader.text_features
     values = 2**20 if text.device.type == "cpu" else 2**24  # what a CPU's cache holds
     size = max(1, values // (bank.views * max(text.shape)))
     for rows in (slice(start, start + size) for start in range(0, len(bank), size)):

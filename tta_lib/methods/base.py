@@ -35,6 +35,7 @@ class Method:
     streaming = False  # True if an image's scores depend on the images before it
     oracle = False  # True if `step` takes the label
     needs_views = False  # True if it has nothing to work with in the centre view alone
+    needs_image = False  # True if `step` takes the image's hash, to find more than its features
     heavy = False  # True if one step is enough work to share between CPU threads
     note = ""  # anything that a reader of its results should know
     warning = ""  # why it cannot work as it is set, if so

@@ -44,24 +44,45 @@ def soft_labels(logits: Tensor, softness: float, balance: float) -> Tensor:
     return normalize(labels / (labels.sum(dim=0) + 1e-3) ** balance, p=1, dim=1)
 
 
-def held_out_affinities(points: Tensor, labels: Tensor) -> Tensor:
+def placed(features: Tensor, transform: Tensor) -> Tensor:
+    """Lesson 06, Eq. 1. Images or texts (n, dim), each centred on their own mean -> unit points."""
+    return normalize((features - features.mean(dim=0)) @ transform)
+
+
+def held_out_affinities(
+    points: Tensor, labels: Tensor, anchors: Tensor | float = 0.0, damping: float = DAMPING
+) -> Tensor:
     """Lesson 06, Eq. 3. Unit points (N, dim) and labels (N, C) -> cosines (N, C) to the prototypes.
 
-    Each point is first taken out of them, or it would vote for its own label.
+    Those start at `anchors` (C, dim). Each point is taken out, or it would vote for its own label.
     """
-    sums = labels.T @ points
+    sums = anchors + labels.T @ points
     products = points @ sums.T
     lengths = (sums.square().sum(dim=1) - 2 * labels * products + labels**2).clamp_min(0).sqrt()
-    return (products - labels * points.square().sum(dim=1, keepdim=True)) / (lengths + DAMPING)
+    return (products - labels * points.square().sum(dim=1, keepdim=True)) / (lengths + damping)
 
 
-def variety(probabilities: Tensor) -> float:
+def evenness(probabilities: Tensor) -> float:
+    """Lesson 06, Eq. 2. (N, C) -> 1 if the classes are equally common, down to 1 / C."""
+    count, classes = probabilities.shape
+    pairs = float(probabilities.sum(dim=0).square().sum() - probabilities.square().sum())
+    return 1 / max(1.0, classes * pairs / max(1, count * (count - 1)))
+
+
+def variety(probabilities: Tensor, agreement: float | None = None) -> float:
     """Lesson 06, Eq. 4. Probabilities (N, C) in stream order -> 1 if one image says nothing about
     the next one's class, down to 0 if it says everything: a sorted or very imbalanced stream."""
     chance = 1 / probabilities.shape[1]
-    with_next = float((probabilities[1:] * probabilities[:-1]).sum(dim=1).mean()) - chance
+    if agreement is None:  # the chance that two images share a class
+        agreement = float((probabilities[1:] * probabilities[:-1]).sum(dim=1).mean())
     with_itself = float(probabilities.square().sum(dim=1).mean()) - chance
-    return min(1.0, max(0.0, 1 - with_next / max(with_itself, 1e-9)))
+    return min(1.0, max(0.0, 1 - (agreement - chance) / max(with_itself, 1e-9)))
+
+
+def with_spread_of(logits: Tensor, scores: Tensor) -> Tensor:
+    """Lesson 06, Eq. 6. Evidence inflates confidence more than accuracy. Both are (..., C)."""
+    wanted, found = (each.std(dim=-1, keepdim=True) + 1e-6 for each in (logits, scores))
+    return scores * wanted / found
 
 
 class _Fit(NamedTuple):
@@ -83,24 +104,32 @@ class SurePlus(Method):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        weight: float = 22.0,  # of the image prototypes, against the text's logits
+        weight: float = 23.0,  # of the image prototypes, against the text's logits
         shrinkage: float = 0.4,
-        softness: float = 0.4,
-        balance: float = 0.7,
-        rounds: int = 4,  # of relabelling the remembered images
-        cooling: float = 0.17,  # how much flatter than zero-shot's its logits end up
-        caution: float = 3.0,  # how fast trust falls as the stream loses variety; 0 for never
+        softness: float = 0.64,
+        balance: float = 0.75,
+        rounds: int = 5,  # of relabelling the remembered images
+        cooling: float = 0.3,  # how much flatter than zero-shot's its logits end up
+        caution: float = 12.0,  # how fast trust falls as the stream loses variety; 0 for never
         memory: int = 4096,
         centre: bool = True,  # these two are the ablation
         whiten: bool = True,
+        anchor: float = 0.5,  # how many images the text counts as, in a prototype
+        damping: float = 0.1,
+        tilt_caution: float = 2.5,  # how fast `balance` falls as the classes grow uneven
+        patience: tuple[float, float] = (1, 50),  # half trust takes C times one, plus the other
     ) -> None:
         super().__init__(text_features, logit_scale)
-        require(min(shrinkage, softness) > 0, "shrinkage and softness must be positive")
+        require(
+            min(shrinkage, softness, damping) > 0, "shrinkage, softness and damping must be > 0"
+        )
+        require(min(*patience, tilt_caution) >= 0, "patience and tilt_caution must be 0 or more")
         require(rounds >= 0 and memory >= 2, "rounds must be 0 or more, and memory 2 or more")
         require(0 <= cooling < 1, f"cooling must be from 0 to below 1, not {cooling}")
         self.weight, self.shrinkage, self.softness = weight, shrinkage, softness
         self.balance, self.rounds, self.cooling, self.memory = balance, rounds, cooling, memory
-        self.caution, self.centre, self.whiten = caution, centre, whiten
+        self.caution, self.centre, self.whiten, self.anchor = caution, centre, whiten, anchor
+        self.damping, self.tilt_caution, self.patience = damping, tilt_caution, patience
         self.reset()
 
     def reset(self) -> None:
@@ -111,13 +140,15 @@ class SurePlus(Method):
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Lesson 06, Eq. 6. Views (1, dim) -> logits (C,)."""
-        scores = self.logits(views[0])
+        return self.adapt(self.logits(views[0]), views[0])
+
+    def adapt(self, scores: Tensor, feature: Tensor) -> Tensor:
+        """Add the evidence for a feature (dim,) to its logits (C,), and then remember it."""
         if self.fit:
             mean, transform, prototypes, temperature = self.fit
-            adapted = scores + prototypes @ normalize((views[0] - mean) @ transform, dim=0)
-            # Evidence inflates confidence more than accuracy, so keep the text logits' spread.
-            scores = temperature * adapted * (scores.std() + 1e-6) / (adapted.std() + 1e-6)
-        self.remembered.append(views[0])
+            evidence = prototypes @ normalize((feature - mean) @ transform, dim=0)
+            scores = temperature * with_spread_of(scores, scores + evidence)
+        self.remembered.append(feature)
         self.until_refit -= 1
         if self.until_refit == 0:
             self.fit = self.refit(torch.stack(list(self.remembered)))
@@ -133,22 +164,25 @@ class SurePlus(Method):
 
     def refit(self, features: Tensor) -> _Fit:
         count, classes, likely = len(features), len(self.text_features), self.likely(features)
-        logits = cosine_logits(features, self.text_features[likely], self.logit_scale)
-        mean = features.mean(dim=0) * self.centre
+        scores = logits = cosine_logits(features, self.text_features[likely], self.logit_scale)
+        mean, zero_shot = features.mean(dim=0) * self.centre, logits.softmax(dim=1)
         transform = torch.eye(features.shape[1]).to(features)
         if self.whiten:
-            transform = whitener(features - mean, logits.softmax(dim=1), self.shrinkage)
+            transform = whitener(features - mean, zero_shot, self.shrinkage)
         points = normalize((features - mean) @ transform)
+        anchors = self.anchor * placed(self.text_features[likely], transform)
         # Lesson 06, Eq. 5: little trust in a short stream, or in one that keeps to one class.
-        trust = count / (count + 2 * classes) * variety(logits.softmax(dim=1)) ** self.caution
-        weight = self.weight * trust
+        needed = self.patience[0] * classes + self.patience[1]
+        trust = count / (count + needed) * variety(zero_shot) ** self.caution
+        weight, balance = (
+            self.weight * trust,
+            self.balance * evenness(zero_shot) ** self.tilt_caution,
+        )
 
-        scores = logits
         for _ in range(self.rounds):
-            labels = soft_labels(scores, self.softness, self.balance)
-            scores = logits + weight * held_out_affinities(points, labels)
-        labels = soft_labels(scores, self.softness, self.balance)
-        sums = labels.T @ points
+            labels = soft_labels(scores, self.softness, balance)
+            scores = logits + weight * held_out_affinities(points, labels, anchors, self.damping)
+        sums = anchors + soft_labels(scores, self.softness, balance).T @ points
         prototypes = torch.zeros_like(self.text_features)
-        prototypes[likely] = weight * sums / (sums.norm(dim=1, keepdim=True) + DAMPING)
+        prototypes[likely] = weight * sums / (sums.norm(dim=1, keepdim=True) + self.damping)
         return _Fit(mean, transform, prototypes, temperature=1 - self.cooling * trust)

@@ -7,9 +7,10 @@ import torch
 
 from tta_lib.errors import TTAError, first_line
 from tta_lib.models.backbone import Backbone
+from tta_lib.models.logs import without_library_logs
 from tta_lib.models.names import OPENAI_MODELS, POCKET_MODELS, check_backbone
 from tta_lib.models.pocket import load_pocket
-from tta_lib.runtime import pick_device, without_library_logs
+from tta_lib.runtime import pick_device
 
 __all__ = ["load_backbone"]
 

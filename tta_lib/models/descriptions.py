@@ -5,8 +5,9 @@ from pathlib import Path
 
 from tta_lib.bank.recipe import Prompts
 from tta_lib.data.benchmarks import plain
+from tta_lib.data.lines import tidy_name
 from tta_lib.errors import TTAError, some
-from tta_lib.text_files import read_json, tidy_name
+from tta_lib.text_files import read_json
 
 __all__: list[str] = []
 

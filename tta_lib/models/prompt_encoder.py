@@ -32,7 +32,7 @@ class PromptEncoder:
         prompts: Prompts | None = None,
     ) -> None:
         self._get_backbone = backbone if callable(backbone) else lambda: backbone
-        self._class_names = class_names
+        self.class_names = class_names
         self._prompts = prompts or Prompts("basic", [BASIC_TEMPLATE])
         self.has_descriptions = self._prompts.descriptions is not None
 
@@ -117,7 +117,7 @@ class PromptEncoder:
             return torch.cat([tokens[:, :start], middle, tokens[:, start + count :]], dim=1)
 
         filler = _PHRASE if count == len(self._phrase) else " ".join([self._one_token_word] * count)
-        prompts = [fill_template(filler + " {}.", name) for name in self._class_names]
+        prompts = [fill_template(filler + " {}.", name) for name in self.class_names]
         with self._editing_tokens(insert):
             parts = [
                 self._backbone.text_tower(prompts[i : i + 256]) for i in range(0, len(prompts), 256)
@@ -126,12 +126,12 @@ class PromptEncoder:
 
     def _sentences(self) -> list[list[str]] | None:
         own = self._prompts.descriptions
-        return None if own is None else sentences_of(self._class_names, own, self._prompts.name)
+        return None if own is None else sentences_of(self.class_names, own, self._prompts.name)
 
     def text_features(self, progress: bool = False) -> Tensor:
         """(classes, dim) for the prompts as they stand, on the CPU."""
         features = self._text_features(progress)
-        warn_of_ties(features, self._class_names)
+        warn_of_ties(features, self.class_names)
         return features
 
     def _text_features(self, progress: bool) -> Tensor:
@@ -144,7 +144,7 @@ class PromptEncoder:
             return normalize(torch.stack(means))
         if self._prompts.context is None:
             return self._backbone.encode_classes(
-                self._class_names, self._prompts.templates, progress
+                self.class_names, self._prompts.templates, progress
             )
         with torch.no_grad():
             return self._backbone.checked(self(self.context).cpu())
@@ -152,7 +152,7 @@ class PromptEncoder:
     def class_texts(self, descriptions: str | None) -> Tensor | None:
         """(classes, texts, dim), cut to the fewest texts that any class has: the basic prompt and
         each of AWT's `descriptions` after it, or else the prompts' own sentences or templates."""
-        names, templates = self._class_names, self._prompts.templates
+        names, templates = self.class_names, self._prompts.templates
         if descriptions:
             path = Path(descriptions).expanduser()
             added = sentences_of(names, read_descriptions(path), path)
@@ -167,3 +167,7 @@ class PromptEncoder:
         fewest = min(map(len, texts))
         features = [self._backbone.encode_prompts(each[:fewest]) for each in texts]
         return torch.stack(features).to(self._backbone.device)
+
+    def sentence_features(self, sentences: list[str]) -> Tensor:
+        parts = (sentences[start : start + 128] for start in range(0, len(sentences), 128))
+        return torch.cat([self._backbone.encode_prompts(part) for part in parts])

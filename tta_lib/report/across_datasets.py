@@ -22,7 +22,7 @@ def means(results: pd.DataFrame) -> pd.DataFrame:
 
     def rows() -> Iterator[dict[str, object]]:
         for _, own in _with_score(results).groupby("method", sort=False):
-            row = own.iloc[0][["method", "oracle", "baseline"]].to_dict()
+            row = own.iloc[0][["method", "oracle", "transductive", "baseline"]].to_dict()
             for names in (_VALUE, _GAIN):
                 row |= zip(names, mean_over_datasets(own[names].to_numpy().tolist()), strict=True)
             yield row | {"images": own["images"].sum(), "dataset": f"mean of {len(own)} datasets"}
@@ -37,7 +37,8 @@ def paper_table(results: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     shown = pd.DataFrame({"method": tables.method_labels(mean)})
     for name, rows in [*_with_score(results).groupby("dataset", sort=False), ("mean", mean)]:
         scores, about = rows["score"].round(2), rows.iloc[0]
-        is_best = ~rows["oracle"] & (scores == scores[~rows["oracle"]].max())
+        competes = ~(rows["oracle"] | rows["transductive"])
+        is_best = competes & (scores == scores[competes].max())
         model = f"{about['backbone']}, " if "backbone" in rows else ""
         numbers[name] = rows["score"].to_numpy()
         shown[f"{name} ({model}{about['images']:,})"] = [
@@ -57,6 +58,8 @@ def write_all(results: pd.DataFrame, folder: Path) -> pd.DataFrame:
         f"{'mAP' if 'map' in results else 'Accuracy'} in percent. Headings give the backbone "
         "and the number of images. Brackets are paired 95% intervals. An oracle sees labels."
     )
+    if results["transductive"].any():
+        note += " A transductive method sees all of the images first, so it is never bold."
     tables.write_csv(numbers, folder / "table.csv")
     markdown = f"{tables.to_markdown(shown)}\n{note}\n"
     (folder / "table.md").write_text(markdown, "utf-8", "replace")

@@ -1,4 +1,4 @@
-"""Means for tables, with 95% intervals."""
+"""Means and deviations for tables, with 95% intervals."""
 
 from collections.abc import Sequence
 
@@ -26,3 +26,13 @@ def mean_over_datasets(intervals: Sequence[tuple[float, float, float]]) -> Inter
     return Interval(
         float(values.mean()), float(values.mean()) - below, float(values.mean()) + above
     )
+
+
+def order_deviation(correct: ArrayLike) -> Interval:
+    """The standard deviation of accuracy between orders, with its chi-squared interval."""
+    from scipy.stats import chi2
+
+    accuracies = 100 * np.asarray(correct, dtype=float).mean(axis=1)
+    deviation, freedom = float(accuracies.std(ddof=1)), len(accuracies) - 1
+    low, high = deviation * np.sqrt(freedom / chi2.ppf([0.975, 0.025], freedom))
+    return Interval(deviation, float(low), float(high))

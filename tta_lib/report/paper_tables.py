@@ -100,7 +100,7 @@ def paper_table(
 
 def _why_not(row: dict[str, Any], cells: pd.DataFrame, backbones: Collection[str]) -> str:
     if row["method"] in QUOTED_ONLY:
-        return "not implemented here, so quoted only"
+        return "quoted only; `tta evaluate` runs it"
     if row["backbone"] not in backbones:
         return f"{row['backbone']} is not a backbone of this run"
     if row["dataset"] in AVERAGES:

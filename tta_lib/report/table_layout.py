@@ -94,7 +94,9 @@ def missing_line(name: str, table: pd.DataFrame) -> str:
             "The CSV has every cell. "
         )
     if quoted_only.any():
-        line += f"Not implemented, so only quoted: {_listed(missing[quoted_only]['method'])}."
+        line += (
+            f"Only quoted here, and run by tta evaluate: {_listed(missing[quoted_only]['method'])}."
+        )
     return line.strip()
 
 

@@ -82,10 +82,12 @@ def to_html(table: pd.DataFrame) -> str:
 
 
 def method_labels(results: pd.DataFrame) -> pd.Series:
-    """Method names, with every oracle marked."""
-    if "oracle" not in results:
-        return results["method"]
-    return results["method"].where(~results["oracle"], results["method"] + " (oracle)")
+    """Method names, with every oracle marked, and every method that sees the whole set first."""
+    labels = results["method"]
+    for mark in ("transductive", "oracle"):
+        if mark in results:
+            labels = labels.mask(results[mark].eq(True), results["method"] + f" ({mark})")
+    return labels
 
 
 # A value's column -> its interval's columns, its heading and its format.
@@ -99,6 +101,7 @@ _INTERVALS = {
     "ece": ("ece_low", "ece_high", "ECE %", ".1f"),
 }
 _DETAILS = ["baseline", "stream", "orders", "order_sd", "oracle", "prompts", "seed", "options"]
+_DETAILS += ["transductive"]
 
 
 def interval_columns(value: str) -> tuple[str, str]:
@@ -128,7 +131,11 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
 
 def meaning(row: Any) -> str:
     """A row of `Comparison.results` as one plain sentence."""
-    name = f"{row.method} (an oracle, which is told the label)" if row.oracle else row.method
+    name = row.method
+    if row.oracle:
+        name += " (an oracle, which is told the label)"
+    elif getattr(row, "transductive", False):
+        name += " (which sees all of the images first)"
     size = f"{abs(row.gain):.1f} points ({row.gain_low:+.1f} to {row.gain_high:+.1f})"
     if row.gain_low > 0 or row.gain_high < 0:
         return f"{name} is {'better' if row.gain > 0 else 'worse'} than {row.baseline}, by {size}."

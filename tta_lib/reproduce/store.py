@@ -33,7 +33,7 @@ def needs_encoding(source: Source, settings: Settings) -> bool:
     return source.dataset is not None and not is_whole(cache_path(source, settings))
 
 
-def _benchmark_of_file(path: Path) -> str | None:
+def benchmark_of_file(path: Path) -> str | None:
     """dtd-test.npz and dtd.npz hold DTD."""
     benchmark = benchmark_named(path.stem.removesuffix("-test"))
     return benchmark.name if benchmark else None
@@ -44,7 +44,7 @@ def open_source(source: Source, settings: Settings) -> Bank:
         assert source.path
         bank = load_bank(source.path)
         if source.role == "features":
-            bank = replace(bank, benchmark=_benchmark_of_file(source.path))
+            bank = replace(bank, benchmark=benchmark_of_file(source.path))
         # Prepared banks may differ in their views. Asking too many of the bundled ones is an error.
         wanted = settings.views if settings.profile == "sample" else source.views
         limits = {

@@ -7,8 +7,7 @@ from typing import Any
 from tta_lib.bank import Bank
 from tta_lib.evaluate import Comparison, Interval, accuracy_interval, calibration_error
 from tta_lib.evaluate.average_precision import mean_average_precision
-from tta_lib.evaluate.metrics import order_deviation
-from tta_lib.report.means import mean_interval
+from tta_lib.report.means import mean_interval, order_deviation
 from tta_lib.report.paper_tables import cell
 
 __all__ = ["Trials"]

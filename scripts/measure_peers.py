@@ -1,0 +1,37 @@
+"""Our methods beside their strongest peers: measure_peers.py OUT BANK [BANK ...]
+
+It is `tta evaluate`, but a feature file such as dtd-test.npz gets the values that each baseline's
+authors chose for that benchmark. It writes OUT/results.csv, and the tables and figure of gains.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from tta_lib import compare, load_bank
+from tta_lib.evaluate.comparison import Choice
+from tta_lib.report import across_datasets
+from tta_lib.report.tables import write_csv
+from tta_lib.reproduce.store import benchmark_of_file
+
+METHODS: dict[str, Choice] = {name: name for name in ("zero-shot", "tda", "dmn", "dota", "adapt")}
+METHODS["adapt, as its paper"] = ("adapt", {"follow": "paper"})
+METHODS |= {name: name for name in ("sure-plus", "transclip", "collection")}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    out, tables = Path(sys.argv[1]), []
+    for path in map(Path, sys.argv[2:]):
+        bank = load_bank(path)
+        bank = replace(bank, benchmark=bank.benchmark or benchmark_of_file(path))
+        found = compare(bank, METHODS, orders=1, progress=True)
+        ours = [found.gain("collection" if n == "transclip" else "sure-plus", n) for n in METHODS]
+        lead = pd.DataFrame(ours, columns=["our_lead", "our_lead_low", "our_lead_high"])
+        tables.append(found.results().join(lead))
+    results = pd.concat(tables, ignore_index=True)
+    out.mkdir(parents=True, exist_ok=True)
+    write_csv(results, out / "results.csv")
+    across_datasets.write_all(results, out)

@@ -1,0 +1,74 @@
+"""DOTA (Han et al., 2025): a running Gaussian for each class, from the zero-shot probabilities."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from tta_lib.methods.base import require
+from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
+
+__all__: list[str] = []
+
+NEGLIGIBLE = 1e-3  # a class with less of an image than this keeps its covariance
+
+
+class Dota(ViewSelection):
+    streaming = heavy = True
+    remembers = ("means", "counts", "covariances", "shared")
+    needs_views = False
+
+    def __init__(
+        self,
+        text_features: Tensor,
+        logit_scale: float = 100.0,
+        *,
+        eta: float = 0.2,  # the most weight that the Gaussians get
+        rho: float = 0.005,  # how fast that weight grows
+        epsilon: float = 1e-4,
+        views: Literal["centre", "pooled"] = "pooled",
+        selector: Selector = by_entropy,
+        keep: float = 0.1,
+    ) -> None:
+        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        require(0 < epsilon <= 1, f"epsilon must be above 0 and at most 1, not {epsilon}")
+        classes, dim = self.text_features.shape
+        require(
+            (size := 4e-9 * classes * dim**2) < 4,
+            f"a covariance for each of {classes:,} classes takes {size:.1f} GB; the limit is 4",
+        )
+        self.eta, self.rho, self.epsilon = eta, rho, epsilon
+        self.views_needed = views_needed(views, selector)
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        self.means = torch.full_like(self.text_features, 0.001)
+        self.counts = torch.ones_like(self.means[:, 0])
+        self.shared = torch.full_like(self.means[0], 0.002).diag()  # the covariances' mean
+        self.covariances: dict[int, Tensor] = {}  # of the classes that have left the first one
+
+    def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
+        """Predict, then update. Views (views, dim) -> logits (classes,)."""
+        views = views[self.select(views, self.logits(views), boxes)]
+        shrunk = (1 - self.epsilon) * self.shared
+        shrunk.diagonal().add_(self.epsilon)
+        directions = torch.cholesky_solve(self.means.T, torch.linalg.cholesky(shrunk)).T
+        gaussian = torch.linalg.vecdot(directions, views.mean(dim=0) - self.means / 2)
+        weight = min(self.rho * float(self.counts.mean()) / len(views), self.eta)
+        self.learn(views, self.logits(views).softmax(dim=1))
+        return self.logits(views).mean(dim=0) + weight * gaussian
+
+    def learn(self, views: Tensor, probabilities: Tensor) -> None:
+        sizes, classes = probabilities.sum(dim=0), len(self.counts)
+        totals = self.counts + sizes
+        for label in (sizes > NEGLIGIBLE).nonzero()[:, 0].tolist():
+            if label not in self.covariances:
+                self.covariances[label] = torch.full_like(views[0], 0.002).diag()
+            offsets, own = views - self.means[label], self.covariances[label]
+            shares = probabilities[:, label] / totals[label]
+            change = torch.addmm(own, shares * offsets.T, offsets, beta=-float(shares.sum()))
+            own += change
+            self.shared.add_(change, alpha=1 / classes)
+        self.means = (self.counts[:, None] * self.means + probabilities.T @ views) / totals[:, None]
+        self.counts = totals

@@ -1,0 +1,47 @@
+"""collection, our own method for a whole set of unlabelled images. Lesson 06 derives it.
+
+It is sure-plus's relabelling on every image at once, and a vote of each image's neighbours, as
+in TransCLIP (Zanella et al., 2024).
+"""
+
+from torch import Tensor
+
+from tta_lib.methods import sure_plus
+from tta_lib.methods.base import require
+from tta_lib.methods.whole_set import Neighbours, WholeSet
+
+__all__: list[str] = []
+
+
+class Collection(WholeSet):
+    def __init__(
+        self,
+        text_features: Tensor,
+        logit_scale: float = 100.0,
+        *,
+        weight: float = 33.0,  # of the image prototypes, against the text's logits
+        neighbour_weight: float = 10.0,
+        anchor: float = 0.3,
+        rounds: int = 8,
+        caution: float = 8.0,
+    ) -> None:
+        super().__init__(text_features, logit_scale)
+        require(min(rounds, caution) >= 0, "rounds and caution must be 0 or more")
+        self.weight, self.neighbour_weight, self.anchor = weight, neighbour_weight, anchor
+        self.rounds, self.caution = rounds, caution
+
+    def score_set(self, features: Tensor) -> Tensor:
+        """Lesson 06, Eq. 9. Features (N, dim) -> logits (N, C)."""
+        scores = logits = self.logits(features)
+        (count, classes), zero_shot = logits.shape, logits.softmax(dim=1)
+        transform = sure_plus.whitener(features - features.mean(dim=0), zero_shot, 0.4)
+        points, anchors = (sure_plus.placed(x, transform) for x in (features, self.text_features))
+        neighbours, evenness = Neighbours(points, 5), sure_plus.evenness(zero_shot)
+        variety = sure_plus.variety(zero_shot, agreement=1 / (classes * evenness))
+        trust = count / (count + classes + 200) * variety**self.caution
+        for _ in range(self.rounds):
+            labels = sure_plus.soft_labels(scores, 0.6, 0.7 * evenness**3)
+            cosines = sure_plus.held_out_affinities(points, labels, self.anchor * anchors, 0.2)
+            votes = self.neighbour_weight * neighbours.mean(labels)
+            scores = logits + trust * (self.weight * cosines + votes)
+        return (1 - 0.45 * trust) * sure_plus.with_spread_of(logits, scores)

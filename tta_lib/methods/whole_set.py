@@ -1,0 +1,45 @@
+"""Transductive methods, which look at all of the images before they answer for any."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tta_lib.methods.base import Method
+
+__all__: list[str] = []
+
+
+class WholeSet(Method):
+    views_needed: int | None = 1
+
+    def score_all(self, images: Iterable[Any]) -> Tensor:
+        """Each image's views (views, dim) -> scores (images, classes)."""
+        return self.score_set(torch.cat([self.read(views, 0, 1) for views in images]))
+
+    def score_set(self, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
+        raise ValueError("this method needs every image at once: call score_all(images)")
+
+
+class Neighbours:
+    """Row i of W holds the cosines of unit point i to its `count` nearest others, if positive."""
+
+    def __init__(self, points: Tensor, count: int) -> None:
+        def nearest(start: int) -> tuple[Tensor, Tensor]:
+            cosines = points[start : start + 1024] @ points.T
+            cosines.diagonal(start).fill_(0)
+            return cosines.clamp_min(0).topk(min(count, len(points)))
+
+        cosines, places = zip(*map(nearest, range(0, len(points), 1024)), strict=True)
+        self.weights, self.places = torch.cat(cosines) / (2 * count), torch.cat(places)
+
+    def mean(self, labels: Tensor) -> Tensor:
+        """(W + W') labels / (2 count). (points, classes) -> the same."""
+        total = torch.zeros_like(labels)
+        for weight, place in zip(self.weights.T[..., None], self.places.T, strict=True):
+            total.addcmul_(weight, labels[place]).index_add_(0, place, weight * labels)
+        return total
