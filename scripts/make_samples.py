@@ -48,7 +48,9 @@ def credit_photographers(listing: Path) -> None:
     ]
     for path in load_bank(BANKS / "flickr").paths:
         row = by_image[Path(path).stem]
-        lines.append(f"- `{row['image']}`: {row['author'].strip()}, <{row['source']}>")
+        # The listing spells a name's UTF-8 bytes as octal escapes.
+        author = row["author"].strip().encode().decode("unicode_escape").encode("latin-1").decode()
+        lines.append(f"- `{row['image']}`: {author}, <{row['source']}>")
     (SAMPLES / "PHOTOGRAPHERS.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 

@@ -48,7 +48,7 @@ div.cell_output tbody tr:hover { background: var(--color-background-hover); }
 div.cell_output img { height: auto; max-width: 100%; }
 article p, article li { overflow-wrap: anywhere; }
 article .highlight pre { white-space: pre-wrap; overflow-wrap: anywhere; }
-.cell_output td { white-space: nowrap; }
+article :is(td, th) p { overflow-wrap: normal; }
 .cell_output h4 { margin-inline: 0; padding-inline: 0; }
 @media (max-width: 46em) {
   /* A table's row becomes a card, in which each cell carries its column's heading. */
@@ -62,6 +62,7 @@ article .highlight pre { white-space: pre-wrap; overflow-wrap: anywhere; }
   table.cards td[data-heading]::before { content: attr(data-heading) ": "; font-weight: bold; }
   table.cards td.blank { display: none; }
   table.cards tbody th { display: block; }
+  article :is(td, th) p { overflow-wrap: anywhere; }
   div.math { font-size: 70%; }
   .cell_output td { white-space: normal; overflow-wrap: anywhere; }
   article .highlight pre { font-size: 0.72rem; }
@@ -71,7 +72,7 @@ SCRIPT = """
 addEventListener("DOMContentLoaded", () => {
   for (const table of document.querySelectorAll("article table")) {
     const headings = [...table.tHead?.rows[0].cells ?? []].map(cell => cell.textContent.trim());
-    table.classList.toggle("cards", headings.length > 2);
+    table.classList.toggle("cards", headings.length > 1);
     for (const cell of table.querySelectorAll("td")) {
       if (headings[cell.cellIndex]) cell.dataset.heading = headings[cell.cellIndex];
       cell.classList.toggle("blank", !cell.textContent.trim());
