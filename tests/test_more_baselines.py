@@ -17,7 +17,6 @@ import tta_lib
 from tta_lib import TTAError, compare, make_method
 from tta_lib.baselines import dota, ml_tta
 from tta_lib.baselines.difftpt import DiffTpt
-from tta_lib.baselines.dmn import ALPHAS
 from tta_lib.baselines.rlcf import Rlcf
 from tta_lib.data import ViewRecipe
 from tta_lib.encode.bank_images import BankImages
@@ -32,13 +31,12 @@ def test_dmn_against_its_reference():
     close(ours("dmn", alpha=0.3, size=2), np.array(expected), 1e-8)
 
 
-def test_dmns_search_is_an_oracle_that_finds_the_best_alpha():
-    bank = tta_lib.load_bank("sample:clip-stream")
-    bank = bank.take((bank.labels < 10).nonzero()[:, 0]).subset(100)
-    fixed = {str(alpha): ("dmn", {"alpha": alpha}) for alpha in ALPHAS}
-    found = compare(bank, fixed | {"search": "dmn-oracle"}, orders=1).results()
-    assert found.oracle.tolist() == [False] * 13 + [True] and found.accuracy.nunique() > 1
-    assert found.accuracy.iloc[-1] == found.accuracy.iloc[:-1].max()
+def test_dmns_search_finds_the_alpha_that_suits_the_labels():
+    low, high = (np.array(list(references.dmn(TEXT, STREAM, a, 50))).argmax(1) for a in (1e-3, 1e3))
+    assert (low != high).any()
+    for labels in map(torch.tensor, (low, high)):
+        oracle = make_method("dmn-oracle", torch.tensor(TEXT), SCALE)
+        assert torch.equal(oracle.score_all(torch.tensor(STREAM), labels).argmax(dim=1), labels)
 
 
 @pytest.mark.parametrize(("negligible", "tolerance"), [(0, 1e-7), (dota.NEGLIGIBLE, 0.02)])
