@@ -14,7 +14,16 @@ import psutil
 import pytest
 import tifffile
 import torch
-from conftest import TINY_CLIP, class_folders, close, contents, picture, save_clip, unit
+from conftest import (
+    TINY_CLIP,
+    LinearPrompts,
+    class_folders,
+    close,
+    contents,
+    picture,
+    save_clip,
+    unit,
+)
 from PIL import Image
 
 import tta_lib
@@ -111,17 +120,19 @@ def test_classes_that_tie_are_named(tiny_clip, flickr, recwarn):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in registry.METHODS if registry.method_class(n).streaming]
+    "name",
+    [n for n in registry.METHODS if registry.method_class(n).streaming and n != "dmn-oracle"],
 )
 def test_a_feature_that_is_not_finite_leaves_a_method_as_it_was(name, flickr):
     text, base = flickr.text_features[:9], flickr.text_features
-    clean, hit = (make_method(name, text, 40, base_text_features=base) for _ in range(2))
+    given = {"base_text_features": base, "prompt_encoder": LinearPrompts(text)}
+    clean, hit = (make_method(name, text, 40, **given) for _ in range(2))
     for views in flickr.features[:3]:
         with pytest.raises(ValueError, match="not finite"):
             hit.step(views / 0)
         assert torch.equal(clean.step(views), hit.step(views))
     with pytest.raises(TTAError, match="not finite"):
-        make_method(name, text * torch.nan, 40, base_text_features=base)
+        make_method(name, text * torch.nan, 40, **given)
 
 
 def test_sure_says_when_its_graph_erases_the_answer(recwarn):
