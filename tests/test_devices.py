@@ -15,6 +15,7 @@ from tta_lib.encode import encode_dataset, load_backbone, pipeline
 from tta_lib.engines import device_views, on_device
 from tta_lib.engines.choice import choose_engine, make_engine
 from tta_lib.engines.on_device import DeviceEngine
+from tta_lib.engines.packed import pack_linear_layers
 from tta_lib.engines.plain_vit import PlainBlock, with_plain_blocks
 from tta_lib.evaluate import method_for
 
@@ -162,3 +163,13 @@ def test_no_method_mixes_devices(pets, clip_folder, pretend_gpu, tmp_path):
     classifier.predict([picture(0), picture(1)])
     classifier.save(tmp_path / "saved")
     assert len(tta_lib.Classifier.load(tmp_path / "saved").predict(picture(2))) == 1
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+def test_packed_layers_give_the_same_embeddings(tiny_clip):
+    # In float32, which every CPU can pack.
+    pixels = torch.from_numpy(tiny_clip.cut_views(picture(0), "a", ViewRecipe(3))[0])
+    packed = with_plain_blocks(tiny_clip.image_tower)
+    pack_linear_layers(packed)
+    assert sum(type(layer).__name__ == "_PackedLinear" for layer in packed.modules()) == 4
+    close(packed(pixels), tiny_clip.image_tower(pixels), 1e-5)
