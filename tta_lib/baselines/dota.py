@@ -50,14 +50,16 @@ class Dota(ViewSelection):
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Predict, then update. Views (views, dim) -> logits (classes,)."""
-        views = views[self.select(views, self.logits(views), boxes)]
+        logits = self.logits(views)
+        kept = self.select(views, logits, boxes)
+        views, logits = views[kept], logits[kept]
         shrunk = (1 - self.epsilon) * self.shared
         shrunk.diagonal().add_(self.epsilon)
         directions = torch.cholesky_solve(self.means.T, torch.linalg.cholesky(shrunk)).T
         gaussian = torch.linalg.vecdot(directions, views.mean(dim=0) - self.means / 2)
         weight = min(self.rho * float(self.counts.mean()) / len(views), self.eta)
-        self.learn(views, self.logits(views).softmax(dim=1))
-        return self.logits(views).mean(dim=0) + weight * gaussian
+        self.learn(views, logits.softmax(dim=1))
+        return logits.mean(dim=0) + weight * gaussian
 
     def learn(self, views: Tensor, probabilities: Tensor) -> None:
         sizes, classes = probabilities.sum(dim=0), len(self.counts)
