@@ -52,6 +52,7 @@ row_counts = None  # for Figure 5
 sweep_step = None  # above 1, sweeps skip values
 prompt_limit = None  # the most prompts that one cell may send through the text tower
 descriptions = None  # a folder with DATASET.json for AWT; without it, AWT uses the templates
+extras = None  # a folder with what RLCF, DiffTPT and ML-TTA need beyond a bank
 
 # %% tags=["install"]
 import importlib.util
@@ -145,10 +146,15 @@ lesson.evidence(
 # | ZERO (Farina et al., 2024) | the confident views vote | no |
 # | MTA, MeanShift for Test-time Augmentation | classify the densest cluster of the views | no |
 # | TPT, Test-time Prompt Tuning, and its calibrated form C-TPT | one gradient step on the prompt, to lower entropy | no |
+# | DiffTPT | TPT, with variations of the image from a diffusion model | no |
+# | DynaPrompt | TPT on a buffer of prompts, which are kept for later images | yes |
 # | AWT: Augment, Weight, Transport | match weighted views with weighted texts | no |
 # | TDA, Training-free Dynamic Adapter | a cache of confident images | yes |
 # | BCA, Bayesian Class Adaptation | running means of the prototypes and of how common each class is | yes |
 # | DPE, Dual Prototype Evolving | a cache, and one gradient step on the prototypes | yes |
+# | DMN, Dual Memory Networks | read each class out of a memory of confident images | yes |
+# | RLCF, Reinforcement Learning with CLIP Feedback | tune the prompt towards the classes that a stronger model rewards | no |
+# | ML-TTA, multi-label TTA | TPT that lets several classes be sure at once | no |
 #
 # The [manual](../docs/baselines.md) cites them. Each is a short file in `tta_lib/baselines/`. ZERO, for one, is this:
 
@@ -185,6 +191,8 @@ def rivals(bank: Bank) -> dict:
     methods = {
         "TPT": "tpt",
         "C-TPT": "c-tpt",
+        "DiffTPT": "difftpt",
+        "DynaPrompt": "dynaprompt",
         "TDA": ("tda", {"views": "centre"}) if bank in cross else "tda",
         "MTA": "mta",
         "ZERO": ("zero", {"keep": 0.1}),
@@ -207,8 +215,8 @@ def rivals(bank: Bank) -> dict:
 
 
 main = lesson.trials(natural + cross, rivals)
-rows = ["zero-shot", "TPT", "C-TPT", "TDA", "MTA", "ZERO", "BCA", "entropy", "RTA"]
-rows += [f"RTA, {fuse}" for fuse in fusions]
+rows = ["zero-shot", "TPT", "C-TPT", "DiffTPT", "DynaPrompt", "TDA", "MTA", "ZERO", "BCA"]
+rows += ["entropy", "RTA"] + [f"RTA, {fuse}" for fuse in fusions]
 
 reprompted = {bank: lesson.reprompted(bank, settings.rta_prompts) for bank in natural + cross}
 ensembles = lesson.trials(
@@ -278,11 +286,13 @@ check_prediction(guess, before - after)
 # mAP.
 
 # %% [markdown]
-# Now the two multi-label tables.
+# Now the two multi-label tables. A footnote gives the accuracy of RLCF's second model alone, which is its control, and says
+# when ML-TTA's captions are our substitute. Its authors never published theirs.
 
 # %%
 several = lesson.banks("multi-label")
-multi = lesson.trials(several, {"TPT": "tpt", "TDA": "tda", "entropy": "entropy", "RTA": "rta"})
+labels = ["TPT", "DiffTPT", "RLCF", "DMN", "TDA", "ML-TTA", "entropy", "RTA"]
+multi = lesson.trials(several, {label: label.lower() for label in labels})
 for name, kind, is_resnet in [
     ("rta_table05", "ResNets", True),
     ("rta_table06", "other backbones", False),
@@ -291,7 +301,7 @@ for name, kind, is_resnet in [
     lesson.paper_table(
         name,
         f"multi-label, on {kind}",
-        chosen.cells(["zero-shot", "TPT", "TDA", "entropy", "RTA"], "mAP"),
+        chosen.cells(["zero-shot", *labels], "mAP"),
     )
 
 # %%

@@ -11,8 +11,9 @@
 #
 # Lesson 04 explained Semantic Uncertainty Regularization (SURE). Here we fill in the paper's tables, with its baselines rerun
 # on the same features and prompts, and record the evidence for a verdict on each claim. Lesson 03b introduces the groups of
-# datasets and most of the baselines. Three are new here: R-TPT is a robust form of Test-time Prompt Tuning (TPT), TPS
+# datasets and most of the baselines. Four are new here: R-TPT is a robust form of Test-time Prompt Tuning (TPT), TPS
 # (Test-time Prototype Shifting) tunes the prototypes in its place, and SaLS (Sample-adaptive Logit Scaling) rescales its logits.
+# TTL (Test-Time Low-rank adaptation) tunes the image encoder, so it needs the images themselves.
 #
 # **How to read a table.** The grid in view is *measured*, on the backbone that its heading names.
 # Rows and columns that did not run are left out, and a line below the table names them. The paper's printed numbers are *quoted*, and folded away
@@ -47,6 +48,8 @@ stream_kind = "shuffled"  # or sorted, or imbalanced
 prior_counts = None  # the starting counts that section 8 tries
 sweep_step = None  # above 1, sweeps skip values
 prompt_limit = None  # the most prompts that one cell may send through the text tower
+view_limit = None  # the most views of a bank that TTL may send through the image tower
+extras = None  # a folder with the images of prepared banks, for TTL
 sure_prompts = None  # other prompts for the multi-view banks; the paper's are "ensemble-80"
 coop = None  # a CoOp checkpoint for each backbone, for Table 9
 
@@ -118,6 +121,7 @@ lesson.table(templates, "sure_table06", templates.head())
 rivals = {
     "TPT": "tpt",
     "R-TPT": "r-tpt",
+    "TTL": "ttl",
     "TPS": "tps",
     "MTA": "mta",
     "ZERO": "zero",

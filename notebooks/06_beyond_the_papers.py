@@ -126,14 +126,14 @@ assert torch.allclose(u @ u.T, theirs @ theirs.T, atol=1e-4)  # the same, up to 
 
 # %% [markdown]
 # **Step 2: label softly.** Every image counts a little for every class. Its scores $\mathbf s_i$, which start as $\mathbf z_i$, give the probabilities
-# $p_i = \operatorname{softmax}(\tau \mathbf s_i)$, where $\tau = 0.64$ makes them softer. Its **soft label** $q_{ic}$ for class $c$ is then tilted towards classes that have
+# $p_i = \operatorname{softmax}(\tau \mathbf s_i)$, where $\tau = 0.7$ makes them softer. Its **soft label** $q_{ic}$ for class $c$ is then tilted towards classes that have
 # few images, so that a class which the text rarely picks still gets a prototype:
 #
-# $$q_{ic} \propto \frac{p_{ic}}{\left(\sum_j p_{jc}\right)^{\beta}} \tag{2}$$
+# $$q_{ic} \propto p_{ic}\, t_c \qquad t_c = \Big(\sum_j p_{jc}\Big)^{-\beta} \tag{2}$$
 #
-# Here $j$ runs over the images, and $\propto$ means that each image's labels are scaled to sum to one. With $\beta = 0$ there is no tilt.
+# Here $j$ runs over the images, and $\propto$ means that each image's labels are scaled to sum to one. With $\beta = 0$ the **tilt** $t$ does nothing.
 #
-# A tilt does harm if some classes really are rare or absent. So we use $\beta = 0.75\, e^{2.5}$, where the **evenness** $e$ is $1/C$ over the chance that two
+# A tilt does harm if some classes really are rare or absent. So we use $\beta = e^{2.5}$, where the **evenness** $e$ is $1/C$ over the chance that two
 # different images share a class, by their zero-shot probabilities. It is 1 if the classes are equally common, and falls as a few take over.
 #
 # ### Exercise 06.1 · Implement
@@ -154,12 +154,33 @@ def tilted_labels(logits: Tensor, tau: float, beta: float) -> Tensor:
 check("soft labels", tilted_labels)
 
 # %% [markdown]
+# Scaling each image's labels undoes part of the tilt. So we find it five times over, each time with $p_{jc} / \sum_k p_{jk} t_k$ in place of $p_{jc}$.
+# At $\beta = 1$ this is **Sinkhorn's algorithm**, which makes the classes equally common.
+#
+# **By hand.** Two invented images both prefer class 0. The tilt hands the less sure one to class 1.
+
+
+# %%
+def log_tilt(s: Tensor, tau: float, beta: float) -> Tensor:
+    """Scores s (images, classes) -> log t (classes,)."""
+    p, t = torch.softmax(tau * s, dim=1), torch.ones_like(s[0])
+    for _ in range(5):
+        t = ((p / (p @ t)[:, None]).sum(dim=0) + 1e-3) ** -beta  # so that t stays finite
+    return t.log()
+
+
+toy = torch.tensor([[0.9, 0.1], [0.6, 0.4]]).log()
+toy = (toy + log_tilt(toy, 1, 1)).softmax(dim=1)
+assert torch.allclose(toy.sum(dim=0), torch.ones(2), atol=0.01)
+toy
+
+# %% [markdown]
 # **Step 3: relabel, without self-votes.** The image prototype of class $c$ is the sum of the images, each weighted by its soft label. A class with two or three
-# images would get a noisy one, so the sum starts from an **anchor**: half of $\mathbf a_c$, the class's text feature, put through Eq. 1 with the texts' own mean
+# images would get a noisy one, so the sum starts from an **anchor**: 0.6 of $\mathbf a_c$, the class's text feature, put through Eq. 1 with the texts' own mean
 # as $\mathbf m$. The idea is from StatA (Statistical Anchor; Zanella et al., 2025). An image's new score for $c$ is its text logit, plus its cosine to the prototype
 # of the *other* images, with a weight $w$:
 #
-# $$s_{ic} = z_{ic} + w \cos\Big(\mathbf u_i,\; \tfrac12 \mathbf a_c + \sum_{j \ne i} q_{jc} \mathbf u_j\Big) \tag{3}$$
+# $$s_{ic} = z_{ic} + w \cos\Big(\mathbf u_i,\; 0.6\, \mathbf a_c + \sum_{j \ne i} q_{jc} \mathbf u_j\Big) \tag{3}$$
 #
 # We add 0.1 to a prototype's length in that cosine, so that one with almost no support says almost nothing.
 #
@@ -189,7 +210,7 @@ toy
 #
 # $$v = 1 - \frac{\operatorname{mean}(p_i \cdot p_{i+1}) - 1/C}{\operatorname{mean}(p_i \cdot p_i) - 1/C} \tag{4}$$
 #
-# The **trust** $r$, from 0 to 1, takes in both, and the weight in Eq. 3 is $w = 23\, r$. We call the factor $v^{12}$ the **guard**:
+# The **trust** $r$, from 0 to 1, takes in both, and the weight in Eq. 3 is $w = 25\, r$. We call the factor $v^{12}$ the **guard**:
 #
 # $$r = \frac{n}{n + C + 50}\; v^{12} \tag{5}$$
 #
@@ -203,18 +224,22 @@ print(
 )
 
 shared = (p @ p.T).fill_diagonal_(0).sum() / max(1, n * (n - 1))  # that two images share a class
-beta = 0.75 * (1 / (C * shared)).clamp(max=1) ** 2.5
-anchors = 0.5 * normalize((text - text.mean(dim=0)) @ whiten)
+beta = (1 / (C * shared)).clamp(max=1) ** 2.5
+anchors = 0.6 * normalize((text - text.mean(dim=0)) @ whiten)
 
-q = sure_plus.soft_labels(z, 0.64, beta)  # Eq. 2, from the exercise
+s = z
 for _ in range(5):
-    q = sure_plus.soft_labels(z + 23 * trust * held_out_cosines(u, q, anchors), 0.64, beta)
+    q = (0.7 * s + log_tilt(s, 0.7, beta)).softmax(dim=1)  # Eq. 2
+    s = z + 25 * trust * held_out_cosines(u, q, anchors)  # Eq. 3
+tilt = log_tilt(s, 0.7, beta)
+q = (0.7 * s + tilt).softmax(dim=1)
 sums = anchors + q.T @ u
 image_prototypes = sums / (sums.norm(dim=1, keepdim=True) + 0.1)  # (C, d)
 
 # %% [markdown]
-# **Step 4: predict.** A new image gets its scores $\mathbf s$ from Eq. 3, with every remembered image in the sum. The added evidence would inflate its confidence. So
-# we scale the scores back to a little under the standard deviation, std, of its text logits $\mathbf z$:
+# **Step 4: predict.** A new image gets its scores $\mathbf s$ from Eq. 3, with every remembered image in the sum. The text favours the same classes
+# on this image as on the others, so we add $0.8\, r \log t$ too. That helps even while the stream is too short for good prototypes.
+# The added evidence would inflate the confidence. So we scale the scores back to a little under the standard deviation, std, of its text logits $\mathbf z$:
 #
 # $$\hat p = \operatorname{softmax}\Big((1 - 0.3\, r)\, \frac{\operatorname{std} \mathbf z}{\operatorname{std} \mathbf s}\, \mathbf s\Big) \tag{6}$$
 #
@@ -224,7 +249,8 @@ image_prototypes = sums / (sums.norm(dim=1, keepdim=True) + 0.1)  # (C, d)
 # %%
 new = stream.features[order[n], 0].double()
 text_logits = stream.logit_scale * text @ new
-s = text_logits + 23 * trust * image_prototypes @ normalize((new - m) @ whiten, dim=0)
+s = text_logits + 25 * trust * image_prototypes @ normalize((new - m) @ whiten, dim=0)
+s += 0.8 * trust * (tilt - tilt.mean())
 scores = (1 - 0.3 * trust) * text_logits.std() / s.std() * s
 
 method = tta_lib.make_method("sure-plus", text, stream.logit_scale)
@@ -251,6 +277,7 @@ removals = {
     "no whitening": {"whiten": False},
     "no relabelling": {"rounds": 0},
     "no anchor": {"anchor": 0},
+    "no tilt in the answer": {"answer_tilt": 0},
     "no tilt": {"balance": 0},
 }
 methods = {name: ("sure-plus", change) for name, change in removals.items()}
@@ -520,17 +547,17 @@ lesson.table(joined, "06_combined")
 
 # %% [markdown]
 # **What we saw.** These banks hold far fewer images than classes, so the others have little to say, and `combined` stays close to `adaptive`. They cannot show whether the two
-# gains add up. That needs many views of a long stream.
+# gains add up. That needs many views of a long stream, and [the manual](../docs/our-methods.md#combined) has such a test.
 #
 # ## 6. What if we have all of the images at once?
 #
 # A user with a folder need not answer for the first image before seeing the last. A method that looks at all of them first, still with no labels, is called
 # **transductive**. It has an easier task, so it is marked, and never ranked among the others.
 #
-# `collection` runs steps 1 to 3 on the whole set, and answers with the scores themselves. It adds a vote of the neighbours, an idea from TransCLIP (Zanella et al., 2024).
+# `collection` runs steps 1 to 3 on the whole set, and answers with the last scores, plus $r \log t$. It adds a vote of the neighbours, an idea from TransCLIP (Zanella et al., 2024).
 # Let $W_{ij}$ be the cosine of $\mathbf u_i$ and $\mathbf u_j$ if $j$ is among the five nearest others of $i$, and 0 if not. With $h_{ic}$ for the cosine of Eq. 3:
 #
-# $$s_{ic} = z_{ic} + r \Big(33\, h_{ic} + \sum_j (W_{ij} + W_{ji})\, q_{jc}\Big) \tag{9}$$
+# $$s_{ic} = z_{ic} + r \Big(30\, h_{ic} + \sum_j (W_{ij} + W_{ji})\, q_{jc}\Big) \tag{9}$$
 #
 # A set has no order, so the variety in the trust $r$ compares every pair of images. The other constants were chosen again for this task, and are in the code.
 
@@ -545,10 +572,12 @@ W = torch.zeros(n, n).scatter(1, nearest.indices, nearest.values)
 
 shared = ((p @ p.T).fill_diagonal_(0).sum() / max(1, n * (n - 1))).clamp(min=1 / C)
 variety = 1 - (shared - 1 / C) / (p.square().sum(dim=1).mean() - 1 / C)
-trust, s = n / (n + C + 200) * variety.clamp(0, 1) ** 8, z
+trust, s = n / (n + C + 200) * variety.clamp(0, 1) ** 10, z
+beta = 1 / (C * shared) ** 3
 for _ in range(8):
-    q = sure_plus.soft_labels(s, 0.6, 0.7 / (C * shared) ** 3)
-    s = z + trust * (33 * held_out_cosines(u, q, 0.3 * a, 0.2) + (W + W.T) @ q)
+    q = (0.6 * s + log_tilt(s, 0.6, beta)).softmax(dim=1)
+    s = z + trust * (30 * held_out_cosines(u, q, 0.3 * a, 0.2) + (W + W.T) @ q)
+s += trust * log_tilt(s, 0.6, beta)
 
 method = tta_lib.make_method("collection", stream.text_features, stream.logit_scale)
 assert (method.score_all(f[:, None]).argmax(dim=1) == s.argmax(dim=1)).float().mean() > 0.99

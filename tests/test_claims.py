@@ -78,7 +78,10 @@ def test_a_quoted_number_stands_only_beside_the_papers_own_setting():
         .set_index(["backbone", "method"])
         .status
     )
-    assert "quoted only" in reasons["ViT-B/16", "TTL"] and "RN50 is not" in reasons["RN50", "SURE"]
+    assert (
+        "not every dataset" in reasons["ViT-B/16", "TPT"]
+        and "RN50 is not" in reasons["RN50", "SURE"]
+    )
     sections, _ = table_layout.layout("sure_table02", table)
     assert [s.heading[-8:] for s in sections if s.kind == "beside"] == ["ViT-B/16"]
     assert not any("94.89" in s.grid.to_string() for s in sections if s.kind == "measured")

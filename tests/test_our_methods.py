@@ -31,6 +31,26 @@ def test_soft_labels_tilt_towards_the_rare_class():
     close(sure_plus.soft_labels(logits, 0.5, 0), [[2 / 3, 1 / 3]])
 
 
+def test_more_steps_of_the_tilt_even_out_the_classes():
+    logits = torch.tensor([[0.9, 0.1], [0.6, 0.4]]).log()
+    close(sure_plus.class_tilt(logits, 1, 1, 1).exp(), [1 / 1.501, 1 / 0.501])
+    # Equal sums, and the odds ratio of 6 that no tilt can change: x / (1 - x) is its root.
+    share = 6**0.5 / (1 + 6**0.5)
+    close(sure_plus.soft_labels(logits, 1, 1, 9), [[share, 1 - share], [1 - share, share]], 1e-3)
+
+
+def test_the_answer_is_tilted_towards_a_class_that_the_text_neglects():
+    """Synthetic: every image leans a little towards class 0. There are no image prototypes."""
+    text, labels = torch.eye(8)[:4], torch.randint(4, (300,), generator=torch.Generator())
+    images = normalize(0.5 * text[labels] + 0.4 * text[0] + 0.4 * unit(300, 8))
+
+    def right(share):
+        method = make_method("sure-plus", text, 5, weight=0, caution=0, answer_tilt=share)
+        return sum(method.step(f[None]).argmax() == y for f, y in zip(images, labels, strict=True))
+
+    assert right(0) == ((images @ text.T).argmax(dim=1) == labels).sum() < right(0.8) - 10
+
+
 def test_held_out_affinities_equal_really_leaving_each_image_out():
     points, labels = unit(9, 4), unit(9, 3, seed=1).softmax(dim=1)
     for index, row in enumerate(sure_plus.held_out_affinities(points, labels)):
@@ -74,6 +94,7 @@ def test_the_guard_holds_on_a_sorted_stream_of_real_features():
 def test_the_released_settings_give_the_released_scores():
     options = {"weight": 22, "softness": 0.4, "balance": 0.7, "rounds": 4, "cooling": 0.17}
     options |= {"caution": 3, "anchor": 0, "damping": 0.05, "tilt_caution": 0, "patience": "2,0"}
+    options |= {"tilt_steps": 1, "answer_tilt": 0}
     method = make_method("sure-plus", unit(4, 8), 20, **options)
     close(
         [method.step(views) for views in unit(50, 1, 8, seed=1)][-1],
@@ -172,14 +193,15 @@ def test_collection_equals_really_leaving_each_image_out():
     transform = sure_plus.whitener(centred, p, 0.4)
     u, t = normalize(centred @ transform), normalize((text - text.mean(dim=0)) @ transform)
     shared = max(1 / 3, float((p @ p.T)[~torch.eye(14, dtype=bool)].mean()))
-    trust = 14 / 217 * (1 - (shared - 1 / 3) / ((p * p).sum(dim=1).mean() - 1 / 3)) ** 8
+    trust = 14 / 217 * (1 - (shared - 1 / 3) / ((p * p).sum(dim=1).mean() - 1 / 3)) ** 10
     links = (u @ u.T).fill_diagonal_(0).clamp_min(0)
     links *= links >= links.topk(5).values[:, -1:]
     for _ in range(8):
-        q = sure_plus.soft_labels(scores, 0.6, 0.7 / (3 * shared) ** 3)
+        q = sure_plus.soft_labels(scores, 0.6, (3 * shared) ** -3, 5)
         sums = [0.3 * t + q.T @ u - torch.outer(q[i], u[i]) for i in range(14)]
         cosines = torch.stack([m @ u[i] / (m.norm(dim=1) + 0.2) for i, m in enumerate(sums)])
-        scores = logits + trust * (33 * cosines + (links + links.T) @ q)
+        scores = logits + trust * (30 * cosines + (links + links.T) @ q)
+    scores += trust * sure_plus.class_tilt(scores, 0.6, (3 * shared) ** -3, 5)
     expected = (1 - 0.45 * trust) * scores * (logits.std(dim=1) / scores.std(dim=1))[:, None]
     close(make_method("collection", text, 9).score_all(features[:, None]), expected)
 

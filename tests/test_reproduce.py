@@ -21,10 +21,12 @@ from test_plugins import METHOD
 
 from tta_lib import load_dataset
 from tta_lib.course import checking
+from tta_lib.errors import TTAWarning
 from tta_lib.report.claims import claims
 from tta_lib.reproduce import run as reproduce
 from tta_lib.reproduce import sources as sources_module
 from tta_lib.reproduce.execute import own_kernel
+from tta_lib.reproduce.experiments import Experiments
 from tta_lib.reproduce.plan import plan_sources
 from tta_lib.reproduce.settings import NOTEBOOKS, resolve_settings
 
@@ -96,6 +98,8 @@ def test_the_sample_profile_runs_from_a_wheel_with_no_model_and_makes_a_site(tmp
             "images=12",
             "--set",
             "stream_images=80",
+            "--set",
+            "confidence=0.97",  # fewer rows, as fitting the trees takes long
         ],
         cwd=tmp_path,
         env=environment,
@@ -158,12 +162,41 @@ def test_the_paper_profile_on_miniatures_of_all_18_datasets(tta, clip_folder, tm
     prepared = table.query("dataset == 'zoo'").set_index("method").status
     assert prepared[["SURE", "TDA, pooled"]].eq("measured").all()
     assert prepared["TPT"] == "not run: gone could not be loaded"
+    assert table.query("method == 'TTL' and status == 'measured'").benchmark.nunique() == 11
     table = table.query("method == 'TPT' and status == 'measured'")
     by_dataset = table.set_index("benchmark").measured
     assert len(by_dataset) == 11
     assert by_dataset["cross-domain average"] == pytest.approx(
         by_dataset.drop("cross-domain average").mean(), abs=1e-3
     )
+
+
+def test_a_table_runs_the_baselines_whose_extras_it_finds(tta, pets, clip_folder, tmp_path):
+    data, extras = tmp_path / "data", tmp_path / "extras" / pets.name
+    encode = ["encode", pets, "--views", 4, "--backbone", clip_folder, "--out"]
+    assert tta(*encode, data / "bank")[0] == 0
+    methods = {name: name for name in ("rlcf", "difftpt", "ttl", "ml-tta")}
+
+    def tried(**more):
+        given = {"profile": "laptop", "data": data, "backbone": str(clip_folder), **more}
+        lesson = Experiments(resolve_settings(given))
+        trials = lesson.trials(lesson.banks("views"), methods)
+        return trials.runs[0].outcomes, trials.obstacles[0]
+
+    ran, obstacles = tried()
+    assert "substitute" in ran["ml-tta"].note and set(obstacles) == {"rlcf", "difftpt", "ttl"}
+    assert all(reason.endswith("set extras") for reason in obstacles.values())
+
+    assert tta(*encode, extras / "reward")[0] == 0
+    shutil.copytree(pets, extras / "images")
+    miniatures.write(extras / "captions.txt", "a cat and a dog")
+    (extras / "generated").mkdir()
+    with pytest.warns(TTAWarning, match="difftpt is not run on .* has no generated images"):
+        ran, obstacles = tried(extras=extras.parent)
+    assert obstacles == {"difftpt": "its extras do not fit this bank"}
+    assert ran["ml-tta"].note.startswith("1 captions") and "rewarded by" in ran["rlcf"].note
+    assert ran["ttl"].views_used == 4
+    assert "raise view_limit" in tried(view_limit=23)[1]["ttl"]
 
 
 def test_the_paper_profile_plans_everything_on_both_backbones(tmp_path):
@@ -202,6 +235,9 @@ def test_a_blank_student_copy_runs_each_cell_twice_and_shows_no_answer(path, tmp
     notebook = nbformat.read(ROOT / "course/student" / path.name, 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     code[0].source += "\nimages, stream_images, views, orders, seed, sweep_step = 5, 40, 9, 1, 3, 9"
+    code[
+        0
+    ].source += "\nconfidence, row_counts, view_counts, prior_counts = 0.99, [60], [4, 9], [30]"
     # Each cell twice, and then the set-up again among all of the lesson's variables.
     sources = [cell.source for cell in code for _ in range(2)] + [code[2].source]
     notebook.cells = [nbformat.v4.new_code_cell(source) for source in sources]

@@ -26,6 +26,7 @@ clean_bank, shifted_bank = (
     for shift in ("", "-small-object")
 )
 stream_bank, orders, seed = tta_lib.load_bank("sample:clip-stream").subset(40), 1, 3
+regression_bank = tta_lib.load_bank("sample:clip-regression").subset(250)
 """
 
 

@@ -76,7 +76,7 @@ def bootstrap_interval(
     rows = np.arange(images)
     value, half = statistic(rows), 0.0
     if images > 1:
-        found = bootstrap([rows], statistic, n_resamples=200, batch=1, method="basic", rng=0)
+        found = bootstrap([rows], statistic, n_resamples=200, batch=10, method="basic", rng=0)
         half = Z * float(found.standard_error)
     return Interval(value, max(bounds[0], value - half), min(bounds[1], value + half))
 

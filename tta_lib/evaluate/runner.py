@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from tta_lib.bank.bank import Bank
-from tta_lib.baselines.dmn import DmnOracle
 from tta_lib.errors import TTAError, blaming_plugins
 from tta_lib.evaluate.blocks import FORMS, Block
 from tta_lib.methods.base import Method
@@ -47,8 +46,10 @@ def walk(
     with blaming_plugins():
         method.reset()
     if isinstance(method, WholeSet):
-        labels = {"labels": bank.labels[list(rows)]} if isinstance(method, DmnOracle) else {}
-        start, together = time.perf_counter(), method.score_all(bank.take(rows).features, **labels)
+        labels = {"labels": bank.labels[list(rows)]} if method.oracle else {}
+        start = time.perf_counter()
+        with blaming_plugins():
+            together = method.score_all(bank.take(rows).features, **labels)
         if seconds is not None:
             seconds += [(time.perf_counter() - start) / len(rows)] * len(rows)
         yield from zip(rows, together, strict=True)

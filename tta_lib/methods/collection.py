@@ -19,11 +19,11 @@ class Collection(WholeSet):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        weight: float = 33.0,  # of the image prototypes, against the text's logits
+        weight: float = 30.0,  # of the image prototypes, against the text's logits
         neighbour_weight: float = 10.0,
         anchor: float = 0.3,
         rounds: int = 8,
-        caution: float = 8.0,
+        caution: float = 10.0,
     ) -> None:
         super().__init__(text_features, logit_scale)
         require(min(rounds, caution) >= 0, "rounds and caution must be 0 or more")
@@ -40,8 +40,9 @@ class Collection(WholeSet):
         variety = sure_plus.variety(zero_shot, agreement=1 / (classes * evenness))
         trust = count / (count + classes + 200) * variety**self.caution
         for _ in range(self.rounds):
-            labels = sure_plus.soft_labels(scores, 0.6, 0.7 * evenness**3)
+            labels = sure_plus.soft_labels(scores, 0.6, evenness**3, 5)
             cosines = sure_plus.held_out_affinities(points, labels, self.anchor * anchors, 0.2)
             votes = self.neighbour_weight * neighbours.mean(labels)
             scores = logits + trust * (self.weight * cosines + votes)
+        scores = scores + trust * sure_plus.class_tilt(scores, 0.6, evenness**3, 5)
         return (1 - 0.45 * trust) * sure_plus.with_spread_of(logits, scores)

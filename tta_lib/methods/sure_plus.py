@@ -35,13 +35,20 @@ def whitener(centred: Tensor, labels: Tensor, shrinkage: float) -> Tensor:
     return torch.linalg.solve_triangular(lower, identity, upper=False).T
 
 
-def soft_labels(logits: Tensor, softness: float, balance: float) -> Tensor:
-    """Lesson 06, Eq. 2. (N, C) -> (N, C), tilted towards classes that have few images.
+def class_tilt(logits: Tensor, softness: float, balance: float, steps: int) -> Tensor:
+    """Lesson 06, Eq. 2. (N, C) -> log t (C,), which favours the classes that have few images.
 
-    Forcing equal classes ruins an imbalanced stream, so this is a single, partial step.
+    At a `balance` of 1 these are Sinkhorn's steps, which make the classes equally common.
     """
-    labels = (softness * logits).softmax(dim=1)
-    return normalize(labels / (labels.sum(dim=0) + 1e-3) ** balance, p=1, dim=1)
+    labels, tilt = (softness * logits).softmax(dim=1), torch.ones_like(logits[0])
+    for _ in range(steps):
+        tilt = ((labels @ tilt).reciprocal() @ labels + 1e-3) ** -balance
+    return tilt.log()
+
+
+def soft_labels(logits: Tensor, softness: float, balance: float, steps: int = 1) -> Tensor:
+    """Lesson 06, Eq. 2. Scores (N, C) -> tilted labels (N, C)."""
+    return (softness * logits + class_tilt(logits, softness, balance, steps)).softmax(dim=1)
 
 
 def placed(features: Tensor, transform: Tensor) -> Tensor:
@@ -90,6 +97,7 @@ class _Fit(NamedTuple):
     transform: Tensor  # (dim, dim)
     prototypes: Tensor  # (C, dim), with their weight folded in
     temperature: float
+    tilt: Tensor | float = 0.0  # (C,), added to the logits
 
 
 class SurePlus(Method):
@@ -104,32 +112,36 @@ class SurePlus(Method):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        weight: float = 23.0,  # of the image prototypes, against the text's logits
+        weight: float = 25.0,  # of the image prototypes, against the text's logits
         shrinkage: float = 0.4,
-        softness: float = 0.64,
-        balance: float = 0.75,
+        softness: float = 0.7,
+        balance: float = 1.0,
         rounds: int = 5,  # of relabelling the remembered images
         cooling: float = 0.3,  # how much flatter than zero-shot's its logits end up
         caution: float = 12.0,  # how fast trust falls as the stream loses variety; 0 for never
         memory: int = 4096,
         centre: bool = True,  # these two are the ablation
         whiten: bool = True,
-        anchor: float = 0.5,  # how many images the text counts as, in a prototype
+        anchor: float = 0.6,  # how many images the text counts as, in a prototype
         damping: float = 0.1,
         tilt_caution: float = 2.5,  # how fast `balance` falls as the classes grow uneven
         patience: tuple[float, float] = (1, 50),  # half trust takes C times one, plus the other
+        tilt_steps: int = 5,
+        answer_tilt: float = 0.8,  # how much of the labels' tilt the answer gets too
     ) -> None:
         super().__init__(text_features, logit_scale)
         require(
             min(shrinkage, softness, damping) > 0, "shrinkage, softness and damping must be > 0"
         )
-        require(min(*patience, tilt_caution) >= 0, "patience and tilt_caution must be 0 or more")
+        lowest = min(*patience, tilt_caution, tilt_steps)
+        require(lowest >= 0, "patience, tilt_caution and tilt_steps must be 0 or more")
         require(rounds >= 0 and memory >= 2, "rounds must be 0 or more, and memory 2 or more")
         require(0 <= cooling < 1, f"cooling must be from 0 to below 1, not {cooling}")
         self.weight, self.shrinkage, self.softness = weight, shrinkage, softness
         self.balance, self.rounds, self.cooling, self.memory = balance, rounds, cooling, memory
         self.caution, self.centre, self.whiten, self.anchor = caution, centre, whiten, anchor
         self.damping, self.tilt_caution, self.patience = damping, tilt_caution, patience
+        self.tilt_steps, self.answer_tilt = tilt_steps, answer_tilt
         self.reset()
 
     def reset(self) -> None:
@@ -145,9 +157,9 @@ class SurePlus(Method):
     def adapt(self, scores: Tensor, feature: Tensor) -> Tensor:
         """Add the evidence for a feature (dim,) to its logits (C,), and then remember it."""
         if self.fit:
-            mean, transform, prototypes, temperature = self.fit
+            mean, transform, prototypes, temperature, tilt = _Fit(*self.fit)  # a list, if loaded
             evidence = prototypes @ normalize((feature - mean) @ transform, dim=0)
-            scores = temperature * with_spread_of(scores, scores + evidence)
+            scores = temperature * with_spread_of(scores, scores + evidence + tilt)
         self.remembered.append(feature)
         self.until_refit -= 1
         if self.until_refit == 0:
@@ -174,15 +186,15 @@ class SurePlus(Method):
         # Lesson 06, Eq. 5: little trust in a short stream, or in one that keeps to one class.
         needed = self.patience[0] * classes + self.patience[1]
         trust = count / (count + needed) * variety(zero_shot) ** self.caution
-        weight, balance = (
-            self.weight * trust,
-            self.balance * evenness(zero_shot) ** self.tilt_caution,
-        )
+        weight, balance = self.weight * trust, evenness(zero_shot) ** self.tilt_caution
+        labelling = self.softness, self.balance * balance, self.tilt_steps
 
         for _ in range(self.rounds):
-            labels = soft_labels(scores, self.softness, balance)
+            labels = soft_labels(scores, *labelling)
             scores = logits + weight * held_out_affinities(points, labels, anchors, self.damping)
-        sums = anchors + soft_labels(scores, self.softness, balance).T @ points
-        prototypes = torch.zeros_like(self.text_features)
+        tilt = class_tilt(scores, *labelling)
+        sums = anchors + (self.softness * scores + tilt).softmax(dim=1).T @ points
+        prototypes, tilts = torch.zeros_like(self.text_features), logits.new_zeros(classes)
         prototypes[likely] = weight * sums / (sums.norm(dim=1, keepdim=True) + self.damping)
-        return _Fit(mean, transform, prototypes, temperature=1 - self.cooling * trust)
+        tilts[likely] = self.answer_tilt * trust * (tilt - tilt.mean())
+        return _Fit(mean, transform, prototypes, 1 - self.cooling * trust, tilts)

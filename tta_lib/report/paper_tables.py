@@ -7,7 +7,7 @@ import pandas as pd
 
 from tta_lib.bank.bank import Bank
 from tta_lib.report.means import mean_over_datasets
-from tta_lib.report.quoted import AVERAGES, QUOTED_ONLY, quoted_numbers
+from tta_lib.report.quoted import AVERAGES, quoted_numbers
 
 __all__ = ["cell"]
 
@@ -99,8 +99,6 @@ def paper_table(
 
 
 def _why_not(row: dict[str, Any], cells: pd.DataFrame, backbones: Collection[str]) -> str:
-    if row["method"] in QUOTED_ONLY:
-        return "quoted only; `tta evaluate` runs it"
     if row["backbone"] not in backbones:
         return f"{row['backbone']} is not a backbone of this run"
     if row["dataset"] in AVERAGES:

@@ -18,7 +18,6 @@ AVERAGES = {
     "OOD average": [name for name in _NATURAL if name != "ImageNet"],
     "cross-domain average": [n for n, each in BENCHMARKS.items() if each.family == "cross-domain"],
 }
-QUOTED_ONLY = ("DiffTPT", "RLCF", "DMN", "DynaPrompt", "TTL", "ML-TTA")
 
 
 @cache

@@ -9,7 +9,7 @@ import pandas as pd
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.report import tables
 from tta_lib.report.paper_tables import MEASURED
-from tta_lib.report.quoted import AVERAGES, QUOTED_ONLY, quoted_numbers
+from tta_lib.report.quoted import AVERAGES, quoted_numbers
 from tta_lib.report.style import backbone_label
 
 __all__: list[str] = []
@@ -70,8 +70,7 @@ def _listed(names: pd.Series) -> str:
 def missing_line(name: str, table: pd.DataFrame) -> str:
     """What the grids leave out or show as a gap, and the command that would fill it."""
     ran, missing = table[table["status"] == MEASURED], table[table["status"] != MEASURED]
-    quoted_only = missing["method"].isin(QUOTED_ONLY)
-    wanted = missing[~quoted_only & ~missing["dataset"].isin(AVERAGES)]
+    wanted = missing[~missing["dataset"].isin(AVERAGES)]
     no_bank, tried = wanted[wanted["images"].isna()], wanted[wanted["images"].notna()]
     has_backbone = no_bank["backbone"].isin(ran["backbone"])
     absent_backbones = _listed(no_bank[~has_backbone]["backbone"])
@@ -92,10 +91,6 @@ def missing_line(name: str, table: pd.DataFrame) -> str:
         line += (
             f"To fill it in: tta reproduce --profile paper --data DATA --only {notebook}. "
             "The CSV has every cell. "
-        )
-    if quoted_only.any():
-        line += (
-            f"Only quoted here, and run by tta evaluate: {_listed(missing[quoted_only]['method'])}."
         )
     return line.strip()
 

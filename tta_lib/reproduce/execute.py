@@ -18,7 +18,6 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 
 from tta_lib.errors import TTAError
-from tta_lib.runtime import progress_bar
 
 __all__: list[str] = []
 
@@ -106,6 +105,8 @@ def execute_all(
     workers = min(len(jobs), os.cpu_count() or 1, 4) if side_by_side else 1
     if workers < 2:
         return [execute(*job, progress, None) for job in jobs]
+    from tta_lib.runtime import progress_bar  # here, so that no worker has to load torch
+
     # Processes, as threads could not be stopped on a failure or on Ctrl-C.
     pool = ProcessPoolExecutor(
         workers,

@@ -1,5 +1,6 @@
 """Running methods on a profile's banks, with a reason for whatever cannot run."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 from tta_lib.data.benchmarks import benchmark_named, plain
 from tta_lib.encode import Backbone, Bank, with_prompts
 from tta_lib.errors import TTAError, TTAWarning, warn
-from tta_lib.evaluate import Comparison, compare
+from tta_lib.evaluate import Comparison, compare, method_for
 from tta_lib.evaluate.comparison import Choice
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.models.prompt_sets import load_prompts
@@ -17,6 +18,7 @@ from tta_lib.models.text_side import bundled_prompts, model_of
 from tta_lib.plugins import load_plugin
 from tta_lib.registry import named_selector, needs_model, needs_views
 from tta_lib.regressor import Regressor
+from tta_lib.reproduce.extras import dataset_title, extra_options, lacking
 from tta_lib.reproduce.plan import plan_sources
 from tta_lib.reproduce.settings import Settings
 from tta_lib.reproduce.sources import HOW_TO_ADD, Role, Source
@@ -27,6 +29,9 @@ from tta_lib.training import train_regressor
 __all__: list[str] = []
 
 Methods = Mapping[str, Choice]
+
+# For each image and class. A gradient step counts as three: forward, backward and forward again.
+_TEXT_PASSES = {"ml-tta": 6, "rlcf": 9, "difftpt": 12, "dynaprompt": 36}
 
 
 class Experiments:
@@ -190,8 +195,17 @@ class Experiments:
             for label, choice in (methods(bank) if callable(methods) else methods).items():
                 name, options = choice if isinstance(choice, tuple) else (choice, {})
                 assert isinstance(name, str)
-                if obstacle := self._obstacle(bank, name, options):
+                extras = extra_options(name, bank, self.settings.extras, self._image_folder(bank))
+                if obstacle := self._obstacle(bank, name, {**extras, **options}):
                     obstacles[label] = obstacle
+                elif extras:
+                    try:
+                        ready[label] = method_for(
+                            bank, name, device=self.settings.device, **{**extras, **options}
+                        )
+                    except TTAError as error:
+                        self._warn(f"{label} is not run on {bank.name}. {error}")
+                        obstacles[label] = "its extras do not fit this bank"
                 elif named_selector(name, options) == "rta" and "regressor" not in options:
                     ready[label] = (name, {"regressor": self.regressor(bank), **options})
                 else:
@@ -200,6 +214,10 @@ class Experiments:
             trials.obstacles.append(obstacles)
         return trials
 
+    def _image_folder(self, bank: Bank) -> Path | None:
+        datasets = (s.dataset for s in self._sources if s.title == dataset_title(bank))
+        return next((dataset.root for dataset in datasets if dataset), None)
+
     def _obstacle(self, bank: Bank, name: str, options: Mapping[str, Any]) -> str | None:
         if isinstance(options.get("regressor"), TTAError):
             return str(options["regressor"])
@@ -207,6 +225,12 @@ class Experiments:
             return "it needs augmented views, and this bank has one"
         if named_selector(name, options) == "rta" and not self.regressable([bank]):
             return "there is no regression set for this backbone"
-        if needs_model(name):  # a backward and a forward pass for each image
-            return self.model_obstacle(bank, 3 * len(bank) * len(bank.class_names))
-        return None
+        if name == "ttl" and bank.from_resnet:
+            return "it adapts a transformer"
+        if name == "ttl" and len(bank) * bank.views > (self.settings.view_limit or math.inf):
+            return "too many views for this profile; raise view_limit, on a GPU"
+        if needs_model(name) or name == "ttl":
+            passes = _TEXT_PASSES.get(name, 3) * needs_model(name)
+            if obstacle := self.model_obstacle(bank, passes * len(bank) * len(bank.class_names)):
+                return obstacle
+        return lacking(name, options)

@@ -36,6 +36,7 @@ _PATHS = (
     "plugin",
     "coop",
     "descriptions",
+    "extras",
     "folder",
     "classes",
     "regression_set",

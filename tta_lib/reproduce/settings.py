@@ -67,6 +67,8 @@ class Settings:
     use_model: bool = False
     photo: str = "coffee"
     prompt_limit: Count | None = None
+    view_limit: Count | None = None
+    extras: str | None = None
     coop: list[str] = field(default_factory=list)
     descriptions: str | None = None
     sure_prompts: str | None = None
@@ -137,6 +139,7 @@ def _check(settings: Settings) -> None:
         settings.folder,
         settings.classes,
         settings.descriptions,
+        settings.extras,
     ):
         if path and not Path(path).expanduser().exists():
             raise TTAError(f"There is nothing at {path}. Check the path.")
