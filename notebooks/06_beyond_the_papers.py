@@ -559,7 +559,9 @@ lesson.table(joined, "06_combined")
 #
 # $$s_{ic} = z_{ic} + r \Big(30\, h_{ic} + \sum_j (W_{ij} + W_{ji})\, q_{jc}\Big) \tag{9}$$
 #
-# A set has no order, so the variety in the trust $r$ compares every pair of images. The other constants were chosen again for this task, and are in the code.
+# A set has no order, so the variety in the trust $r$ compares every pair of images. With the whole set in view, we can also trust a low evenness $e$. So
+# $\beta = \max(-1, 3e - 2)$, and below $e = 2/3$ the tilt turns round: it favours the common classes, which keeps absent ones from taking images.
+# The other constants were chosen again for this task, and are in the code.
 
 # %%
 f = stream.features[:, 0]
@@ -573,7 +575,7 @@ W = torch.zeros(n, n).scatter(1, nearest.indices, nearest.values)
 shared = ((p @ p.T).fill_diagonal_(0).sum() / max(1, n * (n - 1))).clamp(min=1 / C)
 variety = 1 - (shared - 1 / C) / (p.square().sum(dim=1).mean() - 1 / C)
 trust, s = n / (n + C + 200) * variety.clamp(0, 1) ** 10, z
-beta = 1 / (C * shared) ** 3
+beta = (3 / (C * shared) - 2).clamp(min=-1)
 for _ in range(8):
     q = (0.6 * s + log_tilt(s, 0.6, beta)).softmax(dim=1)
     s = z + trust * (30 * held_out_cosines(u, q, 0.3 * a, 0.2) + (W + W.T) @ q)

@@ -113,6 +113,33 @@ def test_the_figures_for_our_methods_are_the_recorded_ones():
         assert interval(rows) in page
 
 
+def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
+    page, results = text("our-methods.md"), pd.read_csv(ROOT / "outputs/peers/combined.csv")
+    for name, rows in results.query("method != 'zero-shot'").groupby("method"):
+        cells = [*(interval(row) for _, row in rows.groupby("dataset")), interval(rows)]
+        assert f"| `{name}` | {' | '.join(cells)} | {rows.views_used.mean():.1f} |" in page
+    assert results.our_lead.min() > -0.5  # which is why it is a default
+    recorded = pd.read_csv(ROOT / "outputs/laptop/tables/03b_rta_plus.csv")
+    for (dataset, backbone), rows in recorded.groupby(["dataset", "backbone"]):
+        ours = [rows[rows.method == name] for name in ("rta-plus", "adaptive")]
+        cells = [dataset, backbone, str(rows.images.max()), *map(interval, ours)]
+        assert f"| {' | '.join(cells)} | {ours[1].views_used.item():.1f} of" in page
+
+
+def test_the_recorded_run_has_todays_sure_plus_and_a_row_for_each_baseline_that_could_run():
+    tables = ROOT / "outputs/laptop/tables"
+    recorded = pd.read_csv(tables / "06_sure_plus_ablation.csv").set_index("method")
+    name = {"oxford_flowers": "sample:clip-stream"}[recorded.dataset["sure-plus"]]
+    now = compare(load_bank(name), "sure-plus", orders=1).results().accuracy.item()
+    assert now == pytest.approx(recorded.accuracy["sure-plus"], abs=0.2)
+    cells = pd.concat(
+        pd.read_csv(tables / f"{name}.csv")
+        for name in ("rta_table04", "rta_table06", "sure_table02")
+    )
+    measured = cells.query("status == 'measured' and backbone == 'ViT-B/16'").method
+    assert {"DMN", "DynaPrompt", "TTL", "RLCF", "ML-TTA"} <= set(measured)
+
+
 def test_the_recorded_peers_are_of_todays_code():
     results = pd.read_csv(ROOT / "outputs/peers/results.csv").query("dataset == 'oxford_flowers'")
     names = ["sure-plus", "transclip", "collection"]

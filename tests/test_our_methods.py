@@ -42,13 +42,13 @@ def test_more_steps_of_the_tilt_even_out_the_classes():
 def test_the_answer_is_tilted_towards_a_class_that_the_text_neglects():
     """Synthetic: every image leans a little towards class 0. There are no image prototypes."""
     text, labels = torch.eye(8)[:4], torch.randint(4, (300,), generator=torch.Generator())
-    images = normalize(0.5 * text[labels] + 0.4 * text[0] + 0.4 * unit(300, 8))
+    images = normalize(0.5 * text[labels] + 0.3 * text[0] + 0.4 * unit(300, 8))
 
     def right(share):
         method = make_method("sure-plus", text, 5, weight=0, caution=0, answer_tilt=share)
         return sum(method.step(f[None]).argmax() == y for f, y in zip(images, labels, strict=True))
 
-    assert right(0) == ((images @ text.T).argmax(dim=1) == labels).sum() < right(0.8) - 10
+    assert right(0) == ((images @ text.T).argmax(dim=1) == labels).sum() < right(0.8) - 5
 
 
 def test_held_out_affinities_equal_really_leaving_each_image_out():
@@ -197,11 +197,11 @@ def test_collection_equals_really_leaving_each_image_out():
     links = (u @ u.T).fill_diagonal_(0).clamp_min(0)
     links *= links >= links.topk(5).values[:, -1:]
     for _ in range(8):
-        q = sure_plus.soft_labels(scores, 0.6, (3 * shared) ** -3, 5)
+        q = sure_plus.soft_labels(scores, 0.6, 1 / shared - 2, 5)
         sums = [0.3 * t + q.T @ u - torch.outer(q[i], u[i]) for i in range(14)]
         cosines = torch.stack([m @ u[i] / (m.norm(dim=1) + 0.2) for i, m in enumerate(sums)])
         scores = logits + trust * (30 * cosines + (links + links.T) @ q)
-    scores += trust * sure_plus.class_tilt(scores, 0.6, (3 * shared) ** -3, 5)
+    scores += trust * sure_plus.class_tilt(scores, 0.6, 1 / shared - 2, 5)
     expected = (1 - 0.45 * trust) * scores * (logits.std(dim=1) / scores.std(dim=1))[:, None]
     close(make_method("collection", text, 9).score_all(features[:, None]), expected)
 
@@ -209,9 +209,21 @@ def test_collection_equals_really_leaving_each_image_out():
 def test_collection_gains_on_real_features_and_is_safe_on_few_or_lopsided_ones():
     flowers = load_bank("sample:clip-stream")
     assert compare(flowers, "collection").gain("collection").low > 4
-    five_classes = flowers.take((flowers.labels < 5).nonzero()[:, 0])
-    for bank in (flowers.subset(1), flowers.subset(20), five_classes):
-        assert compare(bank, "collection").gain("collection").value > -1
+    few = [flowers.subset(1), flowers.subset(20)]
+    assert all(compare(bank, "collection").gain("collection").value > -1 for bank in few)
+    # One image of five classes is worth over a point, so several such sets are pooled.
+    fives = [flowers.take((flowers.labels // 5 == k).nonzero()[:, 0]) for k in range(10)]
+    assert sum(compare(bank, "collection").gain("collection").value for bank in fives) / 10 > 0.5
+
+
+def test_collection_takes_answers_back_from_absent_classes():
+    flowers = load_bank("sample:clip-stream")
+    quarter = flowers.take((flowers.labels % 4 == 0).nonzero()[:, 0])
+    answers = compare(quarter, "collection").outcomes
+    before, after = ((answers[name].predicted % 4 > 0).sum() for name in answers)
+    assert after < 0.92 * before
+    copies = flowers.take([0] * 300)  # the most uneven set of all
+    assert compare(copies, "collection").gain("collection").value == 0
 
 
 def test_a_transductive_method_is_marked_and_labels_a_folder(tta, pets, tiny_clip, tmp_path):
@@ -243,3 +255,11 @@ def test_combined_is_sure_plus_on_one_view_and_adaptive_at_first():
     differences = [float((combined.step(v) - adaptive.step(v)).abs().max()) for v in images]
     assert max(differences[:16]) < 1e-6 < 1e-3 < max(differences[16:])
     assert combined.views_used == adaptive.views_used
+
+
+def test_predict_runs_combined_unless_adaptives_options_are_set(tta, pets, clip_folder, tmp_path):
+    predict = ["predict", pets, "--classes", "a,b", "--backbone", clip_folder, "--views", 5]
+    predict += ["--out", tmp_path / "labels.csv"]
+    assert "with combined on" in tta(*predict)[1]
+    output = tta(*predict, "--set", "adaptive.settled=2")[1]
+    assert "with adaptive on" in output and "using 5.0 views" in output

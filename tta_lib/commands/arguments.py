@@ -110,7 +110,7 @@ _COMMANDS = {
         _flag("folder", "FOLDER", "images, flat or nested"),
         _flag("--classes", "A,B|FILE", "the class names", required=True),
         _flag("--out", "FILE.csv", "gets path, label and confidence", required=True),
-        _flag("--method", "NAME", "any but an oracle (default: adaptive)"),
+        _flag("--method", "NAME", "any but an oracle (default: combined)"),
         *_ADAPTING,
         *_ENCODING,
     ],

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tta_lib.classify.classifier import DEFAULT_METHOD, Classifier
+from tta_lib.classify.classifier import Classifier
 from tta_lib.classify.folder import label_dataset
 from tta_lib.commands.evaluate import method_options
 from tta_lib.commands.outputs import guard
@@ -22,7 +22,9 @@ __all__: list[str] = []
 
 
 def run(arguments: Namespace) -> None:
-    out, method = Path(arguments.out).expanduser(), arguments.method or DEFAULT_METHOD
+    sets_adaptive = any(setting.strip().startswith("adaptive.") for setting in arguments.set)
+    method = arguments.method or ("adaptive" if sets_adaptive else "combined")
+    out = Path(arguments.out).expanduser()
     if out.is_dir() or out.suffix.lower() != ".csv":
         raise TTAError(f"--out must name a .csv file, not {out}.")
     for path in arguments.plugin:

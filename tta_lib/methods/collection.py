@@ -39,10 +39,12 @@ class Collection(WholeSet):
         neighbours, evenness = Neighbours(points, 5), sure_plus.evenness(zero_shot)
         variety = sure_plus.variety(zero_shot, agreement=1 / (classes * evenness))
         trust = count / (count + classes + 200) * variety**self.caution
+        # Towards rare classes in an even set, and towards common ones in a clearly uneven one.
+        labelling = 0.6, max(-1, 3 * evenness - 2), 5
         for _ in range(self.rounds):
-            labels = sure_plus.soft_labels(scores, 0.6, evenness**3, 5)
+            labels = sure_plus.soft_labels(scores, *labelling)
             cosines = sure_plus.held_out_affinities(points, labels, self.anchor * anchors, 0.2)
             votes = self.neighbour_weight * neighbours.mean(labels)
             scores = logits + trust * (self.weight * cosines + votes)
-        scores = scores + trust * sure_plus.class_tilt(scores, 0.6, evenness**3, 5)
+        scores = scores + trust * sure_plus.class_tilt(scores, *labelling)
         return (1 - 0.45 * trust) * sure_plus.with_spread_of(logits, scores)
