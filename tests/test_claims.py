@@ -120,6 +120,16 @@ def test_another_reading_stands_beside_the_verdict_and_never_in_it(tmp_path):
     assert "Another reading of the paper supports 1 more." in page
 
 
+def test_a_tiny_dataset_counts_only_where_no_larger_one_ran(tmp_path):
+    lesson, flowers = open_lesson({"out": tmp_path}), load_bank("sample:clip-stream")
+    tiny = replace(flowers.subset(99), name="tiny")
+    lesson.evidence("sure-cross", {flowers: (-1, -2, 0), tiny: (9, -9, 27)})
+    lesson.evidence("rta-cross", {tiny: (9, -9, 27)})
+    judged = judge({path.stem: pd.read_json(path) for path in tmp_path.glob("evidence/*")})
+    found = judged.dropna(subset="measured").set_index("key")
+    assert found.measured.to_dict() == {"sure-cross": -1, "rta-cross": 9}
+
+
 def test_the_page_opens_with_the_answer_and_counts_each_claim_once(tmp_path):
     lesson, flowers = open_lesson({"out": tmp_path}), load_bank("sample:clip-stream")
     pocket = load_bank("sample:caltech101")  # more images, but not the papers' backbone

@@ -128,10 +128,9 @@ def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
 
 def test_the_recorded_run_has_todays_sure_plus_and_a_row_for_each_baseline_that_could_run():
     tables = ROOT / "outputs/laptop/tables"
-    recorded = pd.read_csv(tables / "06_sure_plus_ablation.csv").set_index("method")
-    name = {"oxford_flowers": "sample:clip-stream"}[recorded.dataset["sure-plus"]]
-    now = compare(load_bank(name), "sure-plus", orders=1).results().accuracy.item()
-    assert now == pytest.approx(recorded.accuracy["sure-plus"], abs=0.2)
+    recorded = pd.read_csv(tables / "05_sure_plus.csv").set_index(["dataset", "method"]).accuracy
+    now = compare(load_bank("sample:clip-stream"), "sure-plus", orders=2).results().accuracy.item()
+    assert now == pytest.approx(recorded["oxford_flowers", "sure-plus"], abs=0.1)
     cells = pd.concat(
         pd.read_csv(tables / f"{name}.csv")
         for name in ("rta_table04", "rta_table06", "sure_table02")

@@ -17,6 +17,7 @@ from tta_lib.report.style import backbone_label
 __all__: list[str] = []
 
 PAPER_BACKBONE = "ViT-B/16"
+FEW_IMAGES = 100
 _COLUMNS = [
     "claim", "source", "paper_value", "measured", "ci_low", "ci_high", "backbone", "images",
     "verdict", "differs_from_paper", "data", "key", "oracle",
@@ -78,6 +79,9 @@ def _judged(claim: Mapping[str, Any], evidence: pd.DataFrame) -> Iterator[dict[s
         # The claim's own kind of data if there is any; otherwise whatever there is.
         if (rows["family"] == claim["data"]).any():
             rows = rows[rows["family"] == claim["data"]]
+        # Datasets weigh the same, so a tiny one would drown what the whole ones show.
+        if (rows["images"] >= FEW_IMAGES).any():
+            rows = rows[rows["images"] >= FEW_IMAGES]
         value, low, high = mean_over_datasets(
             rows[["measured", "ci_low", "ci_high"]].to_numpy().tolist()
         )

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tta_lib.report import style, tables
-from tta_lib.report.claims import PAPER_BACKBONE, claims
+from tta_lib.report.claims import FEW_IMAGES, PAPER_BACKBONE, claims
 from tta_lib.report.quoted import disagreements
 
 __all__: list[str] = []
@@ -23,11 +23,12 @@ _IN_WORDS = {
     "not supported": "The claim does not hold here",
     "inconclusive": "These images are too few to decide it",
 }
-_RULES = """\
+_RULES = f"""\
 ## How a verdict is reached
 
 Each measurement is a paired difference in points, averaged over the real datasets that ran, with \
-a 95% interval. Synthetic shifts are left out. The verdict follows from the interval alone:
+a 95% interval. Synthetic shifts are left out, and so is a dataset of under {FEW_IMAGES} images \
+where a larger one ran. The verdict follows from the interval alone:
 
 | Kind of claim | Supported | Not supported |
 |---|---|---|
