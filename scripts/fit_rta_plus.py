@@ -9,9 +9,8 @@ import sys
 import torch
 
 from tta_lib import load_bank
-from tta_lib.cue_fitting import fit_cue_weights
 from tta_lib.evaluate import view_logits
-from tta_lib.methods.rta_plus import CUES, view_cues
+from tta_lib.methods.rta_plus import CUES, fit_cue_weights, view_cues
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:

@@ -145,9 +145,10 @@ def gather(run: Path, source: Path) -> None:
 
     readme = source / "README.md"
     claims = ["outputs/laptop/claims"]
+    tables = sorted(source.glob("outputs/laptop/tables/*.md"))  # those that a page links to
     data = [
         "outputs/laptop/README",
-        "outputs/laptop/tables/sure_table02",
+        *(f"outputs/laptop/tables/{path.stem}" for path in tables),
         "outputs/peers/README",
         "tta_lib/samples/README",
         "tta_lib/samples/PHOTOGRAPHERS",

@@ -15,9 +15,7 @@ PACKAGE = Path(tta_lib.__file__).parent
 # Each may import only from those before it.
 CORE = "errors names moves handed files text_files runtime values methods bank baselines regressor "
 CORE = (CORE + "registry evaluate").split()
-AROUND = (
-    "folders plugins sweeps training cue_fitting data models engines encode classify report bench "
-)
+AROUND = "folders plugins sweeps training data models engines encode classify report bench "
 AROUND += "reproduce lessons course"
 LAYERS = [*CORE, *AROUND.split(), "commands", "cli", "__main__"]
 MODULES = {

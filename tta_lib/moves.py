@@ -36,7 +36,6 @@ _MOVED_NAMES = {
     ("evaluate", "sweeps"): "sweep",
     ("evaluate", "training"): "base_logits regression_rows train_regressor without_images_of",
     ("evaluate.metrics", "report.means"): "order_deviation",
-    ("methods.rta_plus", "cue_fitting"): "fit_cue_weights",
     ("registry", "plugins"): "register_method register_selector",
 }
 MOVED_NAMES = {

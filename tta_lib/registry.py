@@ -228,9 +228,8 @@ def build_method(name: str, supplies: Supplies, options: Mapping[str, Any]) -> M
         raise TTAError(f"{name} runs only on a bank from `tta encode`, in `tta evaluate`.")
     options |= {supply: getattr(supplies, supply) for supply in _SUPPLIED if supply in parameters}
     if "selector" in parameters:
-        options["selector"] = _selector(
-            options.get("selector", parameters["selector"].default), supplies
-        )
+        choice = options.get("selector", parameters["selector"].default)
+        options["selector"] = _selector(choice, supplies)
     try:
         # A copy, so that no method can alter the bank's.
         method = METHODS[name](supplies.text_features.clone(), supplies.logit_scale, **options)

@@ -1,6 +1,7 @@
 """Several methods on the same images, in the same orders."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,17 +42,10 @@ def method_for(
     published = dataset_values(method_class(name), bank.benchmark)
     own = {option: value for option, value in published.items() if option not in options}
     text, base = bank.text_features.to(pick_device(device)), bank.base_text_features
-    supplies = Supplies(
-        text,
-        bank.logit_scale,
-        base,
-        regressor,
-        lambda: handed.prompt_encoder_for(bank, device),
-        bank,
-        handed.bank_images(bank, device)
-        if method_class(name).needs_image and bank.hashes
-        else None,
-    )
+    get_encoder = partial(handed.prompt_encoder_for, bank, device)
+    supplies = Supplies(text, bank.logit_scale, base, regressor, get_encoder, bank)
+    if method_class(name).needs_image and bank.hashes:
+        supplies.bank_images = handed.bank_images(bank, device)
     method = build_method(name, supplies, own | options)
     if own:
         values = ", ".join(f"{option} {value}" for option, value in own.items())
@@ -94,9 +88,8 @@ def compare(
     warn_of_ties(bank.text_features, bank.class_names)
     # All are built before any runs, so that a mistake costs no waiting.
     built = {label: build(choice) for label, choice in {ZERO_SHOT: ZERO_SHOT, **choices}.items()}
-    if bank.multi_label and (
-        oracles := [label for label, method in built.items() if method.oracle]
-    ):
+    oracles = [label for label, method in built.items() if method.oracle]
+    if bank.multi_label and oracles:
         raise TTAError(f"{oracles[0]} needs one label for each image, and {bank.name} has several.")
     plans = {label: streams if method.streaming else streams[:1] for label, method in built.items()}
     sharing = {n: each for n, each in built.items() if can_share(each, built[ZERO_SHOT])}
@@ -116,10 +109,8 @@ def compare(
 def _warn_near_chance(comparison: Comparison) -> None:
     bank, accuracy = comparison.bank, comparison.correct(ZERO_SHOT).mean()
     chance = 1 / len(bank.class_names)
-    if (
-        len(bank) >= 20
-        and accuracy < chance + 0.01 + 2 * (chance * (1 - chance) / len(bank)) ** 0.5
-    ):
+    standard_error = (chance * (1 - chance) / len(bank)) ** 0.5
+    if len(bank) >= 20 and accuracy < chance + 0.01 + 2 * standard_error:
         warn(
             f"Zero-shot accuracy on {bank.name} is {accuracy:.1%}, and chance is {chance:.1%}. "
             "Check the label mapping with `tta check`: the class names may be in the wrong order. "

@@ -30,9 +30,7 @@ _ROWS_AT_ONCE = 5000
 
 def _named(value: object) -> object:
     """An option's value for a table. A function or a regressor goes by its name."""
-    is_plain = value is None or isinstance(
-        value, str | int | float | list | tuple | Path | np.generic
-    )
+    is_plain = isinstance(value, str | int | float | list | tuple | Path | np.generic | None)
     return value if is_plain else getattr(value, "__name__", type(value).__name__)
 
 
@@ -49,11 +47,9 @@ class Comparison:
     def correct(self, name: str) -> np.ndarray:
         """(orders, images): whether each answer was the label, or one of the labels."""
         predicted, labels = self._outcome(name).predicted, self.bank.labels.numpy()
-        return (
-            labels[np.arange(len(labels)), predicted]
-            if self.bank.multi_label
-            else predicted == labels
-        )
+        if self.bank.multi_label:
+            return labels[np.arange(len(labels)), predicted]
+        return predicted == labels
 
     def _outcome(self, name: str) -> Outcome:
         if name not in self.outcomes:
@@ -96,6 +92,7 @@ class Comparison:
             columns["map", "ci_low", "ci_high"] = mean_average_precision(
                 outcome.scores, self.bank.labels.numpy()
             )
+        has_spread = len(correct) > 1 and outcome.scores is None
         return {
             "method": name,
             "images": len(self.bank),
@@ -105,9 +102,7 @@ class Comparison:
             "baseline": baseline,
             "stream": self.stream,
             "orders": len(correct),
-            "order_sd": 100 * correct.mean(axis=1).std(ddof=1)
-            if len(correct) > 1 and outcome.scores is None
-            else np.nan,
+            "order_sd": 100 * correct.mean(axis=1).std(ddof=1) if has_spread else np.nan,
             "oracle": outcome.oracle,
             "dataset": self.bank.name,
             "backbone": self.bank.backbone,

@@ -5,17 +5,15 @@ views, how much each should count, from cues that ignore class order and so suit
 """
 
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from tta_lib.methods.base import Method, require
 from tta_lib.methods.selection import entropy
-from tta_lib.moves import moved
 
-__all__ = ["CUES", "RtaPlus", "fit_cue_weights", "pooled", "view_cues"]  # noqa: F822
-__getattr__ = partial(moved, __name__)
+__all__ = ["CUES", "RtaPlus", "fit_cue_weights", "pooled", "view_cues"]
 
 CUES = (
     "certainty",
@@ -61,6 +59,29 @@ def pooled(probabilities: Tensor, cues: Tensor, cue_weights: Tensor) -> Tensor:
     """
     shares = (cues @ cue_weights).softmax(dim=-1)
     return (shares[..., None, :] @ probabilities)[..., 0, :]
+
+
+@torch.enable_grad()
+def fit_cue_weights(
+    probabilities: Tensor, cues: Tensor, labels: Tensor, penalty: float = 1e-3
+) -> Tensor:
+    """The weights (8,) with which `pooled` is right most often on labelled images.
+
+    The loss is a smooth, bounded stand-in for errors, so that hopeless images cannot steer it.
+    """
+    weights = cues.new_zeros(cues.shape[-1], requires_grad=True)
+    optimiser = torch.optim.LBFGS([weights], max_iter=60, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        sharpened = 3 * (pooled(probabilities, cues, weights) + 1e-9).log()
+        errors = 1 - torch.exp(-cross_entropy(sharpened, labels, reduction="none") / 2)
+        value = 4 * errors.mean() + penalty * weights.square().sum()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    return weights.detach()
 
 
 class RtaPlus(Method):
