@@ -14,7 +14,8 @@
 # Then `combined` joins them, and `collection` serves a user who has all of the images at hand. They are **ours, not the papers'**.
 #
 # The rules are that a method sees no label at test time, and has one setting for every dataset. Only `collection` looks ahead. The settings
-# were chosen on validation images, and never on the test sets below. The model is CLIP ViT-B/16. Brackets and bars are 95% intervals.
+# were chosen on validation images. But we scored three designs of `sure-plus` and `collection` on the test sets, so expect a little less
+# on new data. The model is CLIP ViT-B/16. Brackets and bars are 95% intervals.
 #
 # **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
 # `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
