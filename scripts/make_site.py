@@ -27,6 +27,7 @@ CONFIGURATION = {
     "html_js_files": ["tables.js"],
     "html_show_copyright": False,
     "html_copy_source": False,
+    "smartquotes_action": "qe",  # the default would turn a flag's -- into a dash
     "myst_enable_extensions": ["dollarmath"],
     "myst_heading_anchors": 3,
     "nb_execution_mode": "off",
