@@ -308,7 +308,7 @@ check_prediction(guess, posterior[0])
 # **What to notice.** When two classes are each other's only neighbour, Eq. 9 gives each exactly the other's probability. Both
 # sums in Eq. 10 are then the same, so the two tie whatever the image shows. On a task of two classes, SURE as published can
 # only guess. Such a pair can also form in a larger graph, when two classes have no other mutual neighbour.
-# The library keeps the method as it is, and warns whenever classes have just one neighbour.
+# The library keeps the equation as it is, and refuses to run it on two classes.
 #
 # ## 3. How does the graph learn?
 #

@@ -81,7 +81,8 @@ from tta_lib.report.paper_tables import cell
 lesson = open_lesson(globals())
 settings = lesson.settings
 
-multi_view = lesson.banks("views")
+# SURE cannot tell two classes apart, as lesson 04 shows.
+multi_view = [bank for bank in lesson.banks("views") if len(bank.class_names) > 2]
 if settings.sure_prompts:
     multi_view = [with_prompts(bank, settings.sure_prompts, settings.device) for bank in multi_view]
 # A stream adds nothing where a multi-view bank already has all of its images.
@@ -89,7 +90,7 @@ covered = {(bank.name, bank.backbone, len(bank)) for bank in multi_view}
 streams = [
     b
     for b in lesson.banks("stream") + lesson.banks("features")
-    if (b.name, b.backbone, len(b)) not in covered
+    if (b.name, b.backbone, len(b)) not in covered and len(b.class_names) > 2
 ]
 natural, cross = (
     [b for b in streams + multi_view if b.family == kind]

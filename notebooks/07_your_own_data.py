@@ -171,6 +171,10 @@ try:
 except tta_lib.TTAError as error:  # only some backbones have a bundled regressor
     print(f"Not run: {error}")
 
+if len(bank.class_names) == 2:
+    names.remove("sure")
+    print("Not run: sure, which cannot tell two classes apart. Lesson 04 shows why.")
+
 run = tta_lib.compare(bank, names, orders=orders, seed=seed, stream=stream_kind)
 results = run.results()
 lesson.table(results, "07_comparison")

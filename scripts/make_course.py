@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-from notebook_pairs import NOTEBOOKS, cells, from_script, one_folder_down
+from notebook_pairs import NOTEBOOKS, cells, from_script, one_folder_down, write_notebooks
+
+from tta_lib.ownership import not_ours
 
 STUDENT = NOTEBOOKS.parent / "course" / "student"
 _BLOCK = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)^\1# END SOLUTION$", re.MULTILINE | re.DOTALL)
@@ -53,19 +55,19 @@ def student_copy(script: Path) -> Any:
 
 
 if __name__ == "__main__":
-    copies = {STUDENT / f"{s.stem}.ipynb": student_copy(s) for s in sorted(NOTEBOOKS.glob("*.py"))}
+    copies = {f"{script.stem}.ipynb": student_copy(script) for script in NOTEBOOKS.glob("*.py")}
     if sys.argv[1:] != ["--check"]:
-        STUDENT.mkdir(parents=True, exist_ok=True)
-        for path, notebook in copies.items():
-            nbformat.write(notebook, path)
+        write_notebooks(copies, STUDENT, "make course")
     stale = [
-        path.name
-        for path in sorted({*copies, *STUDENT.glob("*.ipynb")})
-        if not (path in copies and path.exists())
-        or cells(nbformat.read(path, 4)) != cells(copies[path])
+        name
+        for name in sorted({*copies, *(path.name for path in STUDENT.glob("*.ipynb"))})
+        if not (name in copies and (STUDENT / name).exists())
+        or cells(nbformat.read(STUDENT / name, 4)) != cells(copies[name])
     ]
-    if stale:
+    if edited := not_ours(STUDENT, "make course", stale):
         sys.exit(
-            f"Stale in course/student: {', '.join(stale)}. Run `make course`, "
-            "and delete any copy that has no lesson."
+            f"Somebody's own work is in course/student: {', '.join(edited)}. No command replaces "
+            "it. To have blank copies there again, first move it to another folder."
         )
+    if stale:
+        sys.exit(f"Stale in course/student: {', '.join(stale)}. Run `make course`.")

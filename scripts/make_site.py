@@ -15,6 +15,10 @@ import nbformat
 from make_course import without_solutions
 from publish_lessons import for_readers
 
+from tta_lib.errors import TTAError
+from tta_lib.folders import staged_folder
+from tta_lib.ownership import require_ours
+
 ROOT = Path(__file__).parent.parent
 MANUAL = ["docs/*.md", "tta_lib/samples/*.md", "outputs/laptop/*.md", "outputs/peers/*.md"]
 CONFIGURATION = {
@@ -171,21 +175,21 @@ def gather(run: Path, source: Path) -> None:
 
 def build(run: Path, out: Path) -> None:
     """`out` changes only if Sphinx has no warning."""
-    if out.exists() and any(out.iterdir()) and not (out / ".buildinfo").exists():
-        sys.exit(f"{out} holds other files and is not a site. Give another folder.")
-    with tempfile.TemporaryDirectory() as folder:
-        source, built, trees = (Path(folder, name) for name in ("source", "html", "trees"))
+    require_ours(out, "make site", ["index.html"])
+    with tempfile.TemporaryDirectory() as folder, staged_folder(out, "make site") as built:
+        source, trees = Path(folder, "source"), Path(folder, "trees")
         source.mkdir()
         gather(run, source)
         flags = ["--quiet", "--fail-on-warning", "--doctree-dir", str(trees)]
         if subprocess.run([sys.executable, "-m", "sphinx", *flags, source, built]).returncode:
             sys.exit(f"Sphinx could not build the site, and {out} is unchanged.")
-        shutil.rmtree(out, ignore_errors=True)
-        shutil.copytree(built, out)
     print(f"Open {out / 'index.html'} in a browser.")
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    build(*map(Path, sys.argv[1:]))
+    try:
+        build(*map(Path, sys.argv[1:]))
+    except TTAError as error:
+        sys.exit(str(error))

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize, pad
 
 from tta_lib import Bank, Classifier, compare, load_dataset
 from tta_lib.bank.lazy_rows import LazyRows
+from tta_lib.folders import staged_folder
 from tta_lib.report.tables import write_csv
 
 VIEWS, PARTS = 64, ["zero-shot", "adaptive", "sure-plus", "combined"]
@@ -42,10 +43,11 @@ def views_read(folder: str, backbone: str) -> Bank:
 if __name__ == "__main__":
     if len(sys.argv) < 4:
         sys.exit(__doc__)
-    tables = []
+    out, tables = Path(sys.argv[1]), []
     for folder in sys.argv[3:]:
         found = compare(views_read(folder, sys.argv[2]), PARTS, orders=5)
         leads = [found.gain("combined", name) for name in PARTS]
         columns = ["our_lead", "our_lead_low", "our_lead_high"]
         tables.append(found.results().join(pd.DataFrame(leads, columns=columns)))
-        write_csv(pd.concat(tables), Path(sys.argv[1]))
+        with staged_folder(out.parent, "measure_combined.py", [out.name], outdated=()) as stage:
+            write_csv(pd.concat(tables), stage / out.name)

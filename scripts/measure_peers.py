@@ -11,7 +11,9 @@ from pathlib import Path
 import pandas as pd
 
 from tta_lib import compare, load_bank
+from tta_lib.bank.overlap import image_groups
 from tta_lib.evaluate.comparison import Choice
+from tta_lib.folders import staged_folder
 from tta_lib.report import across_datasets
 from tta_lib.report.tables import write_csv
 from tta_lib.reproduce.store import benchmark_of_file
@@ -24,14 +26,15 @@ if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
     out, tables = Path(sys.argv[1]), []
-    for path in map(Path, sys.argv[2:]):
-        bank = load_bank(path)
+    paths = list(map(Path, sys.argv[2:]))
+    banks = list(map(load_bank, paths))
+    for path, bank, group in zip(paths, banks, image_groups(banks), strict=True):
         bank = replace(bank, benchmark=bank.benchmark or benchmark_of_file(path))
         found = compare(bank, METHODS, orders=1, progress=True)
         ours = [found.gain("collection" if n == "transclip" else "sure-plus", n) for n in METHODS]
         lead = pd.DataFrame(ours, columns=["our_lead", "our_lead_low", "our_lead_high"])
-        tables.append(found.results().join(lead))
+        tables.append(found.results().join(lead).assign(image_group=group))
     results = pd.concat(tables, ignore_index=True)
-    out.mkdir(parents=True, exist_ok=True)
-    write_csv(results, out / "results.csv")
-    across_datasets.write_all(results, out)
+    with staged_folder(out, "measure_peers.py") as stage:
+        write_csv(results, stage / "results.csv")
+        across_datasets.write_all(results, stage)

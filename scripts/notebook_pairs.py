@@ -10,6 +10,9 @@ from typing import Any
 import jupytext
 import nbformat
 
+from tta_lib.errors import TTAError
+from tta_lib.folders import staged_folder
+
 NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
 
 
@@ -40,6 +43,16 @@ def one_folder_down(source: str) -> str:
     return source.replace("](../", "](../../")
 
 
+def write_notebooks(notebooks: dict[str, Any], out: Path, writer: str) -> None:
+    """Nothing is written if that would replace somebody's changes to a notebook."""
+    try:
+        with staged_folder(out, writer, outdated=()) as stage:
+            for name, notebook in notebooks.items():
+                nbformat.write(notebook, stage / name)
+    except TTAError as error:
+        sys.exit(str(error))
+
+
 def stale_pairs(folder: Path) -> list[Path]:
     stale = []
     for stem in sorted({path.stem for kind in ("*.py", "*.ipynb") for path in folder.glob(kind)}):
@@ -55,7 +68,8 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["--write"]:
         for script in NOTEBOOKS.glob("*.py"):
             script.write_text(with_address(script), "utf-8")
-            nbformat.write(from_script(script), script.with_suffix(".ipynb"))
+        paired = {f"{script.stem}.ipynb": from_script(script) for script in NOTEBOOKS.glob("*.py")}
+        write_notebooks(paired, NOTEBOOKS, "make sync")
     if stale := stale_pairs(NOTEBOOKS):
         names = ", ".join(path.stem for path in stale)
         sys.exit(f"Out of sync, unpaired or saved with outputs: {names}. Run `make sync`.")

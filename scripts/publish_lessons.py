@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-from notebook_pairs import NOTEBOOKS, from_script, one_folder_down
+from notebook_pairs import NOTEBOOKS, from_script, one_folder_down, write_notebooks
 
 PUBLISHED = NOTEBOOKS.parent / "outputs" / "lessons"
 
@@ -41,8 +41,7 @@ def is_current(script: Path) -> bool:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    for path in Path(sys.argv[1]).glob("notebooks/*.ipynb"):
-        PUBLISHED.mkdir(exist_ok=True)
-        nbformat.write(for_readers(path), PUBLISHED / path.name)
+    if executed := list(Path(sys.argv[1]).glob("notebooks/*.ipynb")):
+        write_notebooks({p.name: for_readers(p) for p in executed}, PUBLISHED, "make lessons")
     if stale := [path.stem for path in sorted(NOTEBOOKS.glob("*.py")) if not is_current(path)]:
         sys.exit(f"Stale in outputs/lessons: {', '.join(stale)}. Run `make lessons`.")

@@ -13,6 +13,8 @@ import pandas as pd
 import torch
 
 from tta_lib import Bank, compare, load_bank
+from tta_lib.bank.overlap import image_groups
+from tta_lib.folders import staged_folder
 from tta_lib.report.means import mean_interval
 from tta_lib.report.tables import write_csv
 
@@ -37,7 +39,8 @@ if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(__doc__)
     rows = []
-    for bank in map(load_bank, sys.argv[2:]):
+    out, banks = Path(sys.argv[1]), list(map(load_bank, sys.argv[2:]))
+    for bank, group in zip(banks, image_groups(banks), strict=True):
         gains: dict[str, list[float]] = {}
         for seed in range(8):
             for case, part in hard_cases(bank, seed):
@@ -45,5 +48,6 @@ if __name__ == "__main__":
                 gains.setdefault(case, []).append(gain.value)
         for case, values in gains.items():
             interval = zip(("gain", "gain_low", "gain_high"), mean_interval(values), strict=True)
-            rows.append(bank.identity() | {"case": case, **dict(interval)})
-    write_csv(pd.DataFrame(rows), Path(sys.argv[1]))
+            rows.append(bank.identity() | {"case": case, **dict(interval), "image_group": group})
+    with staged_folder(out.parent, "stress_collection.py", [out.name], outdated=()) as stage:
+        write_csv(pd.DataFrame(rows), stage / out.name)

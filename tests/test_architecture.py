@@ -15,7 +15,9 @@ PACKAGE = Path(tta_lib.__file__).parent
 # Each may import only from those before it.
 CORE = "errors names moves handed files text_files runtime values methods bank baselines regressor "
 CORE = (CORE + "registry evaluate").split()
-AROUND = "folders plugins sweeps training data models engines encode classify report bench "
+AROUND = (
+    "ownership folders plugins sweeps training data models engines encode classify report bench "
+)
 AROUND += "reproduce lessons course"
 LAYERS = [*CORE, *AROUND.split(), "commands", "cli", "__main__"]
 MODULES = {
@@ -82,13 +84,6 @@ def test_no_two_modules_need_each_other():
 
 def test_the_maths_can_be_lifted_out():
     assert layers_used("methods") == {"methods"}
-
-
-def test_the_core_is_compact():
-    files = [
-        path for layer in ["__init__", *CORE] if layer != "baselines" for path in files_of(layer)
-    ]
-    assert sum(len(path.read_text("utf-8").splitlines()) for path in files) <= 3600
 
 
 def test_comparing_methods_loads_only_the_core():

@@ -284,7 +284,9 @@ def test_multi_label_from_images_to_map(tta, refused, clip_folder, tmp_path):
     assert status == 0 and "mAP" in output
     bank = load_bank(tmp_path / "bank")
     logits, present = bank.features[:, 0] @ bank.text_features.T, [7, 11, 14]
-    expected = 100 * average_precision_score(bank.labels[:, present], logits[:, present])
+    each = ((bank.labels[:, c], logits[:, c], ~bank.ignored[:, c]) for c in present)
+    expected = 100 * np.mean([average_precision_score(y[kept], s[kept]) for y, s, kept in each])
+    assert bank.ignored[:, present].any()
     assert pd.read_csv(tmp_path / "results.csv")["map"][0] == pytest.approx(expected, abs=1e-3)
     assert (
         compare(bank, ["entropy"]).predictions().sort_values("image").label_name.iloc[0]

@@ -69,10 +69,15 @@ def test_a_subclass_a_selector_and_other_prompts_keep_their_own_step(bank):
     methods = {
         "subclass": Last(bank.text_features),
         "selector": ViewSelection(bank.text_features, selector=last, keep=0.01),
-        "reversed": ViewSelection(bank.text_features.flip(0)),
+        "reworded": ViewSelection(text := bank.text_features + 0.1 * unit(1000, 512), keep=1),
         "entropy": "entropy",
     }
     found = {name: each.predicted[0] for name, each in compare(bank, methods).outcomes.items()}
     expected = (bank.features[:, -1] @ bank.text_features.T).argmax(dim=1).tolist()
     assert found["subclass"].tolist() == found["selector"].tolist() == expected
-    assert (found["reversed"] == 999 - found["entropy"]).all()
+    means = bank.features[:].mean(dim=1)
+    own, usual = (means @ t.T for t in (torch.nn.functional.normalize(text), bank.text_features))
+    assert found["reworded"].tolist() == own.argmax(dim=1).tolist()
+    confidence = compare(bank, methods).outcomes["reworded"].confidence[0]
+    close(confidence, (100 * own).softmax(dim=1).amax(dim=1))
+    assert not torch.allclose(own, usual, atol=1e-3)

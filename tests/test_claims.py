@@ -45,7 +45,7 @@ def test_the_rule(key, low, high, expected):
 
 
 def test_pooled_intervals_by_hand():
-    close(mean_over_datasets([(10, 7, 16), (20, 16, 28)]), [15, 12.5, 20])
+    close(mean_over_datasets([(10, 7, 16), (20, 16, 28)], "ab"), [15, 12.5, 20])
     # Accuracies of 50, 75 and 100; chi-squared with 2 degrees of freedom is 7.378 and 0.0506.
     close(order_deviation([[1, 1, 0, 0], [1, 1, 1, 0], [1] * 4]), [25, 13.016, 157.12], 0.01)
 

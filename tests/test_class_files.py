@@ -176,16 +176,15 @@ def test_tiny_imagenet_and_other_subsets_of_imagenet(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("folders", "text", "expected", "is_sure"),
+    ("folders", "text", "expected"),
     [
-        ("1/x 2/y", "a\nb\nc", "ab", False),
-        ("1/x 3/y", "a\nb\nc", "ac", True),
-        ("0/x 2/y", "a\nb\nc", "ac", True),
-        ("1/x 2/y", "0 a\n1 b\n2 c", "bc", True),
-        ("01/x 02/y", "1 a\n2 b\n3 c", "ab", True),
+        ("1/x 3/y", "a\nb\nc", "ac"),
+        ("0/x 2/y", "a\nb\nc", "ac"),
+        ("1/x 2/y", "0 a\n1 b\n2 c", "bc"),
+        ("01/x 02/y", "1 a\n2 b\n3 c", "ab"),
     ],
 )
-def test_where_numbered_folders_start(folders, text, expected, is_sure, tmp_path):
+def test_where_numbered_folders_start(folders, text, expected, tmp_path):
     write(tmp_path / "names.txt", text)
     found, warned = named(draw(tmp_path / "pets", folders), tmp_path / "names.txt")
-    assert found["x"] + found["y"] == expected and ("count from" not in warned) == is_sure
+    assert found["x"] + found["y"] == expected and "count from" not in warned

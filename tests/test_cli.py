@@ -96,7 +96,7 @@ def test_accuracy_on_a_feature_file(tta, refused, tmp_path):
         ("evaluate sample:flickr --methods sure --set rta.keep=1", "methods being run"),
         ("evaluate sample:flickr --methods sure --set sure.window=big", "valid integer"),
         ("evaluate sample:flickr --methods sure --set sure.logit_scale=3", "Unknown option"),
-        ("evaluate sample:flickr --methods sure --orders 0", "at least 1"),
+        ("evaluate sample:flickr --methods sure --orders 0", "from 1 to 100"),
         ("evaluate sample:flickr --methods sure --orders x", "--orders"),
         ("evaluate sample:flickr --methods sure --views 65", "has 64 views"),
         ("evaluate sample:flickr --methods sure --baseline rta", "Add it to --methods"),

@@ -159,7 +159,7 @@ def test_no_method_mixes_devices(pets, clip_folder, pretend_gpu, tmp_path):
         assert all(np.isfinite(each.confidence).all() for each in found.outcomes.values())
         names = ["entropy", "rta", "random", "ceiling", "zero", "rta-plus"]
 
-    classifier = tta_lib.Classifier(["cat", "dog"], model, "sure", views=1)
+    classifier = tta_lib.Classifier(["cat", "dog", "cow"], model, "sure", views=1)
     classifier.predict([picture(0), picture(1)])
     classifier.save(tmp_path / "saved")
     assert len(tta_lib.Classifier.load(tmp_path / "saved").predict(picture(2))) == 1

@@ -94,7 +94,8 @@ def test_the_readmes_claims_are_the_recorded_runs():
 
 
 def interval(rows, value="gain"):
-    found = mean_over_datasets(rows[[value, f"{value}_low", f"{value}_high"]].to_numpy().tolist())
+    intervals = rows[[value, f"{value}_low", f"{value}_high"]].to_numpy().tolist()
+    found = mean_over_datasets(intervals, rows.get("image_group", rows.dataset))
     return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*found)
 
 

@@ -48,6 +48,10 @@ def run(method, images):
 @pytest.mark.parametrize(("classes", "views"), [(2, 1), (2, 12), (7, 1), (30, 20)])
 @pytest.mark.parametrize("seed", range(2))
 def test_probabilities_sum_to_one(name, classes, views, seed):
+    if classes == 2 and name in ("sure", "sure+rta"):
+        with pytest.raises(TTAError, match="two classes"):
+            build(name, classes, seed)
+        return
     method = build(name, classes, seed)
     scores = run(method, unit(6, views, DIM, seed=seed + 10))
     probabilities = torch.stack([method.probabilities(each) for each in scores])
@@ -145,7 +149,7 @@ def test_options_arrive_as_text():
         ({"treshold": 0.3}, "Did you mean 'threshold'"),
         ({"window": "2.5"}, "sure.window cannot be '2.5'"),
         ({"window": True}, "valid integer"),
-        ({"window": 0}, "window must be at least 1"),
+        ({"window": 0}, "window cannot be 0"),
         ({"threshold": "nan"}, "sure.threshold"),
         ({"graph": "maybe"}, "valid boolean"),
         ({"edges": "both"}, "'mutual' or 'incoming'"),

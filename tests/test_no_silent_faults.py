@@ -82,10 +82,15 @@ def test_names_that_are_not_utf_8_or_hold_a_return(tta, clip_folder, tmp_path):
     root = class_folders(tmp_path / odd / odd, [odd, "dog", "eel"])
     PHOTO.save(root / "dog" / f"{odd}\r=1.png")
     bank, out, model = root.with_name("bank"), root.with_name("out"), ["--backbone", clip_folder]
+    assert "is not UTF-8" in tta("check", root)[2]
+    (tmp_path / "names.txt").write_text(
+        "\n".join(f"class {n}" for n, _ in enumerate(root.iterdir()))
+    )
+    names = ("--classes", tmp_path / "names.txt")
     for command in (
-        ["check", root],
-        ["encode", root, "--out", bank, "--views", 2, *model],
-        ["encode", root, "--out", bank, "--views", 2, *model],
+        ["check", root, *names],
+        ["encode", root, "--out", bank, "--views", 2, *model, *names],
+        ["encode", root, "--out", bank, "--views", 2, *model, *names],
         ["evaluate", bank, "sample:photos", "--methods", "entropy", "--out", out],
         ["sweep", bank, "--method", "entropy", "--grid", "keep=1", "--out", out],
         ["predict", root, "--classes", "a,b", "--out", out / "labels.csv", "--views", 1, *model],
@@ -107,9 +112,9 @@ def test_decoding_on_threads_silences_no_later_warning(tmp_path):
 
 
 def test_classes_that_tie_are_named(tiny_clip, flickr, recwarn):
-    with pytest.warns(TTAWarning, match="tie on every image: 'Cat' and 'cat'\\."):
+    with pytest.raises(TTAError, match="'Cat' more than once"):
         Classifier(["Cat", "dog", "cat"], tiny_clip)
-    with pytest.warns(TTAWarning, match="red' and .*blue'"):
+    with pytest.raises(TTAError, match=r"red' and .*blue'"):
         Classifier(["very " * 30 + colour for colour in ("red", "blue")], tiny_clip)
     tta_lib.compare(flickr, ["zero-shot"])  # whose two missiles are ImageNet's own
     assert not recwarn
@@ -136,9 +141,8 @@ def test_a_feature_that_is_not_finite_leaves_a_method_as_it_was(name, flickr):
 
 
 def test_sure_says_when_its_graph_erases_the_answer(recwarn):
-    for classes, options in [(2, {}), (9, {"neighbours": 1})]:
-        with pytest.warns(TTAWarning, match="one neighbour each"):
-            make_method("sure", unit(classes, 8), **options)
+    with pytest.warns(TTAWarning, match="one neighbour each"):
+        make_method("sure", unit(9, 8), neighbours=1)
     make_method("sure", unit(3, 8)), make_method("proto-only", unit(2, 8))
     assert not recwarn
 
@@ -182,8 +186,10 @@ def test_a_file_of_weights_gets_its_architectures_preprocessing(weights):
 
 
 def test_two_architectures_with_one_file_share_no_bank_and_no_export(weights, pets, tmp_path):
-    with pytest.warns(TTAWarning, match="use --backbone Tiny-quickgelu:"):
-        plain = tta_lib.load_backbone(f"Tiny:{weights}", "cpu")
+    with pytest.raises(TTAError, match="use Tiny-quickgelu:"):
+        tta_lib.load_backbone(f"Tiny:{weights}", "cpu")
+    plain = tta_lib.load_backbone(f"Tiny:tag:{weights}", "cpu")
+    assert tta_lib.load_backbone(f"Tiny:{weights}", "cpu", True).architecture == plain.architecture
     quick = tta_lib.load_backbone(f"Tiny-quickgelu:{weights}", "cpu")
     dataset, recipe = load_dataset(pets), ViewRecipe(1)
     tta_lib.encode_dataset(dataset, tmp_path / "bank", backbone=plain, recipe=recipe)
@@ -233,13 +239,15 @@ def test_out_replaces_only_what_we_wrote(tta, refused, pets, clip_folder, monkey
     before = contents(tmp_path)
     predict = ["predict", pets, "--backbone", clip_folder, "--views", 1, "--classes", "names.csv"]
     evaluate = ["evaluate", "sample:photos", "--methods", "zero-shot", "--out"]
-    assert "one of this command's inputs" in refused(*predict, "--out", tmp_path / "names.csv")
-    assert "did not write it" in refused(*predict, "--out", "mine.csv")
-    assert "results.csv exists" in refused(*evaluate, ".")
-    assert "best.json exists" in refused(
+    assert "names.csv: tta predict did not write" in refused(
+        *predict, "--out", tmp_path / "names.csv"
+    )
+    assert "did not write this" in refused(*predict, "--out", "mine.csv")
+    assert "results.csv: tta evaluate did not" in refused(*evaluate, ".")
+    assert "best.json: tta sweep did not" in refused(
         "sweep", "sample:photos", "--method", "sure", "--grid", "window=1", "--out", "."
     )
-    assert "claims.md exists" in refused("reproduce", "--out", ".")
+    assert "claims.md: tta reproduce did not" in refused("reproduce", "--out", ".")
     assert "another regressor" in refused(
         "train", "sample:photos", "--out", "."
     )  # too small to train
@@ -254,17 +262,19 @@ def test_a_write_error_names_its_file_and_a_killed_runs_folder_goes(monkeypatch,
     def fail(_):
         raise OSError(28, "No space left on device")
 
-    (tmp_path / ".tta-killed/tables").mkdir(parents=True)
-    with staged_folder(tmp_path / "one") as running:
+    (tmp_path / ".tta-0123abcd/tables").mkdir(parents=True)
+    with staged_folder(tmp_path / "one", "test") as running:
         (running / "a").touch()
         monkeypatch.setattr(os, "fsync", fail)
         with (
             pytest.raises(OSError, match=r"device: .*two/b\.csv"),
-            staged_folder(tmp_path / "two") as stage,
+            staged_folder(tmp_path / "two", "test") as stage,
         ):
             write_atomically(stage / "b.csv", b"")
-    assert [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*")] == [
+        monkeypatch.undo()
+    assert sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*")) == [
         "one",
+        "one/.tta_written.json",
         "one/a",
     ]
 

@@ -122,13 +122,6 @@ def test_an_ascii_terminal_survives_other_scripts(tmp_path):
     assert done.returncode == 0 and rb"\u732b" in done.stdout
 
 
-def test_duplicate_names_stay_separate_classes(pets, tmp_path):
-    (tmp_path / "names.txt").write_text("crane\ncrane\nseal\n")
-    with pytest.warns(TTAWarning, match="'crane' more than once"):
-        dataset = load_dataset(pets, tmp_path / "names.txt")
-    assert (dataset.class_names, dataset.labels[2]) == (["crane", "crane", "seal"], 1)
-
-
 def test_a_class_file_in_another_order_cannot_mislabel(pets, tmp_path):
     (tmp_path / "names.txt").write_text("dog\nsea lion\nCat\n")
     assert load_dataset(pets, tmp_path / "names.txt").class_names == ["Cat", "dog", "sea lion"]
@@ -190,7 +183,7 @@ def test_predict_encodes_only_the_views_that_the_method_reads(pets, tiny_clip, m
     monkeypatch.setattr(
         prediction, "make_engine", lambda *a: lambda x: encoded.append(len(x)) or make(*a)(x)
     )
-    predict_folder(pets, ["a", "b"], method="sure", backbone=tiny_clip)
+    predict_folder(pets, ["a", "b", "c"], method="sure", backbone=tiny_clip)
     assert sum(encoded) == 6
 
 

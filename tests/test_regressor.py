@@ -5,7 +5,6 @@ import pytest
 from conftest import close, unit
 
 from tta_lib import TTAError, load_bank, make_method
-from tta_lib.errors import TTAWarning
 from tta_lib.evaluate import base_logits, method_for, train_regressor
 from tta_lib.regressor import BUNDLED, load_regressor
 
@@ -30,7 +29,7 @@ def test_test_images_are_left_out_by_content(pool):
     regressor = train_regressor(pool, exclude=[test])
     assert regressor.record.excluded == 700
     assert regressor.record.row_hashes and not set(regressor.record.row_hashes) & set(test.hashes)
-    with pytest.warns(TTAWarning, match="was trained on"):
+    with pytest.raises(TTAError, match="was trained on"):
         method_for(test, "rta")
 
 

@@ -121,7 +121,7 @@ def test_eq_13_population_statistics():
 def test_the_threshold_must_be_exceeded():
     image = torch.tensor([[1.0, 1.0]])
     for threshold, counts in [(0.5, [7, 7]), (0.49, [8, 7])]:
-        method = make_method("sure", torch.eye(2), threshold=threshold, prior_count=7)
+        method = make_method("proto-only", torch.eye(2), threshold=threshold, prior_count=7)
         method.step(image)
         assert method.counts == counts
 

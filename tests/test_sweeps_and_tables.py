@@ -48,9 +48,9 @@ def test_a_sweep_chooses_on_validation_and_reports_only_that_on_test(tta, tmp_pa
     assert (tmp_path / "out/sweep.png").stat().st_size > 5000
 
 
-def test_a_sweep_warns_of_shared_images_and_records_its_settings(flickr, tmp_path):
+def test_a_sweep_leaves_out_shared_images_and_records_its_settings(flickr, tmp_path):
     shifted = load_bank("sample:flickr-small-object").subset(5)
-    with pytest.warns(TTAWarning, match="share 5 images"):
+    with pytest.warns(TTAWarning, match="5 images of"):
         found = tta_lib.sweep(
             flickr,
             "sure",
@@ -74,7 +74,7 @@ def test_a_sweep_warns_of_shared_images_and_records_its_settings(flickr, tmp_pat
         ({"keep": []}, "this has 0"),
         ({"keep": np.linspace(0.1, 1, 1001)}, "this has 1,001"),
         ({"kep": [1]}, "Did you mean 'keep'"),
-        ({"keep": [0.5, 2]}, "at most 1"),
+        ({"keep": [0.5, 2]}, "less than or equal to 1"),
     ],
 )
 def test_a_bad_grid(grid, message, flickr):
@@ -125,8 +125,9 @@ def test_the_latex_compiles(two_datasets):
 
 def test_banks_of_one_name_stay_apart_and_shared_images_are_named(tta, refused, tmp_path):
     flags = ["--methods", "entropy", "--limit", 4, "--out", tmp_path]
-    _, _, errors = tta("evaluate", "sample:flickr", "sample:clip-flickr", *flags)
-    assert "share 4 images" in errors and pd.read_csv(tmp_path / "results.csv").dataset.is_unique
+    tta("evaluate", "sample:flickr", "sample:clip-flickr", *flags)
+    assert "share images" in (tmp_path / "table.md").read_text()
+    assert pd.read_csv(tmp_path / "results.csv").dataset.is_unique
     assert "named twice" in refused("evaluate", "sample:flickr", "sample:flickr", *flags)
 
 
@@ -142,13 +143,14 @@ def test_banks_of_one_name_stay_apart_and_shared_images_are_named(tta, refused, 
 )
 def test_what_a_result_means(gain, expected):
     row = dict(zip(("gain", "gain_low", "gain_high"), gain, strict=True))
-    row = pd.Series(row | {"method": "m", "baseline": "b", "images": 100, "oracle": False})
+    row = pd.Series(
+        row | {"method": "m", "baseline": "b", "images": 100, "oracle": False, "changed": 9}
+    )
     assert meaning(row).endswith(expected)
 
 
 def test_warnings_and_an_empty_note(tta, tmp_path):
-    twice = ["--set", "sure.window=2", "--set", "sure.window=3", "--limit", 20, "--out", tmp_path]
-    _, output, errors = tta("evaluate", "sample:caltech101", "--methods", "mta,sure,tda", *twice)
-    assert "sure.window more than once" in errors and "`tta sweep`" in errors
+    flags = ["--set", "sure.window=2", "--limit", 20, "--out", tmp_path]
+    _, output, errors = tta("evaluate", "sample:caltech101", "--methods", "mta,sure,tda", *flags)
     assert re.findall(r"warning: (\S+) chooses among", errors) == ["mta"]
     assert "Caltech101's values" in output and not re.search("NaN|None|nan", output)

@@ -50,9 +50,16 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def require_folder_path(out: Path) -> Path:
-    """Return the nearest existing folder at or above `out`; refuse a path through a file."""
+    """Return the nearest existing folder at or above `out`, if files can be written there."""
     absolute = out.absolute()
-    existing = next(path for path in (absolute, *absolute.parents) if path.exists())
+    existing = next(path for path in (absolute, *absolute.parents) if os.path.lexists(path))
+    if not existing.exists():
+        raise TTAError(
+            f"Cannot write to {out}: {existing} is a link to {existing.readlink()}, which is not "
+            "there. Make that folder first."
+        )
     if not existing.is_dir():
         raise TTAError(f"Cannot write to {out}: {existing} is a file. Give a folder as --out.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise TTAError(f"Cannot write to {out}: {existing} is read-only. Give another --out.")
     return existing

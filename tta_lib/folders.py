@@ -3,14 +3,16 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 from filelock import BaseFileLock, FileLock
 
+from tta_lib.errors import TTAError
 from tta_lib.files import require_folder_path
+from tta_lib.ownership import publish, require_ours
 
 __all__: list[str] = []
 
@@ -23,12 +25,16 @@ def cache_folder(name: str) -> Path:
 
 
 @contextmanager
-def staged_folder(out: Path) -> Iterator[Path]:
-    """Yield a scratch folder whose files move into `out` only if the block succeeds.
+def staged_folder(
+    out: Path, writer: str, expected: Collection[str] = (), outdated: Iterable[str] | None = None
+) -> Iterator[Path]:
+    """Yield a scratch folder whose files are published in `out` only if the block succeeds.
 
-    Other files in `out` are left alone.
+    Long work names its `expected` files, so that a clash is found before it starts. If one shows
+    only afterwards, that work is kept in a folder of its own.
     """
     parent = require_folder_path(out)  # on the same file system, so that the moves are renames
+    require_ours(out, writer, expected)
     _remove_abandoned_stages(parent)
     _remove_abandoned_stages(out.absolute().parent)
     stage = parent / f".tta-{uuid.uuid4().hex[:8]}"
@@ -37,12 +43,13 @@ def staged_folder(out: Path) -> Iterator[Path]:
         lock.acquire()
         stage.mkdir()
         yield stage
-        files = [path for path in stage.rglob("*") if path.is_file()]
-        # Top-level files describe the rest, so they move last.
-        for path in sorted(files, key=lambda path: -len(path.parts)):
-            target = out / path.relative_to(stage)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
+        try:
+            publish(stage, out, writer, outdated)
+        except TTAError as error:
+            if not expected:
+                raise
+            kept = stage.rename(parent / stage.name.replace(".tta", "unplaced"))
+            raise TTAError(f"{error} The new results are in {kept}.") from None
     except OSError as error:
         name = Path(error.filename or stage)
         if error.errno is None or not str(name).startswith(str(stage)):
@@ -61,7 +68,7 @@ def _remove_stage(stage: Path, lock: BaseFileLock) -> None:
 
 
 def _remove_abandoned_stages(folder: Path) -> None:
-    for stage in filter(Path.is_dir, folder.glob(".tta-*")):
+    for stage in filter(Path.is_dir, folder.glob(".tta-" + "[0-9a-f]" * 8)):
         with suppress(OSError):  # which a timeout is: another run is using it
             (lock := FileLock(f"{stage}.lock")).acquire(timeout=0)
             _remove_stage(stage, lock)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import traceback
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,7 @@ __all__ = ["load_plugin"]
 
 _BUILT_IN = frozenset(registry.METHODS)
 MethodClass = TypeVar("MethodClass", bound=type[Method])
+_REGISTERED_BY: dict[str, tuple[str, int]] = {}  # a name -> a plug-in's file and line
 
 
 def _check_new_name(name: object) -> None:
@@ -27,6 +29,14 @@ def _check_new_name(name: object) -> None:
         raise TTAError(f'Register under a lower-case name, such as "my-method", not {name!r}')
     if name in _BUILT_IN:
         raise TTAError(f"{name!r} is a built-in method. Register yours under another name")
+    frames = [frame for frame in traceback.extract_stack() if frame.filename in PLUGIN_FILES]
+    if frames:  # a notebook's cell may be run again, and so may replace its own method
+        place = str(frames[0].filename), frames[0].lineno or 0
+        if (first := _REGISTERED_BY.setdefault(name, place)) != place:
+            raise TTAError(
+                f"{name!r} is registered twice, first in {first[0]}, line {first[1]}. Only one of "
+                "them could run, so rename one"
+            )
 
 
 def register_method(name: str) -> Callable[[MethodClass], MethodClass]:
@@ -72,6 +82,9 @@ def load_plugin(path: str | Path) -> list[str]:
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
     PLUGIN_FILES.add(str(file))
+    for name, (owner, _) in list(_REGISTERED_BY.items()):
+        if owner == str(file) or name not in registry.METHODS:
+            del _REGISTERED_BY[name]
     before = dict(registry.METHODS)
     sys.path.insert(0, str(file.parent))  # so that it can import its neighbours
     try:

@@ -88,10 +88,11 @@ class Supplies:
             raise found.mismatch(
                 "these features, whose backbone, scale or order of base classes differs"
             )
-        if bank and (shared := set(record.row_hashes) & set(bank.hashes or [])):
-            warn(
-                f"The regressor was trained on {len(shared)} of the images in {bank.name}. "
-                "For a fair test, train one with `tta train BANK --exclude THIS_BANK`."
+        if bank and (shared := found.trained_on(bank)):
+            raise TTAError(
+                f"The regressor was trained on {shared} of the images in {bank.name}, so they "
+                "cannot test it. Train one with `tta train BANK --exclude THIS_BANK --out DIR`, "
+                "and pass --regressor DIR."
             )
         return found
 

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
+from tta_lib.bank import Bank
+from tta_lib.bank.overlap import SKETCH_SIZE, is_among, sketches
 from tta_lib.errors import TTAError
 from tta_lib.files import check_format, require_folder_path, write_atomically
 from tta_lib.names import SAMPLES
@@ -47,6 +49,7 @@ class RegressorRecord(BaseModel):
     base_signature: list[float]
     base_order: list[float] | None = None  # a number for each base class
     row_hashes: list[str]
+    row_sketches: str = Field("", pattern=f"^([0-9a-f]{{{4 * SKETCH_SIZE}}})*$")  # float16, in hex
 
 
 def base_signature(base_text_features: Tensor) -> list[float]:
@@ -86,6 +89,13 @@ class Regressor:
             and all(abs(one - other) < 0.01 for one, other in order)
             and abs(logit_scale - self.record.logit_scale) < 0.01
         )
+
+    def trained_on(self, bank: Bank) -> int:
+        """How many of the images of `bank` were among its rows."""
+        if bank.hashes is not None and self.record.row_hashes:
+            return len(set(bank.hashes) & set(self.record.row_hashes))
+        rows = np.frombuffer(bytes.fromhex(self.record.row_sketches), "<f2")
+        return int(is_among(sketches(bank), rows.reshape(-1, SKETCH_SIZE)).sum())
 
     def mismatch(self, features: str) -> TTAError:
         return TTAError(

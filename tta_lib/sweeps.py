@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tta_lib.bank import Bank
+from tta_lib.bank.overlap import shared_rows
 from tta_lib.errors import TTAError, warn
 from tta_lib.evaluate.comparison import Choice, compare, method_for
 from tta_lib.evaluate.results import ZERO_SHOT, Comparison
@@ -35,7 +36,7 @@ def sweep(
 ) -> Sweep:
     """Try every combination in `grid`, with the fixed `options`. `running` is as for `compare`.
 
-    The highest accuracy or mAP wins, and on a tie the earliest.
+    The highest accuracy or mAP wins, and on a tie the earliest. No image of `test` has a say.
     """
     fixed, values = check_options(method, options or {}), {}
     for name, each in grid.items():
@@ -50,11 +51,7 @@ def sweep(
     building = {name: running[name] for name in ("device", "regressor") if name in running}
     for setting in settings:  # so that a bad value costs no waiting
         method_for(bank, method, **building, **fixed, **setting)
-    if test is not None and (shared := shared_images(bank, test)):
-        warn(
-            f"{bank.name} and {test.name} share {shared} images, so the chosen setting was tuned "
-            "on test images and its result is flattered. Use a separate validation split."
-        )
+    bank = bank if test is None else _without_test_images(bank, test)
     runs = (compare(bank, {method: (method, fixed | each)}, **running) for each in settings)
     results = pd.concat([run.results() for run in runs], ignore_index=True)
     chosen = int(results["map" if bank.multi_label else "accuracy"].round(9).idxmax())
@@ -65,11 +62,14 @@ def sweep(
     return Sweep(table, best, None if test is None else compare(test, final, **running))
 
 
-def shared_images(one: Bank, other: Bank) -> int:
-    """By content hash. A feature file has none, so there by the centre view's feature."""
-    if one.hashes and other.hashes:
-        return len(set(one.hashes) & set(other.hashes))
-    if one.features.shape[2] != other.features.shape[2]:
-        return 0
-    ours, theirs = one.features[:, 0], other.features[:, 0]
-    return sum(int(((part @ theirs.T).amax(dim=1) > 0.9995).sum()) for part in ours.split(1000))
+def _without_test_images(bank: Bank, test: Bank) -> Bank:
+    """Splits often have a few images in common. The test set stays whole."""
+    shared = shared_rows(bank, test)
+    if 2 * shared.sum() >= len(bank):
+        raise TTAError(
+            f"{bank.name} and {test.name} share {shared.sum()} images, and an image that chooses "
+            "a setting cannot test it. Give a separate validation split, or leave out --test."
+        )
+    if shared.any():
+        warn(f"{shared.sum()} images of {bank.name} are in {test.name} too, and choose nothing.")
+    return bank.take((~shared).nonzero()[0].tolist())

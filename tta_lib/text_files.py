@@ -37,10 +37,15 @@ def readable(name: str) -> str:
 
 
 def read_json(path: Path, most_mb: int = 1000) -> Any:
+    text = read_text(path, most_mb)
     try:
-        return json.loads(read_text(path, most_mb))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise TTAError(
             f"{path} is not valid JSON (line {error.lineno}: {error.msg}). "
             "Mend it, or restore it from its source."
+        ) from None
+    except (RecursionError, ValueError):
+        raise TTAError(
+            f"{path} is nested too deeply, or holds a number that is too long."
         ) from None

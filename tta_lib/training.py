@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 from torch import Tensor
 
 from tta_lib.bank.bank import Bank
+from tta_lib.bank.overlap import can_tell, shared_rows, sketches
 from tta_lib.errors import TTAError
 from tta_lib.methods.base import cosine_logits
 from tta_lib.methods.rta import ROUNDS, fit_trees, training_rows
@@ -15,11 +17,19 @@ __all__ = ["base_logits", "regression_rows", "train_regressor", "without_images_
 
 
 def without_images_of(bank: Bank, tests: Iterable[Bank]) -> Bank:
-    """`bank` without any image whose content is also in one of `tests`."""
-    taken = {sha256 for test in tests for sha256 in test.hashes or []}
-    if bank.hashes is None:
-        return bank
-    return bank.take([row for row, sha256 in enumerate(bank.hashes) if sha256 not in taken])
+    """`bank` without any image that is also in one of `tests`."""
+    taken = np.zeros(len(bank), dtype=bool)
+    for test in tests:
+        shared = shared_rows(bank, test)
+        if not (shared.any() or can_tell(bank, test)):
+            raise TTAError(
+                f"Cannot exclude the images of {test.name} ({test.backbone}) from {bank.name} "
+                f"({bank.backbone}): a feature file has no hashes, and only one model's features "
+                "can be compared. If the model is the same, store its name as `backbone` in the "
+                "file. If not, exclude a bank of those images from `tta encode`."
+            )
+        taken |= shared
+    return bank.take(np.flatnonzero(~taken).tolist())
 
 
 def base_logits(bank: Bank, device: str = "auto") -> Tensor:
@@ -80,6 +90,7 @@ def train_regressor(
         base_signature=base_signature(pool.base_text_features),
         base_order=base_order(pool.base_text_features),
         row_hashes=[pool.hashes[row] for row in chosen.tolist()] if pool.hashes else [],
+        row_sketches=sketches(pool)[chosen.numpy()].astype("<f2").tobytes().hex(),
     )
     with progress_bar("training", ROUNDS, progress, unit="tree") as bar:
         return Regressor(fit_trees(logits[chosen], on_round=bar.update), record)

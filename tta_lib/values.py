@@ -20,7 +20,7 @@ def _readings(value: Any) -> Iterator[Any]:
     yield value
     if isinstance(value, str | Path):
         yield str(value)
-        with suppress(yaml.YAMLError):
+        with suppress(yaml.YAMLError, ValueError, RecursionError):
             yield from (yaml.safe_load(text) for text in (str(value), f"[{value}]"))
     yield [str(value) if isinstance(value, Path) else value]
 

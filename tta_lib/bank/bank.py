@@ -33,6 +33,7 @@ class Bank:
     boxes: LazyRows | None = None  # (images, views, 4), as `make_views` gives them
     base_text_features: Tensor | None = None  # (1000, dim), for RTA
     benchmark: str | None = None  # which of the papers' datasets this is, if any
+    ignored: Tensor | None = None  # a mask (images, classes) of what mAP leaves out
     _manifest: Manifest | None = None
     _prompt_set: Prompts | None = None
     _model: ModelFacts = ModelFacts()  # noqa: RUF009
@@ -81,6 +82,17 @@ class Bank:
         return len(self._manifest.skipped) if self._manifest else 0
 
     @property
+    def caveat(self) -> str:
+        """What a reader of any result on this bank should know."""
+        is_unmarked = self._manifest and self._manifest.ignored is None
+        if self.multi_label and is_unmarked and len(self.class_names) in (20, 80):  # VOC and COCO
+            return (
+                "This bank does not mark difficult objects or crowds, so they count as absent. "
+                "Repeat its `tta encode` command to add the marks."
+            )
+        return ""
+
+    @property
     def fingerprint(self) -> str | None:
         """Identifies the weights that made the features."""
         return self._manifest.backbone.fingerprint if self._manifest else None
@@ -107,6 +119,7 @@ class Bank:
             features=self.features.narrowed(rows, views),
             boxes=None if self.boxes is None else self.boxes.narrowed(rows, views),
             labels=self.labels[rows],
+            ignored=None if self.ignored is None else self.ignored[rows],
             paths=[self.paths[row] for row in rows],
             hashes=None if self.hashes is None else [self.hashes[row] for row in rows],
         )

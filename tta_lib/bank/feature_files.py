@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from tta_lib.bank.bank import Bank
 from tta_lib.bank.lazy_rows import LazyRows
 from tta_lib.bank.manifest import unrecorded_facts
-from tta_lib.bank.recipe import MAX_CLASSES
+from tta_lib.bank.recipe import MAX_CLASSES, MAX_VIEWS
 from tta_lib.errors import TTAError, first_line
 from tta_lib.text_files import readable
 
@@ -27,9 +27,9 @@ _LAYOUT = (
 
 
 def unit_tensor(array: np.ndarray) -> torch.Tensor:
-    # torch widens float16 much faster than NumPy does.
-    floats = array if array.dtype == np.float16 else array.astype(np.float32)
-    return normalize(torch.tensor(floats, dtype=torch.float32), dim=-1)
+    if array.dtype != np.float16:  # whose squares all fit, and which torch widens much faster
+        array = (array / np.abs(array).max(axis=-1, keepdims=True)).astype(np.float32)
+    return normalize(torch.tensor(array, dtype=torch.float32), dim=-1)
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
@@ -64,8 +64,8 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
     if "class_names" in arrays and arrays["class_names"].shape != text.shape[:1]:
         return f"there are {arrays['class_names'].size} class_names for {len(text)} classes"
     scale = arrays.get("logit_scale", np.array(100.0))
-    if scale.size != 1 or scale.dtype.kind not in "fiu" or not 0 < scale.item() < np.inf:
-        return "logit_scale is not one positive number"
+    if scale.size != 1 or scale.dtype.kind not in "fiu" or not 0 < scale.item() <= 1e6:
+        return "logit_scale is not one positive number of at most a million"
     return None
 
 
@@ -92,6 +92,10 @@ def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, promp
     if len(text) > MAX_CLASSES:
         raise TTAError(f"{path} has {len(text):,} classes; the limit is {MAX_CLASSES:,}.")
     images = images.reshape(len(images), -1, images.shape[-1])
+    if images.shape[1] > MAX_VIEWS:
+        raise TTAError(
+            f"{path} has {images.shape[1]:,} views of each image; the limit is {MAX_VIEWS:,}."
+        )
     base = arrays.get("base_text_features")
     backbone = " ".join(np.asarray(arrays.get("backbone", "unnamed")).astype(str).ravel())
     return Bank(

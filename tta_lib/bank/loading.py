@@ -1,7 +1,9 @@
 """Opening a stored bank."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -52,10 +54,7 @@ def bank_title(dataset: str, shift: str | None) -> str:
     return f"{dataset}, {shift} (synthetic)" if shift else dataset
 
 
-def _labels(manifest: Manifest) -> torch.Tensor:
-    labels = [image.label for image in manifest.images]
-    if isinstance(labels[0], int):
-        return torch.tensor(labels)
+def _mask(manifest: Manifest, labels: Sequence[Any]) -> torch.Tensor:
     mask = torch.zeros(len(labels), len(manifest.class_names), dtype=torch.bool)
     for row, present in enumerate(labels):
         mask[row, present] = True
@@ -80,12 +79,16 @@ def _load_folder(folder: Path) -> Bank:
     context = torch.tensor(text["context"]) if "context" in text else None
     size = (len(manifest.images), manifest.recipe.views)
     dim = text["text_features"].shape[1]
+    labels, marks = [image.label for image in manifest.images], manifest.ignored
     return Bank(
         name=bank_title(manifest.dataset, manifest.recipe.shift),
         backbone=manifest.backbone.name,
         features=LazyRows(lambda image: unit_tensor(read("features", image)), (*size, dim)),
         boxes=LazyRows(lambda image: torch.tensor(read("boxes", image)), (*size, 4)),
-        labels=_labels(manifest),
+        labels=torch.tensor(labels) if isinstance(labels[0], int) else _mask(manifest, labels),
+        ignored=_mask(manifest, [marks.get(i.path, []) for i in manifest.images])
+        if marks
+        else None,
         text_features=unit_tensor(text["text_features"]),
         base_text_features=unit_tensor(text.get("base_text_features", text["text_features"])),
         class_names=list(manifest.class_names),

@@ -44,7 +44,7 @@ class BackboneRecord(BaseModel):
     source: str
     fingerprint: str
     image_size: int
-    logit_scale: float = Field(gt=0)
+    logit_scale: float = Field(gt=0, le=1e6)
     facts: ModelFacts | None = None
     architecture: str | None = None  # tells apart models that share their weights
 
@@ -65,11 +65,15 @@ class Manifest(BaseModel):
     shard_size: int = Field(default=SHARD_SIZE, ge=1)
     skipped: list[str] = []
     class_names: list[str]
+    ignored: dict[str, list[int]] | None = None  # an image's path -> classes that mAP leaves out
     images: list[ImageRecord] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _labels_have_names(self) -> Self:
-        each = (i.label if isinstance(i.label, list) else [i.label] for i in self.images)
+        if len({type(image.label) for image in self.images}) > 1:
+            raise ValueError("some images have one label, and others a list")
+        each = [i.label if isinstance(i.label, list) else [i.label] for i in self.images]
+        each += (self.ignored or {}).values()
         if not all(0 <= label < len(self.class_names) for labels in each for label in labels):
             raise ValueError("a label has no class name")
         return self

@@ -2,16 +2,33 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tta_lib.errors import some, warn
+from tta_lib.errors import some
 
 __all__: list[str] = []
 
+# Different classes that ImageNet's usual lists call alike. Its benchmark keeps them apart.
+_IMAGENETS_REPEATS = {"missile", "sunglasses", "crane", "maillot", "cardigan"}
 
-def warn_of_ties(text_features: Tensor, class_names: Sequence[str]) -> None:
-    """A name that is listed twice is left out: that is reported where the names are read."""
+
+def _spelling(name: str) -> str:
+    """A name as a prompt has it, for a model that ignores case."""
+    return " ".join(name.replace("_", " ").lower().split())
+
+
+def merged_classes(names: Sequence[str], is_imagenet: bool = False) -> np.ndarray:
+    """For each class, the first one of its name."""
+    apart = _IMAGENETS_REPEATS if is_imagenet or len(names) == 1000 else set()
+    first: dict[str, int] = {}
+    spellings = enumerate(map(_spelling, names))
+    return np.array([n if name in apart else first.setdefault(name, n) for n, name in spellings])
+
+
+def describe_ties(text_features: Tensor, class_names: Sequence[str]) -> str:
+    """Which classes of different names have one text feature, if any do."""
     text = text_features.float().cpu()
     # Equal rows end up side by side when sorted along any direction.
     order = (text @ torch.linspace(0, 1000, text.shape[1]).sin()).argsort()
@@ -22,8 +39,11 @@ def warn_of_ties(text_features: Tensor, class_names: Sequence[str]) -> None:
         .nonzero()[:, 0]
         .tolist()
     }
-    if tied := sorted(f"{one!r} and {other!r}" for one, other in pairs if one != other):
-        warn(
-            f"These classes have the same text feature, so they tie on every image: {some(tied)}. "
-            "The model may ignore case or punctuation, lack a script, or cut a long prompt short."
-        )
+    tied = sorted(f"{a!r} and {b!r}" for a, b in pairs if _spelling(a) != _spelling(b))
+    if not tied:
+        return ""
+    return (
+        f"These classes have the same text feature, so they tie on every image: {some(tied)}. "
+        "The model may ignore punctuation, lack a script, or cut a long prompt short. "
+        "Word them differently."
+    )

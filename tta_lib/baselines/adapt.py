@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tta_lib.baselines.parts import EntropyCache, Pooled, pool
-from tta_lib.methods.base import require
+from tta_lib.methods.options import Portion, Positive
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
 
 __all__: list[str] = []
@@ -22,14 +22,13 @@ class Adapt(ViewSelection):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        scale: float = 20.0,  # s
+        scale: Positive = 20.0,  # s
         follow: Literal["code", "paper"] = "code",  # docs/baselines.md says where they differ
         views: Literal["centre", "pooled"] = "pooled",
         selector: Selector = by_entropy,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
-        require(scale > 0, f"scale must be positive, not {scale}")
         self.scale, self.follow, self.views_needed = scale, follow, views_needed(views, selector)
         self.reset()
 

@@ -6,7 +6,8 @@ It follows public ports, as the authors' code could not be read.
 import torch
 from torch import Tensor
 
-from tta_lib.methods.base import cosine_logits, require
+from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.options import Portion, Share, Weight
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
 from tta_lib.methods.sure import update_prototype
 
@@ -24,15 +25,14 @@ class Bca(ViewSelection):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        prototype_threshold: float = 0.3,  # tau 1
-        prototype_count: float = 30000,  # n 1
-        prior_threshold: float = 0.3,  # tau 2
-        prior_count: float = 10,  # n 2
+        prototype_threshold: Share = 0.3,  # tau 1
+        prototype_count: Weight = 30000,  # n 1
+        prior_threshold: Share = 0.3,  # tau 2
+        prior_count: Weight = 10,  # n 2
         selector: Selector = by_entropy,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
-        require(min(prototype_count, prior_count) >= 0, "the counts must be 0 or more")
         self.prototype_threshold, self.prototype_count = prototype_threshold, prototype_count
         self.prior_threshold, self.prior_count = prior_threshold, prior_count
         self.reset()

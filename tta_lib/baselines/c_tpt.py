@@ -4,6 +4,7 @@ from torch import Tensor
 
 from tta_lib.baselines.parts import PromptEncoder
 from tta_lib.baselines.tpt import Tpt
+from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import Selector, by_entropy
 
 __all__: list[str] = []
@@ -16,10 +17,10 @@ class CalibratedTpt(Tpt):
         logit_scale: float = 100.0,
         *,
         prompt_encoder: PromptEncoder,
-        dispersion: float = 20.0,  # lambda
-        lr: float = 5e-3,
+        dispersion: Weight = 20.0,  # lambda
+        lr: Weight = 5e-3,
         selector: Selector = by_entropy,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
     ) -> None:
         super().__init__(
             text_features,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tta_lib.baselines.parts import BankImages, PromptEncoder, marginal_entropy
 from tta_lib.baselines.tpt import Tpt
-from tta_lib.methods.base import require
+from tta_lib.methods.options import Portion, Slots, Weight
 from tta_lib.methods.selection import keep_lowest
 
 __all__: list[str] = []
@@ -24,17 +24,16 @@ class DiffTpt(Tpt):
         prompt_encoder: PromptEncoder,
         bank_images: BankImages,
         generated: str | None = None,  # the folder that `tta generate` writes
-        steps: int = 4,
-        lr: float = 5e-3,
-        faithful: float = 0.8,  # the share of the other views that are enough like view 0
-        keep: float = 0.3,
+        steps: Slots = 4,
+        lr: Weight = 5e-3,
+        faithful: Portion = 0.8,  # the share of the other views that are enough like view 0
+        keep: Portion = 0.3,
     ) -> None:
         if generated is None:
             raise ValueError(
                 "without generated images it would only be TPT. Make them with `tta generate`, "
                 "and add --set difftpt.generated=DIR"
             )
-        require(steps >= 1 and 0 < faithful <= 1, "steps must be 1 or more, and faithful a share")
         self.variations = bank_images.variations(generated)
         super().__init__(
             text_features, logit_scale, prompt_encoder=prompt_encoder, lr=lr, keep=keep

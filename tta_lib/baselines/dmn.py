@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from tta_lib.baselines.parts import EntropyCache, pool
-from tta_lib.methods.base import cosine_logits, require
+from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.options import Portion, Slots, Weight
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
 from tta_lib.methods.whole_set import WholeSet
 
@@ -28,13 +29,12 @@ class Dmn(ViewSelection):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        alpha: float = 1.0,  # the memory's weight, against the text's 1
-        size: int = 50,
+        alpha: Weight = 1.0,  # the memory's weight, against the text's 1
+        size: Slots = 50,
         selector: Selector = by_entropy,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
-        require(alpha >= 0 and size >= 1, "alpha must be 0 or more, and size 1 or more")
         self.alpha, self.size = alpha, size
         self.reset()
 

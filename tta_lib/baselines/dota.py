@@ -1,11 +1,13 @@
 """DOTA (Han et al., 2025): a running Gaussian for each class, from the zero-shot probabilities."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from tta_lib.methods.base import require
+from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
 
 __all__: list[str] = []
@@ -23,15 +25,14 @@ class Dota(ViewSelection):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        eta: float = 0.2,  # the most weight that the Gaussians get
-        rho: float = 0.005,  # how fast that weight grows
-        epsilon: float = 1e-4,
+        eta: Weight = 0.2,  # the most weight that the Gaussians get
+        rho: Weight = 0.005,  # how fast that weight grows
+        epsilon: Annotated[float, Field(ge=1e-6, le=1)] = 1e-4,
         views: Literal["centre", "pooled"] = "pooled",
         selector: Selector = by_entropy,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
-        require(0 < epsilon <= 1, f"epsilon must be above 0 and at most 1, not {epsilon}")
         classes, dim = self.text_features.shape
         require(
             (size := 4e-9 * classes * dim**2) < 4,
@@ -43,10 +44,13 @@ class Dota(ViewSelection):
 
     def reset(self) -> None:
         super().reset()
+        self._room = torch.empty(0)  # so that two blocks are never held at once
         self.means = torch.full_like(self.text_features, 0.001)
         self.counts = torch.ones_like(self.means[:, 0])
         self.shared = torch.full_like(self.means[0], 0.002).diag()  # the covariances' mean
         self.covariances: dict[int, Tensor] = {}  # of the classes that have left the first one
+        # One block, whose pages are taken as they are used. Separate ones would leave gaps.
+        self._room = self.shared.new_empty(len(self.counts), *self.shared.shape)
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Predict, then update. Views (views, dim) -> logits (classes,)."""
@@ -66,7 +70,7 @@ class Dota(ViewSelection):
         totals = self.counts + sizes
         for label in (sizes > NEGLIGIBLE).nonzero()[:, 0].tolist():
             if label not in self.covariances:
-                self.covariances[label] = torch.full_like(views[0], 0.002).diag()
+                self.covariances[label] = self._room[label].zero_().fill_diagonal_(0.002)
             offsets, own = views - self.means[label], self.covariances[label]
             shares = probabilities[:, label] / totals[label]
             change = torch.addmm(own, shares * offsets.T, offsets, beta=-float(shares.sum()))

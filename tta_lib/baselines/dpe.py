@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from tta_lib.baselines.parts import EntropyCache, adamw_step, pool
 from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, entropy, views_needed
 
 __all__: list[str] = []
@@ -24,14 +25,14 @@ class Dpe(ViewSelection):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        alpha: float = 6.0,
-        beta: float = 5.0,
-        lr: float = 6e-4,
-        alignment: float = 0.5,  # lambda
+        alpha: Weight = 6.0,
+        beta: Weight = 5.0,
+        lr: Weight = 6e-4,
+        alignment: Weight = 0.5,  # lambda
         pool_again: bool = False,  # predict from the views and not view 0, as on ImageNet-A
         views: Literal["centre", "pooled"] = "pooled",  # its authors' is centre across domains
         selector: Selector = by_entropy,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
         self.alpha, self.beta, self.lr = alpha, beta, lr

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tta_lib.baselines.parts import PromptEncoder, adamw_step, marginal_entropy
 from tta_lib.baselines.tpt import Tpt
-from tta_lib.methods.base import require
+from tta_lib.methods.options import Portion, Slots, Weight
 from tta_lib.methods.selection import entropy, keep_lowest
 
 __all__: list[str] = []
@@ -23,12 +23,11 @@ class DynaPrompt(Tpt):
         logit_scale: float = 100.0,
         *,
         prompt_encoder: PromptEncoder,
-        lr: float = 5e-3,
-        prompts: int = 12,
+        lr: Weight = 5e-3,
+        prompts: Slots = 12,
         follow: Literal["code", "paper"] = "code",  # docs/baselines.md says where they differ
-        keep: float = 0.1,
+        keep: Portion = 0.1,
     ) -> None:
-        require(prompts >= 1, f"prompts must be at least 1, not {prompts}")
         super().__init__(
             text_features, logit_scale, prompt_encoder=prompt_encoder, lr=lr, keep=keep
         )

@@ -10,6 +10,7 @@ from torch import Tensor
 from tta_lib.baselines.parts import PromptEncoder, marginal_entropy
 from tta_lib.baselines.tpt import Tpt
 from tta_lib.methods.base import require
+from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import entropy, keep_lowest
 from tta_lib.text_files import read_text
 
@@ -51,9 +52,9 @@ class MlTta(Tpt):
         *,
         prompt_encoder: PromptEncoder,
         captions: str | None = None,  # a text file with one on each line
-        lr: float = 1e-2,
-        caption_lr: float = 1e-3,
-        keep: float = 0.1,
+        lr: Weight = 1e-2,
+        caption_lr: Weight = 1e-3,
+        keep: Portion = 0.1,
     ) -> None:
         names = [name.replace("_", " ") for name in prompt_encoder.class_names]
         texts = substitute_captions(names)

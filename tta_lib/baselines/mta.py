@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tta_lib.methods.base import Method, require
+from tta_lib.methods.base import Method
+from tta_lib.methods.options import Positive, Weight
 
 __all__: list[str] = []
 
@@ -28,11 +29,10 @@ class Mta(Method):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        lambda_y: float = 0.2,
-        lambda_q: float = 4.0,
+        lambda_y: Positive = 0.2,
+        lambda_q: Weight = 4.0,
     ) -> None:
         super().__init__(text_features, logit_scale)
-        require(lambda_y > 0, f"lambda_y must be positive, not {lambda_y}")
         self.lambda_y, self.lambda_q = lambda_y, lambda_q
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:

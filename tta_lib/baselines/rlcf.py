@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tta_lib.baselines.parts import BankImages, PromptEncoder
 from tta_lib.baselines.tpt import Tpt
-from tta_lib.methods.base import require
+from tta_lib.methods.options import Portion, Slots, Weight
 
 __all__: list[str] = []
 
@@ -22,15 +22,14 @@ class Rlcf(Tpt):
         prompt_encoder: PromptEncoder,
         bank_images: BankImages,
         reward: str | None = None,  # a bank of the same crops, from a stronger model
-        steps: int = 3,
-        lr: float = 7e-3,
-        keep: float = 0.1,
+        steps: Slots = 3,
+        lr: Weight = 7e-3,
+        keep: Portion = 0.1,
     ) -> None:
         if reward is None:
             raise ValueError(
                 "it needs --set rlcf.reward=BANK: these images, encoded by a stronger backbone"
             )
-        require(steps >= 1, f"steps must be at least 1, not {steps}")
         self.reward_cosines, control = bank_images.second_opinion(reward)
         super().__init__(
             text_features, logit_scale, prompt_encoder=prompt_encoder, lr=lr, keep=keep

@@ -6,6 +6,7 @@ from typing import Literal
 from torch import Tensor
 
 from tta_lib.baselines.parts import EntropyCache, pool
+from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
 
 __all__: list[str] = []
@@ -22,11 +23,11 @@ class Tda(ViewSelection):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        alpha: float = 2.0,
-        beta: float = 5.0,
+        alpha: Weight = 2.0,
+        beta: Weight = 5.0,
         views: Literal["centre", "pooled"] = "pooled",  # its authors' is centre across domains
         selector: Selector = by_entropy,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
         self.alpha, self.beta = alpha, beta

@@ -6,6 +6,7 @@ from torch.nn.functional import normalize
 
 from tta_lib.baselines.parts import adamw_step, marginal_entropy
 from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
 
 __all__: list[str] = []
@@ -17,9 +18,9 @@ class Tps(ViewSelection):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        lr: float = 5e-3,
+        lr: Weight = 5e-3,
         selector: Selector = by_entropy,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
         self.lr = lr

@@ -1,12 +1,14 @@
 """TTL (Imam et al., 2025): one gradient step on low-rank changes to the image tower."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from tta_lib.baselines.parts import BankImages, adamw_step
-from tta_lib.methods.base import Method, require
+from tta_lib.methods.base import Method
+from tta_lib.methods.options import Slots, Weight
 from tta_lib.methods.selection import entropy
 
 __all__: list[str] = []
@@ -24,9 +26,9 @@ class Ttl(Method):
         *,
         bank_images: BankImages,
         images: str | None = None,  # the dataset's folder
-        lr: float = 5e-3,
-        rank: int = 16,
-        seed: int = 0,  # of A, on which the answer depends
+        lr: Weight = 5e-3,
+        rank: Slots = 16,
+        seed: Annotated[int, Field(ge=0, lt=2**32)] = 0,  # of A, on which the answer depends
     ) -> None:
         super().__init__(text_features, logit_scale)
         if images is None:
@@ -34,7 +36,6 @@ class Ttl(Method):
                 "it tunes the image tower, so it needs the pixels. Add --set ttl.images=DIR, "
                 "the folder that the bank was encoded from"
             )
-        require(rank >= 1, f"rank must be at least 1, not {rank}")
         self.pixels, self.tower = bank_images.pixels(images), bank_images.adaptable_tower(BLOCKS)
         self.lr, self.factor, self.note = lr, ALPHA / rank, f"A drawn with seed {seed}"
         shape = (self.tower.blocks, 2, rank, self.tower.width)  # for the query and for the value

@@ -3,19 +3,22 @@
 import torch
 from torch import Tensor
 
+from tta_lib.methods.options import Portion
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, count_votes, keep_lowest
 
 __all__ = ["Zero"]
 
 
 class Zero(ViewSelection):
+    votes = True
+
     def __init__(
         self,
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
         selector: Selector = by_entropy,
-        keep: float = 0.3,
+        keep: Portion = 0.3,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
 

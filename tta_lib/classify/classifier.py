@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 
 from tta_lib.bank.recipe import Prompts, ViewRecipe
+from tta_lib.bank.ties import describe_ties
 from tta_lib.classify import stored
 from tta_lib.classify.on_demand import ViewsOnDemand
 from tta_lib.data.class_names import check_class_names, class_list
@@ -28,6 +29,7 @@ from tta_lib.methods.whole_set import WholeSet
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
 from tta_lib.models.descriptions import check_descriptions
+from tta_lib.models.places import found_again
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.registry import (
@@ -71,10 +73,12 @@ class Classifier:
         seed: int = 0,
         engine: str = "auto",
         device: str = "auto",
+        _is_stored: bool = False,  # what was saved opens, whatever a new one's names must be
     ) -> None:
         names = class_list(class_names) if isinstance(class_names, str | Path) else class_names
         self.class_names = [str(name) for name in names]
-        check_class_names(self.class_names, "The list of classes")
+        if not _is_stored:
+            check_class_names(self.class_names, "The list of classes")
         self._options, self._method_name = check_options(method, options or {}), method
         if method_class(method).oracle:
             raise TTAError(f"{method} is an oracle: it needs the labels. Choose another method.")
@@ -94,9 +98,12 @@ class Classifier:
         model = backbone if isinstance(backbone, Backbone) else load_backbone(name, device)
         encoder = PromptEncoder(model, self.class_names, self._prompts)
         self.backbone, self._engine_name = model, choose_engine(engine, model)
+        text = encoder.text_features()
+        if (ties := describe_ties(text, self.class_names)) and not _is_stored:
+            raise TTAError(ties)
         self.method = make_method(
             method,
-            encoder.text_features().to(model.device),
+            text.to(model.device),
             model.logit_scale,
             base_text_features=lambda: model.base_text_features,
             regressor=self._regressor,
@@ -205,9 +212,8 @@ class Classifier:
                 f"and not for {some(list(class_names))}."
             )
         if not isinstance(backbone, Backbone):
-            backbone = load_backbone(
-                str(backbone or record.source), device_for(record.engine, device)
-            )
+            source = str(backbone or found_again(record.source, record.fingerprint))
+            backbone = load_backbone(source, device_for(record.engine, device), True)
         if backbone.fingerprint != record.fingerprint:
             raise TTAError(
                 f"{folder} was saved for the backbone {record.backbone}, and {backbone.name} has "
@@ -221,6 +227,7 @@ class Classifier:
             prompts=Prompts(**record.prompts | {"context": state["context"]}),
             regressor=regressor,
             engine=record.engine,
+            _is_stored=True,
             **record.recipe,
         )
         try:

@@ -1,11 +1,11 @@
 """Every command's arguments. This loads no heavy library, so that --help is instant."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from tta_lib import __version__
-from tta_lib.errors import TTAError, warn
+from tta_lib.errors import TTAError
 
 __all__: list[str] = []
 
@@ -18,13 +18,22 @@ def _flag(name: str, metavar: str | None, text: str, **details: Any) -> tuple[st
     return name, {"help": text, **({"metavar": metavar} if metavar else {}), **details}
 
 
+def _whole(low: int, high: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not low <= (value := int(text)) <= high:
+            raise argparse.ArgumentTypeError(f"it must be from {low} to {high:,}, not {text[:30]}")
+        return value
+
+    return number
+
+
 _BACKBONES = "ViT-B/16, RN50, siglip, transformers' hf:ORG/REPO, open_clip's MODEL:TAG or hf-hub:ORG/REPO, a folder from either, or pocket-rn18, pocket-rn50 or pocket-vit-b16"  # noqa: E501
 _PROMPT_SETS = "basic, ensemble-7, ensemble-80, or a file: templates, JSON descriptions or CoOp's"
 
 _BANK = _flag("bank", "BANK", "a bank's folder, an .npz, a Tip-Adapter cache, or sample:NAME")
 _BACKBONE = _flag("--backbone", "NAME", _BACKBONES, default="ViT-B/16")
 _VIEWS = _flag("--views", "N", "views of each image", type=int, default=64)
-_SEED = _flag("--seed", "N", "for everything random", type=int, default=0)
+_SEED = _flag("--seed", "N", "for everything random", type=_whole(0, 2**32 - 1), default=0)
 _LIMIT = _flag("--limit", "N", "a seeded random subset of N images", type=int)
 _PLUGIN = _flag("--plugin", "FILE.py", "your own methods and selectors", action="append")
 _DEVICE = _flag("--device", "NAME", "auto, cpu, cuda, cuda:N or mps", default="auto")
@@ -86,7 +95,7 @@ _COMMANDS = {
         _flag("--out", "DIR", "the regressor's folder", required=True),
         _flag("--exclude", "BANK", "leave out this test bank's images", action="append"),
         _flag("--confidence", "SHARE", "the least confidence of a row", type=float, default=0.8),
-        _flag("--rows", "N", "the most rows to train on", type=int, default=1000),
+        _flag("--rows", "N", "the most rows to train on", type=_whole(1, 10**7), default=1000),
         _SEED,
     ],
     ("evaluate", "compare methods on one bank, or on several in one table"): [
@@ -130,7 +139,7 @@ _COMMANDS = {
         ),
         _flag("--data", "DIR", "images to time it on (default: example photos)"),
         _VIEWS,
-        _flag("--repeats", "N", "timings of each contender", type=int, default=3),
+        _flag("--repeats", "N", "timings of each contender", type=_whole(1, 1000), default=3),
         _flag("--sizes", "N,M", "images in the memory part's banks", default="10000,100000"),
         _flag("--compare", "BANK", "only compare two engines' accuracy, on their banks", nargs=2),
         _flag("--out", "DIR", "where to save the tables"),
@@ -144,8 +153,8 @@ _COMMANDS = {
             "for diffusers' image variation pipeline",
             default="lambdalabs/sd-image-variations-diffusers",
         ),
-        _flag("--count", "N", "variations of each image", type=int, default=63),
-        _flag("--steps", "N", "denoising steps", type=int, default=50),
+        _flag("--count", "N", "variations of each image", type=_whole(1, 1024), default=63),
+        _flag("--steps", "N", "denoising steps", type=_whole(1, 1000), default=50),
         _LIMIT,
         _SEED,
     ],
@@ -164,8 +173,8 @@ def assignments(texts: Iterable[str], form: str) -> dict[str, str]:
         if not (equals and name.strip()):
             raise TTAError(f"--set {text!r} is not of the form {form}.")
         if name.strip() in pairs:
-            warn(
-                f"--set gives {name.strip()} more than once, and only the last value is used. "
+            raise TTAError(
+                f"--set gives {name.strip()} more than once. Give it one value. "
                 "To compare a method's settings, use `tta sweep`."
             )
         pairs[name.strip()] = value.strip()

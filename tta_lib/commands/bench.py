@@ -11,19 +11,20 @@ import pandas as pd
 
 from tta_lib.bench import accuracy, encoding, gpu, memory, methods, models, startup, sure, text
 from tta_lib.bench.timing import Row, describe_machine
-from tta_lib.commands.outputs import guard
 from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.data.photos import varied_photos
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode import load_backbone, load_bank
 from tta_lib.errors import TTAError, unknown
 from tta_lib.folders import staged_folder
+from tta_lib.ownership import require_ours
 from tta_lib.report.tables import for_reading, write_csv
 from tta_lib.runtime import pick_device
 
 __all__: list[str] = []
 
 PARTS = ("encoding", "text", "sure", "methods", "start-up", "memory")
+_FILES = ("speed.csv", "memory.csv", "accuracy.csv")
 
 
 def _images(arguments: Namespace, scratch: Path) -> list[Path]:
@@ -73,8 +74,8 @@ def _measure(arguments: Namespace) -> dict[str, list[Row]]:
         if part not in PARTS:
             raise unknown("part of the benchmark", part, PARTS)
     sizes = [size.strip() for size in arguments.sizes.split(",")]
-    if arguments.repeats < 1 or not all(size.isdecimal() and int(size) >= 10 for size in sizes):
-        raise TTAError("--repeats must be 1 or more, and --sizes whole numbers from 10 up.")
+    if not all(size.isdecimal() and 10 <= float(size) <= 10**7 for size in sizes):
+        raise TTAError("--sizes must be whole numbers from 10 to 10,000,000.")
     ViewRecipe(arguments.views)  # refuses a bad count
     with tempfile.TemporaryDirectory() as folder:
         found = {"speed": list(_speed_rows(arguments, parts or list(PARTS[:4]), Path(folder)))}
@@ -87,13 +88,12 @@ def _measure(arguments: Namespace) -> dict[str, list[Row]]:
 def run(arguments: Namespace) -> None:
     machine = describe_machine(pick_device(arguments.device))
     if out := arguments.out and Path(arguments.out).expanduser():
-        for name in ("speed", "memory", "accuracy"):
-            guard(arguments, out / f"{name}.csv", ".*,machine")
+        require_ours(out, "tta bench", _FILES)
     tables = {name: pd.DataFrame(rows) for name, rows in _measure(arguments).items() if rows}
     print(machine)
     for table in tables.values():
         print(f"\n{for_reading(table).to_string(index=False)}")
     if out:
-        with staged_folder(out) as stage:
+        with staged_folder(out, "tta bench", _FILES, outdated=()) as stage:
             for name, table in tables.items():
                 write_csv(table.assign(machine=machine), stage / f"{name}.csv")

@@ -3,29 +3,27 @@
 from argparse import Namespace
 from collections import Counter
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from tta_lib.bank.feature_files import is_feature_cache
+from tta_lib.bank.overlap import image_groups
 from tta_lib.commands.arguments import assignments
-from tta_lib.commands.outputs import guard, is_ours
 from tta_lib.encode import Bank, load_bank, load_feature_cache, with_prompts
-from tta_lib.errors import TTAError, unknown, warn
+from tta_lib.errors import TTAError, unknown
 from tta_lib.evaluate import Comparison, compare
 from tta_lib.folders import staged_folder
 from tta_lib.plugins import load_plugin
 from tta_lib.registry import check_options, method_names
 from tta_lib.report.tables import for_reading, meaning, write_csv
-from tta_lib.sweeps import shared_images
 from tta_lib.text_files import readable
 
 __all__: list[str] = []
 
-_TABLE_HEADER = "method,oracle,.*,gain_high"
-_WITH_THE_TABLE = ("table.md", "table.tex", "gains.png", "gains.pdf")
+_FILES = ("results.csv", "predictions.csv")
+_OF_SEVERAL = ("table.csv", "table.md", "table.tex", "gains.png", "gains.pdf")
 
 
 def method_options(names: list[str], settings: list[str]) -> dict[str, dict[str, str]]:
@@ -89,19 +87,12 @@ def _open_banks(arguments: Namespace) -> list[Bank]:
     if len({bank.multi_label for bank in banks}) > 1:
         raise TTAError("Accuracy and mAP cannot share a mean. Evaluate multi-label banks apart.")
     names = Counter(["mean", "method", *(bank.name for bank in banks)] if len(banks) > 1 else [])
-    banks = [
+    return [
         replace(bank, name=f"{bank.name} in {readable(Path(path).as_posix())}")
         if names[bank.name] > 1
         else bank
         for bank, path in zip(banks, paths, strict=True)
     ]
-    for one, other in combinations(banks, 2):
-        if shared := shared_images(one, other):
-            warn(
-                f"{one.name} and {other.name} share {shared} images. The mean's interval takes "
-                "them to be separate, and so may be too narrow."
-            )
-    return banks
 
 
 def run(arguments: Namespace) -> None:
@@ -111,14 +102,15 @@ def run(arguments: Namespace) -> None:
     if arguments.baseline not in ("zero-shot", *names):
         raise TTAError(f"--baseline {arguments.baseline} is not being run. Add it to --methods.")
     out = Path(arguments.out).expanduser()
-    guard(arguments, out / "results.csv", "method,images,accuracy,ci_low,ci_high,gain,.*")
-    guard(arguments, out / "predictions.csv", "method,order,position,image,path,.*")
-    if len(arguments.bank) > 1:
-        guard(arguments, out / "table.csv", _TABLE_HEADER, _WITH_THE_TABLE)
-    with staged_folder(out) as stage:
-        runs = [compare(bank, methods, **running(arguments)) for bank in _open_banks(arguments)]
+    are_several = len(arguments.bank) > 1
+    with staged_folder(out, "tta evaluate", _FILES + _OF_SEVERAL * are_several) as stage:
+        banks = _open_banks(arguments)
+        runs = [compare(bank, methods, **running(arguments)) for bank in banks]
         tables = [each.results(arguments.baseline) for each in runs]
-        results, are_several = pd.concat(tables, ignore_index=True), len(runs) > 1
+        if are_several:
+            groups = zip(tables, image_groups(banks), strict=True)
+            tables = [table.assign(image_group=group) for table, group in groups]
+        results = pd.concat(tables, ignore_index=True)
         write_csv(results, stage / "results.csv")
         parts = (
             part.assign(dataset=each.bank.name) if are_several else part
@@ -131,9 +123,6 @@ def run(arguments: Namespace) -> None:
 
             shown = across_datasets.write_all(results, stage)
         written = ", ".join(sorted(path.name for path in stage.iterdir()))
-    if not are_several and is_ours(out / "table.csv", _TABLE_HEADER):  # of an earlier run
-        for name in ("table.csv", *_WITH_THE_TABLE):
-            (out / name).unlink(missing_ok=True)
     for each, table in zip(runs, tables, strict=True):
         print_results(each, table)
         print()

@@ -8,13 +8,13 @@ import pandas as pd
 from tta_lib.classify.classifier import Classifier
 from tta_lib.classify.folder import label_dataset
 from tta_lib.commands.evaluate import method_options
-from tta_lib.commands.outputs import guard
 from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.encode.survey import refuse_oversized
 from tta_lib.engines.choice import device_for
 from tta_lib.errors import TTAError
 from tta_lib.folders import staged_folder
 from tta_lib.models.remembered import remembered_backbone
+from tta_lib.ownership import require_ours
 from tta_lib.plugins import load_plugin
 from tta_lib.report.tables import write_csv
 
@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> None:
         raise TTAError(f"--out must name a .csv file, not {out}.")
     for path in arguments.plugin:
         load_plugin(path)
-    guard(arguments, out, "path,label,confidence")
+    require_ours(out.parent, "tta predict", [out.name])
     dataset = unlabelled_dataset(arguments.folder)
     if not arguments.skip_unreadable:
         refuse_oversized(dataset)
@@ -44,7 +44,8 @@ def run(arguments: Namespace) -> None:
     )
 
     def write(table: pd.DataFrame) -> None:
-        with staged_folder(out.parent) as stage:
+        # The answers are kept until this succeeds, so a late refusal loses nothing.
+        with staged_folder(out.parent, "tta predict", outdated=()) as stage:
             write_csv(table, stage / out.name)
 
     table = label_dataset(classifier, dataset, arguments.skip_unreadable, True, write)

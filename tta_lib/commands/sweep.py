@@ -5,7 +5,6 @@ from argparse import Namespace
 from pathlib import Path
 
 from tta_lib.commands.evaluate import method_options, open_bank, print_results, running
-from tta_lib.commands.outputs import guard
 from tta_lib.errors import TTAError
 from tta_lib.folders import staged_folder
 from tta_lib.plugins import load_plugin
@@ -35,10 +34,9 @@ def run(arguments: Namespace) -> None:
         load_plugin(path)
     options = method_options([method], arguments.set)[method]
     out = Path(arguments.out).expanduser()
-    guard(
-        arguments, out / "sweep.csv", ".*,options,chosen", ["best.json", "sweep.png", "sweep.pdf"]
-    )
-    with staged_folder(out) as stage:
+    with staged_folder(
+        out, "tta sweep", ["sweep.csv", "best.json", "sweep.png", "sweep.pdf"]
+    ) as stage:
         bank = open_bank(arguments.bank, arguments)
         test = open_bank(arguments.test, arguments) if arguments.test else None
         table, best, tested = sweep(bank, method, grid, test, options=options, **running(arguments))
@@ -55,7 +53,8 @@ def run(arguments: Namespace) -> None:
         drawn = named.nlargest(_MOST_DRAWN, "gain").sort_index()
         title = f"{method}: {'the best ' * (len(drawn) < len(table))}{len(drawn)} settings"
         figure = charts.intervals(drawn, "gain", title, "gain on zero-shot, points")
-        caption = f"Bars are paired 95% intervals, on validation images. {style.provenance(bank)}"
+        about = f"{bank.name} ({bank.backbone}): {table['images'][0]:,} validation images."
+        caption = f"Bars are paired 95% intervals. {about}"
         style.save(figure, caption, stage / "sweep")
     shown = for_reading(table).drop(columns=["dataset", "backbone", "images", "method"])
     print(f"Validation: {bank}\n{shown.to_string(index=False, na_rep='')}")

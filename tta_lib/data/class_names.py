@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from tta_lib.bank.recipe import MAX_CLASSES
+from tta_lib.bank.ties import merged_classes
 from tta_lib.data.benchmarks import plain
 from tta_lib.data.class_files import ClassFile, read_class_file
 from tta_lib.data.imagenet import is_wordnet_id
 from tta_lib.data.spreadsheets import as_key
-from tta_lib.errors import TTAError, some, warn
+from tta_lib.errors import TTAError, some
 
 __all__: list[str] = []
 
@@ -46,27 +47,59 @@ def names_for(keys: Sequence[str], listed: ClassFile, path: Path) -> list[str]:
             f"{len(keys)} classes. Give one name on each line, with no title or comment, in this "
             f"order: {some(keys)}."
         )
-    by_spelling = {plain(name): name for name in listed.names}
-    if sorted(by_spelling) == sorted(map(plain, keys)):
-        # The dataset's own names. Taken by position, another order would mislabel every image.
-        return [by_spelling[plain(key)] for key in keys]
-    return listed.names
+    return _in_order_of(keys, listed.names, path)
+
+
+def _words(name: str) -> set[str]:
+    return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", name.casefold())}
+
+
+def _in_order_of(keys: Sequence[str], names: list[str], path: Path) -> list[str]:
+    """Names go by position, unless their wording shows that they are in another order."""
+    unused: dict[str, list[int]] = defaultdict(list)
+    for place, name in enumerate(names):
+        unused[plain(name)].append(place)
+    places = {
+        label: unused[plain(key)].pop(0) for label, key in enumerate(keys) if unused[plain(key)]
+    }
+    labels_left = [label for label in range(len(keys)) if label not in places]
+    places_left = sorted(place for each in unused.values() for place in each)
+    is_reordered = labels_left != places_left or any(a != b for a, b in places.items())
+    if len(labels_left) > 1:
+        # Such as the name "a cat" beside the folder dog, while cat gets a name with no cat in it.
+        key_words, name_words = (
+            {label: _words(texts[label]) for label in labels_left} for texts in (keys, names)
+        )
+        astray = [label for label in labels_left if not key_words[label] <= name_words[label]]
+        orphans = {frozenset(key_words[n]) for n in astray if re.search(r"[^\W\d]{2}", keys[n])}
+        by_word = {min(words): words for words in orphans}
+        is_hinted = any(
+            by_word[word] <= name_words[n] for n in astray for word in name_words[n] & set(by_word)
+        )
+        if is_reordered or is_hinted:
+            raise TTAError(
+                f"{path} is not in the order of the folders, so it is unclear which name goes to "
+                f"{some([keys[label] for label in labels_left])}. Write it as a table, with the "
+                f'header "folder,name" and rows such as "{keys[labels_left[0]]},NAME".'
+            )
+    places |= zip(labels_left, places_left, strict=True)
+    return [names[places[label]] for label in range(len(keys))]
 
 
 def names_from_file(path: Path, keys: Sequence[str]) -> list[str]:
     return names_for(keys, read_class_file(path, len(keys)), path)
 
 
-def check_class_names(names: Sequence[str], source: object, known_repeats: bool = False) -> None:
+def check_class_names(names: Sequence[str], source: object, is_imagenet: bool = False) -> None:
     if len(names) < 2:
         raise TTAError(f"{source} has {len(names)} class; classifying needs at least 2.")
     if len(names) > MAX_CLASSES:
         raise TTAError(f"{source} has {len(names):,} classes; the limit is {MAX_CLASSES:,}.")
     if "" in names:
         raise TTAError(f"{source} has no name for class {names.index('')}. Give it one.")
-    repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
-    if repeated and not known_repeats:
-        warn(
-            f"{source} names {some(repeated)} more than once. They stay separate classes, "
-            "but their scores tie, and the first always wins."
+    merged = merged_classes(names, is_imagenet)
+    if repeated := [repr(names[first]) for label, first in enumerate(merged) if first != label]:
+        raise TTAError(
+            f"{source} names {some(repeated)} more than once, and only the first could ever win. "
+            "Make them one class, or give them different names."
         )

@@ -23,6 +23,7 @@ class Dataset:
     # Published numbers ignore EXIF, so benchmarks do too; a user's photos are turned upright.
     exif_rotation: bool = False
     benchmark: str | None = None  # a key of BENCHMARKS
+    ignored: dict[str, list[int]] | None = None  # a path -> classes that it neither has nor lacks
 
     def __len__(self) -> int:
         return len(self.paths)

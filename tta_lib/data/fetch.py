@@ -1,10 +1,11 @@
 """Downloading a benchmark through torchvision, and describing it so that we can read it."""
 
 import json
-import shutil
 import tarfile
+import uuid
 import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ from tta_lib.data.benchmarks import BENCHMARKS, benchmark_named
 from tta_lib.data.coop import FETCHED_SPLIT
 from tta_lib.data.images import find_images
 from tta_lib.errors import TTAError, first_line, unknown
-from tta_lib.files import require_folder_path, write_atomically
+from tta_lib.files import require_folder_path
+from tta_lib.folders import staged_folder
+from tta_lib.ownership import require_ours
 
 __all__ = ["fetch_dataset"]
 
@@ -67,19 +70,40 @@ def _listing(name: str, fetched: Any) -> Iterator[tuple[Path, int, str]]:
         yield path, label, " ".join(reversed(_RENAMED.get(own, own).split("/")))  # indoor church
 
 
-def _drop_unfinished_aircraft(out: Path) -> None:
+def _is_aircraft_unfinished(out: Path) -> bool:
     """torchvision has no checksum for it, and takes half of an archive or folder for the whole."""
-    archive, folder = out / "fgvc-aircraft-2013b.tar.gz", out / "fgvc-aircraft-2013b"
+    archive = out / "fgvc-aircraft-2013b.tar.gz"
     if not archive.exists():
-        return
+        return any(out.glob(f"{archive.name}.damaged-*"))
     try:
         with tarfile.open(archive) as content:
-            is_unpacked = all((out / name).exists() for name in content.getnames())
+            return not all((out / name).exists() for name in content.getnames())
     except (tarfile.TarError, EOFError, OSError, zlib.error):
-        archive.unlink()
-        is_unpacked = False
-    if not is_unpacked:
-        shutil.rmtree(folder, ignore_errors=True)
+        archive.rename(f"{archive}.damaged-{uuid.uuid4().hex[:8]}")
+        return True
+
+
+@contextmanager
+def _set_aside(folder: Path) -> Iterator[None]:
+    """Let `folder` be unpacked afresh, and then put back whatever was added or changed in it."""
+    aside = folder.with_name(f"{folder.name}.before-fetch")
+    if folder.exists() and not aside.exists():  # which a killed run leaves
+        folder.rename(aside)
+    try:
+        yield
+    finally:
+        for old in sorted(aside.rglob("*"), reverse=True):
+            new = folder / old.relative_to(aside)
+            if old.is_dir() and not old.is_symlink():
+                new.mkdir(parents=True, exist_ok=True)
+                old.rmdir()
+            elif new.is_file() and new.read_bytes().startswith(old.read_bytes()):
+                old.unlink()  # the same, or cut short
+            else:
+                new.parent.mkdir(parents=True, exist_ok=True)
+                old.replace(new)
+        if aside.exists():
+            aside.rmdir()
 
 
 def fetch_dataset(name: str, out: str | Path) -> Path:
@@ -98,10 +122,14 @@ def fetch_dataset(name: str, out: str | Path) -> Path:
             "SUN397's address no longer works, so torchvision cannot download it. Unpack a copy of "
             f"SUN397.tar.gz in {out}, and run this again to list it."
         )
-    if benchmark.name == "Aircraft":
-        _drop_unfinished_aircraft(out)
+    require_ours(out, "tta fetch", [FETCHED_SPLIT])
     try:
-        fetched = getattr(datasets, kind)(str(out), download=True, **arguments)
+        with ExitStack() as stack:
+            if benchmark.name == "VOC2007":  # which torchvision unpacks again each time
+                stack.enter_context(_set_aside(out / "VOCdevkit"))
+            if benchmark.name == "Aircraft" and _is_aircraft_unfinished(out):
+                stack.enter_context(_set_aside(out / "fgvc-aircraft-2013b"))
+            fetched = getattr(datasets, kind)(str(out), download=True, **arguments)
     except (OSError, RuntimeError, EOFError, tarfile.TarError) as error:
         raise TTAError(
             f"torchvision could not download {benchmark.name} ({first_line(error)}). "
@@ -112,5 +140,6 @@ def fetch_dataset(name: str, out: str | Path) -> Path:
             (path.relative_to(out).as_posix(), *rest)
             for path, *rest in _listing(benchmark.name, fetched)
         ]
-        write_atomically(out / FETCHED_SPLIT, json.dumps({"note": note, "test": rows}).encode())
+        with staged_folder(out, "tta fetch") as stage:
+            (stage / FETCHED_SPLIT).write_text(json.dumps({"note": note, "test": rows}))
     return out

@@ -27,7 +27,12 @@ def load_folders(root: Path, class_file: Path | None) -> Dataset:
     else:
         layout, keys = "class folders", folders
         # macOS stores accents decomposed; a tokenizer and a class file have them composed.
-        names = [unicodedata.normalize("NFC", _readable(folder)) for folder in folders]
+        names = [unicodedata.normalize("NFC", readable(folder)) for folder in folders]
+        if not class_file and (garbled := [readable(f) for f in folders if readable(f) != f]):
+            raise TTAError(
+                f"The name of the folder {some(garbled)} is not UTF-8, so it makes no prompt. "
+                "Rename it, or name the classes with --classes FILE."
+            )
         names = names_from_file(class_file, names) if class_file else names
     rows = [
         (path.relative_to(root).as_posix(), label)
@@ -36,13 +41,6 @@ def load_folders(root: Path, class_file: Path | None) -> Dataset:
     ]
     paths, labels = [path for path, _ in rows], [label for _, label in rows]
     return Dataset(root.resolve().name, layout, root, paths, labels, names, layout != "ImageNet")
-
-
-def _readable(folder: str) -> str:
-    name = readable(folder)
-    if name != folder:
-        warn(f"The folder {name} has a name that is not UTF-8. Name its class with --classes FILE.")
-    return name
 
 
 def _wordnet_classes(
@@ -87,12 +85,13 @@ def _numbered_classes(
         if count <= len(folders) or count < last or (count == last and 0 in by_number):
             return "class folders", folders, names_for(folders, listed, class_file)
         # Some classes have no folder, so where do the numbers start?
-        first = int(count == last or list(by_number) == list(range(1, last + 1)))
         if count > last and 0 not in by_number:
-            warn(
-                f"{root} has no folder 0, and fewer folders than {class_file} has names. They are "
-                f"taken to count from {first}. To be sure, put each name's number before it."
+            raise TTAError(
+                f"{root} has no folder 0, and fewer folders than {class_file} has names, so the "
+                f"numbers could count from 0 or from 1. Put each number before its name, as in "
+                f'"0 {listed.names[0]}" or "1 {listed.names[0]}".'
             )
+        first = int(count == last)
         return "class folders", [by_number.get(n + first, "") for n in range(count)], listed.names
     is_v2 = benchmark_at(root) == BENCHMARKS["ImageNet-V2"] and int(folders[-1]) < 1000
     if is_v2 or list(by_number) == list(range(1000)):

@@ -50,8 +50,7 @@ def load_dataset(
     benchmark = benchmark_at(root)
     try:
         dataset = _read(root, class_file, split, benchmark)
-        curated = class_file is None and dataset.layout == "ImageNet"
-        check_class_names(dataset.class_names, class_file or root, known_repeats=curated)
+        check_class_names(dataset.class_names, class_file or root, dataset.layout == "ImageNet")
     except TTAError as error:
         if benchmark is None or class_file:
             raise

@@ -19,24 +19,29 @@ VOC_CLASSES = (
     "tvmonitor",
 )  # fmt: skip
 
+Found = tuple[int, bool]  # an object's class, and whether the benchmark's own metric ignores it
+
 
 def _dataset(
     layout: str,
     root: Path,
-    labels: Mapping[str, Iterable[int]],
+    objects: Mapping[str, list[Found]],
     names: Iterable[str],
     benchmark: str | None,
 ) -> Dataset:
-    kept = {path: found for path, each in labels.items() if (found := sorted(set(each)))}
-    if not kept:
+    labels, ignored = {}, {}
+    for path, found in objects.items():
+        if present := {label for label, is_ignored in found if not is_ignored}:
+            labels[path] = sorted(present)
+            if rest := {label for label, _ in found} - present:
+                ignored[path] = sorted(rest)
+    if not labels:
         raise TTAError(f"No image in {root} has a label. Check the annotation files.")
-    return Dataset(
-        root.name, layout, root, list(kept), list(kept.values()), list(names), benchmark=benchmark
-    )
+    lists = list(labels), list(labels.values()), list(names)
+    return Dataset(root.name, layout, root, *lists, benchmark=benchmark, ignored=ignored)
 
 
-def _voc_objects(path: Path) -> list[int]:
-    """An object marked difficult counts as absent, unlike in VOC's own metric."""
+def _voc_objects(path: Path) -> list[Found]:
     try:
         # The text is decoded already, so the declaration's encoding no longer holds.
         annotation = ElementTree.fromstring(re.sub(r"^\s*<\?xml.*?\?>", "", read_text(path)))
@@ -47,8 +52,8 @@ def _voc_objects(path: Path) -> list[int]:
         name = item.findtext("{*}name", "").strip().lower()
         if name not in VOC_CLASSES:
             raise TTAError(f"{path} names {name!r}, which is not one of VOC's 20 classes.")
-        if item.findtext("{*}difficult", "").strip().lower() not in ("1", "true"):
-            labels.append(VOC_CLASSES.index(name))
+        is_difficult = item.findtext("{*}difficult", "").strip().lower() in ("1", "true")
+        labels.append((VOC_CLASSES.index(name), is_difficult))
     return labels
 
 
@@ -61,7 +66,7 @@ def load_voc(root: Path) -> Dataset:
     else:
         files = visible_entries(annotations) if annotations.is_dir() else []
         ids = [path.stem for path in files if path.suffix == ".xml"]
-    labels: dict[str, list[int]] = {image: [] for image in ids}
+    labels: dict[str, list[Found]] = {image: [] for image in ids}
     if has_test_list and (lists / f"{VOC_CLASSES[0]}_test.txt").exists():
         for label, name in enumerate(VOC_CLASSES):
             for line in read_lines(lists / f"{name}_test.txt"):
@@ -70,8 +75,8 @@ def load_voc(root: Path) -> Dataset:
                     raise TTAError(
                         f"{lists / name}_test.txt: {line!r} is not an id and -1, 0 or 1."
                     )
-                if flag == "1" and image in labels:
-                    labels[image].append(label)
+                if flag != "-1" and image in labels:
+                    labels[image].append((label, flag == "0"))
     else:
         labels = {image: _voc_objects(annotations / f"{image}.xml") for image in ids}
     benchmark = "VOC2007" if has_test_list and "2012" not in root.name else None
@@ -95,10 +100,10 @@ def load_coco(root: Path) -> Dataset:
         )
         label_of = {category: label for label, category in enumerate(names)}
         paths = {int(each["id"]): each["file_name"].strip() for each in content["images"]}
-        labels: dict[str, list[int]] = {name: [] for name in sorted(paths.values())}
+        labels: dict[str, list[Found]] = {name: [] for name in sorted(paths.values())}
         for box in content["annotations"]:
-            if not int(box.get("iscrowd") or 0):
-                labels[paths[int(box["image_id"])]].append(label_of[int(box["category_id"])])
+            found = label_of[int(box["category_id"])], bool(int(box.get("iscrowd") or 0))
+            labels[paths[int(box["image_id"])]].append(found)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise TTAError(
             f"{path} is not a COCO instances file ({type(error).__name__}: {first_line(error)}). "
@@ -112,7 +117,7 @@ def load_nus_wide(root: Path) -> Dataset:
     paths = [
         line.replace("\\", "/") for line in read_lines(root / "ImageList" / "TestImagelist.txt")
     ]
-    labels: dict[str, list[int]] = {path: [] for path in paths}
+    labels: dict[str, list[Found]] = {path: [] for path in paths}
     for label, name in enumerate(names):
         listing = root / "TrainTestLabels" / f"Labels_{name}_Test.txt"
         flags = read_lines(listing)
@@ -122,5 +127,5 @@ def load_nus_wide(root: Path) -> Dataset:
             )
         for path, flag in zip(paths, flags, strict=True):
             if flag == "1":
-                labels[path].append(label)
+                labels[path].append((label, False))
     return _dataset("NUS-WIDE", root / "Flickr", labels, names, "NUS-WIDE")

@@ -13,7 +13,8 @@ __all__: list[str] = []
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     # One line for each setting and each image: small, and still easy to read and to diff.
-    content = manifest.model_dump(exclude=set() if manifest.descriptions else {"descriptions"})
+    unused = {name for name in ("descriptions", "ignored") if getattr(manifest, name) is None}
+    content = manifest.model_dump(exclude=unused)
     images = ",\n".join(json.dumps(image) for image in content.pop("images"))
     settings = "".join(f'"{key}": {json.dumps(value)},\n' for key, value in content.items())
     text = f'{{\n{settings}"images": [\n{images}\n]\n}}\n'

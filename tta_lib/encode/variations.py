@@ -36,8 +36,6 @@ def generate_variations(
     dataset: Dataset, out: Path, model: str, count: int, steps: int, seed: int, device: str
 ) -> None:
     """Write `out`/an image's path/N.png. Files that are there are kept, so that it resumes."""
-    if min(count, steps) < 1:
-        raise TTAError("--count and --steps must be 1 or more.")
     require_folder_path(out)
     if out.resolve().is_relative_to(dataset.root.resolve()):
         raise TTAError(

@@ -21,6 +21,7 @@ from tta_lib.bank.manifest import (
     shard_file,
 )
 from tta_lib.bank.shards import read_arrays, write_arrays
+from tta_lib.bank.ties import describe_ties
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.images import content_hash, open_image, visible_entries
@@ -122,9 +123,10 @@ def encode_share(
             stored = _stored_manifest(out)
             _refuse_to_mix(out, stored, manifest)
             _remove_leftovers(out, rank, manifest)
-            if stored is None:
+            # No shard depends on what mAP ignores, so a bank can gain those marks.
+            wanted = stored.model_copy(update={"ignored": manifest.ignored}) if stored else manifest
+            if (manifest := wanted) != stored:
                 write_manifest(out, manifest)
-        manifest = stored or manifest
         if text:
             write_arrays(out / TEXT_FILE, text, manifest.text_tag())
         _write_shards(out, dataset.root, manifest, rank, model, run, progress)
@@ -138,7 +140,7 @@ def _plan(
     recipe: ViewRecipe,
     prompts: Prompts,
 ) -> Manifest:
-    dataset = survey.readable
+    dataset, marks = survey.readable, survey.readable.ignored
     return Manifest(
         dataset=dataset.name,
         benchmark=dataset.benchmark,
@@ -161,6 +163,7 @@ def _plan(
         descriptions=prompts.descriptions,
         skipped=list(survey.problems),
         class_names=dataset.class_names,
+        ignored=marks and {path: marks[path] for path in dataset.paths if path in marks},
         images=[
             ImageRecord(dataset.paths[i], dataset.labels[i], h) for i, h in enumerate(survey.hashes)
         ],
@@ -205,6 +208,8 @@ def _text(
     model: Backbone, names: list[str], prompts: Prompts, progress: bool
 ) -> dict[str, np.ndarray]:
     text = {"text_features": PromptEncoder(model, names, prompts).text_features(progress)}
+    if ties := describe_ties(text["text_features"], names):
+        raise TTAError(ties)
     if (names, prompts.templates) != (imagenet_names(), [BASIC_TEMPLATE]):
         text["base_text_features"] = model.base_text_features
     arrays = {name: features.half().numpy() for name, features in text.items()}

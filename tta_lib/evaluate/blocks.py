@@ -79,7 +79,7 @@ def can_share(method: Method, reader: Method) -> bool:
     selector = getattr(method, "selector", selection.by_entropy)
     ours, theirs = method.text_features, reader.text_features
     return (
-        type(method) in FORMS
+        any(map(method.is_exactly, FORMS))
         and (selector in _SELECTORS or type(selector) is RegressedLoss)
         and (method.logit_scale, ours.device) == (reader.logit_scale, theirs.device)
         and torch.equal(ours, theirs)

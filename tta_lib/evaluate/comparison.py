@@ -5,9 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch.nn.functional import normalize
+
 from tta_lib import handed
 from tta_lib.bank import Bank
-from tta_lib.bank.ties import warn_of_ties
+from tta_lib.bank.ties import describe_ties
 from tta_lib.baselines.dataset_values import dataset_values
 from tta_lib.errors import TTAError, blaming_plugins, warn
 from tta_lib.evaluate.blocks import can_share
@@ -79,18 +82,26 @@ def compare(
 
     def build(choice: Choice) -> Method:
         if isinstance(choice, Method):
+            _require_same_classes(choice, bank)
             return choice
         name, options = (choice, {}) if isinstance(choice, str) else choice
         warn_of_one_view(name, options, bank.views)
         with blaming_plugins():
             return method_for(bank, name, **{"device": device, "regressor": regressor, **options})
 
-    warn_of_ties(bank.text_features, bank.class_names)
+    if ties := describe_ties(bank.text_features, bank.class_names):
+        warn(f"{bank.name}: {ties}")
     # All are built before any runs, so that a mistake costs no waiting.
     built = {label: build(choice) for label, choice in {ZERO_SHOT: ZERO_SHOT, **choices}.items()}
     oracles = [label for label, method in built.items() if method.oracle]
     if bank.multi_label and oracles:
         raise TTAError(f"{oracles[0]} needs one label for each image, and {bank.name} has several.")
+    voters = [label for label, method in built.items() if method.votes]
+    if bank.multi_label and voters:
+        raise TTAError(
+            f"{voters[0]} answers in votes, which cannot rank images for the mAP of {bank.name}. "
+            "Leave it out, or use entropy, which averages the views' logits."
+        )
     plans = {label: streams if method.streaming else streams[:1] for label, method in built.items()}
     sharing = {n: each for n, each in built.items() if can_share(each, built[ZERO_SHOT])}
     with progress_bar("evaluating", len(bank) * sum(map(len, plans.values())), progress) as bar:
@@ -104,6 +115,22 @@ def compare(
     if not bank.multi_label:
         _warn_near_chance(comparison)
     return comparison
+
+
+def _require_same_classes(method: Method, bank: Bank) -> None:
+    """Other prompts are fine: most of their prototypes are still nearest to the class's own."""
+    ours, theirs = method.text_features.float().cpu(), bank.text_features.float()
+    if ours.shape == theirs.shape:
+        ours, theirs = (normalize(text - text.mean(dim=0)) for text in (ours, theirs))
+        own = torch.linalg.vecdot(ours, theirs)
+        best = torch.cat([(part @ theirs.T).amax(dim=1) for part in ours.split(1024)])
+        astray = own < best - 1e-3
+        if astray.float().mean() <= 0.25 and not (astray & (best > 0.99)).any():
+            return
+    raise TTAError(
+        f"This {type(method).__name__} was built for other classes than those of {bank.name}, in "
+        "another order or on another backbone. Build it on this bank's text_features, or name it."
+    )
 
 
 def _warn_near_chance(comparison: Comparison) -> None:

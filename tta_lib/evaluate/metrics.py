@@ -70,15 +70,16 @@ def bootstrap_interval(
     """`statistic` of all rows, give or take Z standard errors from 200 seeded resamples.
 
     Centred on the estimate, as resampling biases ECE and mAP enough to move percentiles off it.
+    A few images can all look alike, so the error is at least one image's share of the scale.
     """
     from scipy.stats import bootstrap
 
-    rows = np.arange(images)
-    value, half = statistic(rows), 0.0
+    rows, error = np.arange(images), bounds[1] / images
     if images > 1:
         found = bootstrap([rows], statistic, n_resamples=200, batch=10, method="basic", rng=0)
-        half = Z * float(found.standard_error)
-    return Interval(value, max(bounds[0], value - half), min(bounds[1], value + half))
+        error = max(error, float(found.standard_error))
+    value = statistic(rows)
+    return Interval(value, max(bounds[0], value - Z * error), min(bounds[1], value + Z * error))
 
 
 def calibration_statistic(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tta_lib.bank.bank import Bank
+from tta_lib.bank.ties import merged_classes
 from tta_lib.errors import unknown
 from tta_lib.evaluate.average_precision import map_difference, mean_average_precision
 from tta_lib.evaluate.metrics import (
@@ -49,7 +50,25 @@ class Comparison:
         predicted, labels = self._outcome(name).predicted, self.bank.labels.numpy()
         if self.bank.multi_label:
             return labels[np.arange(len(labels)), predicted]
-        return predicted == labels
+        # A feature file may name one class twice.
+        merged = merged_classes(self.bank.class_names, self.bank.family == "natural shift")
+        return merged[predicted] == merged[labels]
+
+    def changed(self, name: str, baseline: str = ZERO_SHOT) -> int:
+        """On how many images the two answers differ in some order; for mAP, the scores."""
+        ours, theirs = self._outcome(name), self._outcome(baseline)
+        if ours.scores is None or theirs.scores is None:
+            return int((ours.predicted != theirs.predicted).any(axis=0).sum())
+        return int((abs(ours.scores - theirs.scores) > 1e-3).any(axis=(0, 2)).sum())
+
+    def mean_average_precision(self, name: str) -> Interval:
+        scores = self._outcome(name).scores
+        assert scores is not None, "mAP is for a bank with several labels for an image"
+        return mean_average_precision(scores, *self._truth())
+
+    def _truth(self) -> tuple[np.ndarray, np.ndarray | None]:
+        ignored = self.bank.ignored
+        return self.bank.labels.numpy(), None if ignored is None else ignored.numpy()
 
     def _outcome(self, name: str) -> Outcome:
         if name not in self.outcomes:
@@ -62,7 +81,7 @@ class Comparison:
             return Interval(0.0, 0.0, 0.0)
         ours, theirs = self._outcome(name).scores, self._outcome(baseline).scores
         if ours is not None and theirs is not None:
-            return map_difference(ours, theirs, self.bank.labels.numpy())
+            return map_difference(ours, theirs, *self._truth())
         return paired_difference(self.correct(name), self.correct(baseline))
 
     def calibration_gain(self, name: str, baseline: str = ZERO_SHOT) -> Interval:
@@ -89,9 +108,7 @@ class Comparison:
         if outcome.scores is not None:  # accuracy and calibration assume one label
             blank = Interval(np.nan, np.nan, np.nan)
             columns["accuracy", "ci_low", "ci_high"] = columns["ece", "ece_low", "ece_high"] = blank
-            columns["map", "ci_low", "ci_high"] = mean_average_precision(
-                outcome.scores, self.bank.labels.numpy()
-            )
+            columns["map", "ci_low", "ci_high"] = self.mean_average_precision(name)
         has_spread = len(correct) > 1 and outcome.scores is None
         return {
             "method": name,
@@ -107,10 +124,11 @@ class Comparison:
             "dataset": self.bank.name,
             "backbone": self.bank.backbone,
             "prompts": self.bank.prompts,
-            "note": outcome.note,
+            "note": " ".join(filter(None, [outcome.note, self.bank.caveat])),
             "seed": self.seed,
             "options": " ".join(f"{k}={_named(v)}" for k, v in self.options.get(name, {}).items()),
             "transductive": outcome.transductive,
+            "changed": self.changed(name, baseline),
         }
 
     def predictions(self) -> pd.DataFrame:

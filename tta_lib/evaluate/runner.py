@@ -13,7 +13,7 @@ from torch import Tensor
 from tta_lib.bank.bank import Bank
 from tta_lib.errors import TTAError, blaming_plugins
 from tta_lib.evaluate.blocks import FORMS, Block
-from tta_lib.methods.base import Method
+from tta_lib.methods.base import Method, cosine_logits
 from tta_lib.methods.ceiling import Ceiling
 from tta_lib.methods.whole_set import WholeSet
 from tta_lib.runtime import threads
@@ -36,7 +36,13 @@ class Outcome(NamedTuple):
 
 def take_step(method: Method, views: Any, boxes: Tensor | None, **extra: Any) -> Tensor:
     with nullcontext() if method.heavy else threads(1), blaming_plugins():
-        return method.step(views, boxes=boxes, **extra)
+        try:
+            return method.step(views, boxes=boxes, **extra)
+        except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
+            raise TTAError(
+                f"{type(method).__name__} met a matrix that it cannot invert. "
+                "Set its options nearer to their defaults."
+            ) from error
 
 
 def walk(
@@ -81,6 +87,26 @@ def answer(name: str, method: Method, scores: Tensor, path: str) -> tuple[int, f
     return best, confidence
 
 
+def as_logits(method: Method, scores: Tensor, centre_logits: Tensor) -> np.ndarray:
+    """Scores (..., classes) on the one scale on which mAP ranks the images.
+
+    A softmax takes away how high an image's logits are on the whole. Probabilities get that back
+    from the centre view, so a method that changes nothing has zero-shot's scores exactly.
+    """
+    scores = scores.detach().float().cpu()
+    if type(method).probabilities is not Method.probabilities:
+        scores = method.probabilities(scores.to(method.text_features.device)).cpu()
+    if scores.min() >= 0 and (scores.sum(dim=-1) - 1).abs().max() < 1e-4:
+        scores = scores.clamp_min(1e-38).log()
+    if scores.logsumexp(dim=-1).abs().max() < 1e-4:
+        scores = scores + centre_logits.logsumexp(dim=-1, keepdim=True)
+    return scores.numpy()
+
+
+def _centre_logits(bank: Bank, rows: int | slice) -> Tensor:
+    return cosine_logits(bank.features[rows, 0], bank.text_features, bank.logit_scale)
+
+
 def _blank(method: Method, bank: Bank, orders: int) -> Outcome:
     shape = orders, len(bank)
     kept = np.zeros((orders, *bank.labels.shape), np.float32) if bank.multi_label else None
@@ -101,7 +127,7 @@ def run(
                 name, method, scores, bank.paths[row]
             )
             if found.scores is not None:
-                found.scores[order, row] = scores.detach().cpu().numpy()
+                found.scores[order, row] = as_logits(method, scores, _centre_logits(bank, row))
             tick()
         views_used += method.views_used
     views = views_used / found.predicted.size
@@ -128,7 +154,7 @@ def run_together(methods: Mapping[str, Method], bank: Bank, tick: Callable) -> d
             outcome.predicted[0, rows], outcome.confidence[0, rows] = best.cpu().numpy(), confidence
             outcome.seconds[rows] = (time.perf_counter() - start) / len(best)
             if outcome.scores is not None:
-                outcome.scores[0, rows] = scores.cpu().numpy()
+                outcome.scores[0, rows] = as_logits(method, scores, _centre_logits(bank, rows))
             tick(len(best))
     for name, method in methods.items():
         method.views_used = int(found[name].views_used * len(bank))

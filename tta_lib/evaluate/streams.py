@@ -9,6 +9,7 @@ from tta_lib.errors import TTAError, unknown
 __all__ = ["stream_order"]
 
 STREAMS = ("shuffled", "sorted", "imbalanced")
+MAX_ORDERS = 100
 IMBALANCE = 10  # the commonest class keeps this many times the share of the rarest
 
 
@@ -31,8 +32,8 @@ def make_streams(bank: Bank, kind: str, orders: int, seed: int) -> tuple[Bank, l
     """The images of the stream, which only "imbalanced" cuts down, and `orders` orders of them."""
     if kind not in STREAMS:
         raise unknown("stream", kind, STREAMS)
-    if orders < 1:
-        raise TTAError(f"orders must be at least 1, not {orders}.")
+    if not 1 <= orders <= MAX_ORDERS:
+        raise TTAError(f"orders must be from 1 to {MAX_ORDERS}, not {orders}.")
     if kind != "shuffled" and bank.multi_label:
         raise TTAError(f"A {kind} stream needs one label for each image. Use a shuffled one.")
     if kind == "sorted":

@@ -13,7 +13,7 @@ from tta_lib.reproduce.settings import Settings, check_parameter_name, resolve_s
 __all__ = ["Lesson", "open_lesson"]
 
 
-class Lesson(Experiments, Output):
+class Lesson(Output, Experiments):
     """Get one from `open_lesson` or `open_walkthrough`."""
 
     def _warn(self, message: str) -> None:

@@ -6,6 +6,7 @@ import inspect
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from IPython.display import HTML, Image, Markdown, display
 from matplotlib import pyplot
 
 from tta_lib.bank import Bank
+from tta_lib.bank.overlap import image_groups
 from tta_lib.errors import unknown
 from tta_lib.files import write_atomically
+from tta_lib.folders import staged_folder
 from tta_lib.report import paper_tables, style, table_layout, tables
 from tta_lib.report.claims import claims
+from tta_lib.reproduce.records import BANKS_USED, bank_record
 from tta_lib.reproduce.settings import RECORDED_TABLES, Settings
 
 __all__: list[str] = []
@@ -45,16 +49,25 @@ class Output:
 
     settings: Settings
 
-    def backbones(self) -> Collection[str]:
-        raise NotImplementedError
+    _banks: dict[Any, list[Bank]]
 
     def _save(self, name: str, content: bytes | str) -> None:
         if self.settings.out:
-            path = Path(self.settings.out).expanduser() / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(
-                path, content if isinstance(content, bytes) else content.encode(errors="replace")
-            )
+            out = Path(self.settings.out).expanduser()
+            with staged_folder(out, "tta reproduce", outdated=()) as stage:
+                (stage / name).parent.mkdir(exist_ok=True)
+                data = content if isinstance(content, bytes) else content.encode(errors="replace")
+                write_atomically(stage / name, data)
+
+    @cached_property
+    def _used(self) -> list[dict[str, object]]:
+        return []
+
+    def record_use(self, bank: Bank, role: str) -> None:
+        """Tell the run's manifest that this notebook's results rest on `bank`."""
+        if (record := bank_record(bank, role)) not in self._used:
+            self._used.append(record)
+            self._save(BANKS_USED, json.dumps(self._used))
 
     def figure(
         self, figure: Any, name: str, about: Bank | Iterable[Bank] | str, note: str = ""
@@ -62,6 +75,9 @@ class Output:
         """Caption a figure or seaborn grid with its backbone, data and size; show and save it."""
         figure = figure.figure
         pyplot.close(figure)  # or the notebook would show it again, with no caption
+        known = [(used["dataset"], used["backbone"]) for used in self._used]
+        if isinstance(about, Bank) and (about.name, about.backbone) not in known:
+            self.record_use(about, "the lesson's own")
         caption = about if isinstance(about, str) else style.provenance(about)
         style.add_caption(figure, f"{note} {caption}".strip())
         picture = style.render(figure, "png")
@@ -91,7 +107,8 @@ class Output:
         self, name: str, title: str, cells: Collection[dict[str, Any]], shown: bool = True
     ) -> None:
         """One of the papers' tables, such as "rta_table03", filled with this run's `cells`."""
-        table = paper_tables.paper_table(name, cells, self.backbones())
+        backbones = {bank.backbone for banks in self._banks.values() for bank in banks}
+        table = paper_tables.paper_table(name, cells, backbones)
         title = f"{name.partition('_')[0].upper()} Table {int(name[-2:])}: {title}"
         layout = table_layout.layout(name, table)
         if shown:
@@ -109,14 +126,14 @@ class Output:
         """
         if key not in claims():
             raise unknown("claim", key, claims())
+        real = [bank for bank in measured if not bank.synthetic]
         rows = [
             bank.identity()
-            | {"benchmark": bank.benchmark, "family": bank.family}
+            | {"benchmark": bank.benchmark, "family": bank.family, "image_group": group}
             | {"vision_language": bank.from_vision_language_model}
             | ({"reading": reading} if reading else {})
-            | dict(zip(("measured", "ci_low", "ci_high"), result, strict=True))
-            for bank, result in measured.items()
-            if not bank.synthetic
+            | dict(zip(("measured", "ci_low", "ci_high"), measured[bank], strict=True))
+            for bank, group in zip(real, image_groups(real), strict=True)
         ]
         if rows:
             name = f"{key}.{re.sub(r'[^a-z0-9]+', '-', reading.lower())}" if reading else key

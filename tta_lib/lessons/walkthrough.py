@@ -18,6 +18,7 @@ _BUNDLED = {
     "stream_bank": "sample:clip-stream",
     "photo_bank": "sample:clip-photos",
 }
+_ROLES = dict(zip(_BUNDLED, ["views", "views", "regression", "stream", "photos"], strict=True))
 
 
 def open_walkthrough(variables: dict[str, Any]) -> Lesson:
@@ -40,6 +41,9 @@ def open_walkthrough(variables: dict[str, Any]) -> Lesson:
     settings = lesson.settings
     variables |= {name: value for name, value in asdict(settings).items() if name in given}
     variables |= {name: _bank(lesson, name) for name in _BUNDLED if name in given}
+    for name in _BUNDLED:
+        if name in given and not settings.folder:
+            lesson.record_use(variables[name], _ROLES[name])
     variables["own_methods"] = list(dict.fromkeys([*settings.own_methods, *lesson.plugged_in]))
     variables["backbone"] = settings.backbones[0]
     if settings.use_model and not settings.folder and "photo_bank" in given:
@@ -66,13 +70,13 @@ def _bank(lesson: Lesson, name: str) -> Bank:
 def _of_the_profile(lesson: Lesson, name: str) -> list[Bank]:
     """The banks that could stand in for a bundled one, best first."""
     if name == "stream_bank":
-        return lesson.banks("stream") + lesson.banks("features")
-    tests = lesson.banks("views")
+        return lesson.on_offer("stream") + lesson.on_offer("features")
+    tests = lesson.on_offer("views")
     if name == "clean_bank" or not tests:
         return tests
     others = {
         "shifted_bank": tests[1:] + tests[:1],
-        "regression_bank": lesson.banks("regression"),
-        "photo_bank": lesson.banks("photos"),
+        "regression_bank": lesson.on_offer("regression"),
+        "photo_bank": lesson.on_offer("photos"),
     }
     return [bank for bank in others[name] if bank.fingerprint == tests[0].fingerprint]

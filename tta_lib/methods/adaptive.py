@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tta_lib.methods.base import require
+from tta_lib.methods.options import Count, Signed, Weight
 from tta_lib.methods.rta_plus import RtaPlus
 
 __all__ = ["Adaptive", "margin"]
@@ -25,13 +25,12 @@ class Adaptive(RtaPlus):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        settled: float = 0.5,  # the margin that is enough for the centre view alone
-        relax: float = 0.5,  # how much less is enough by the last view
-        batch: int = 4,
-        cue_weights: list[float],
+        settled: Weight = 0.5,  # the margin that is enough for the centre view alone
+        relax: Weight = 0.5,  # how much less is enough by the last view
+        batch: Count = 4,
+        cue_weights: list[Signed],
     ) -> None:
         super().__init__(text_features, logit_scale, cue_weights=cue_weights)
-        require(batch >= 1, f"batch must be at least 1, not {batch}")
         self.settled, self.relax, self.batch = settled, relax, batch
 
     def step(self, views: Any, boxes: Tensor | None = None) -> Tensor:

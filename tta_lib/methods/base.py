@@ -37,6 +37,7 @@ class Method:
     needs_views = False  # True if it has nothing to work with in the centre view alone
     needs_image = False  # True if `step` takes the image's hash, to find more than its features
     heavy = False  # True if one step is enough work to share between CPU threads
+    votes = False  # True if its scores count votes, which say nothing of how sure each voter was
     note = ""  # anything that a reader of its results should know
     warning = ""  # why it cannot work as it is set, if so
     class_tables = 0  # how many tables of classes by classes it holds at once
@@ -75,8 +76,12 @@ class Method:
         own = (name for name, value in vars(self).items() if self.streaming and not callable(value))
         return tuple(name for name in own if name not in ("text_features", "logit_scale"))
 
+    def is_exactly(self, kind: type) -> bool:
+        """Whether a shortcut that was written for `kind` goes round nobody's own code."""
+        return type(self) is kind and not any(callable(getattr(kind, n, None)) for n in vars(self))
+
     def _settings(self) -> dict[str, Any]:
-        others = {*self.remembers, "views_used", "note", "warning"}
+        others = {*self.remembers, "views_used", "note", "warning", "votes"}
         plain = {n: v for n, v in vars(self).items() if isinstance(v, int | float | str)}
         return {"kind": type(self).__name__} | {n: v for n, v in plain.items() if n not in others}
 

@@ -6,7 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from tta_lib.methods.base import Method, require
+from tta_lib.methods.base import Method
+from tta_lib.methods.options import Portion
 from tta_lib.methods.selection import keep_lowest
 
 __all__ = ["Ceiling", "WrongLabel", "label_loss"]
@@ -24,10 +25,9 @@ class Ceiling(Method):
     needs_views = True
 
     def __init__(
-        self, text_features: Tensor, logit_scale: float = 100.0, *, keep: float = 0.1
+        self, text_features: Tensor, logit_scale: float = 100.0, *, keep: Portion = 0.1
     ) -> None:
         super().__init__(text_features, logit_scale)
-        require(0 < keep <= 1, f"keep must be above 0 and at most 1, not {keep}")
         self.keep = keep
 
     def step(self, views: Any, boxes: Tensor | None = None, label: int | None = None) -> Tensor:
@@ -49,7 +49,7 @@ class WrongLabel(Ceiling):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
         decoy: Literal["rival", "random"] = "rival",
     ) -> None:
         super().__init__(text_features, logit_scale, keep=keep)

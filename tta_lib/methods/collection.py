@@ -7,7 +7,7 @@ in TransCLIP (Zanella et al., 2024).
 from torch import Tensor
 
 from tta_lib.methods import sure_plus
-from tta_lib.methods.base import require
+from tta_lib.methods.options import Steps, Weight
 from tta_lib.methods.whole_set import Neighbours, WholeSet
 
 __all__: list[str] = []
@@ -19,14 +19,13 @@ class Collection(WholeSet):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        weight: float = 30.0,  # of the image prototypes, against the text's logits
-        neighbour_weight: float = 10.0,
-        anchor: float = 0.3,
-        rounds: int = 8,
-        caution: float = 10.0,
+        weight: Weight = 30.0,  # of the image prototypes, against the text's logits
+        neighbour_weight: Weight = 10.0,
+        anchor: Weight = 0.3,
+        rounds: Steps = 8,
+        caution: Weight = 10.0,
     ) -> None:
         super().__init__(text_features, logit_scale)
-        require(min(rounds, caution) >= 0, "rounds and caution must be 0 or more")
         self.weight, self.neighbour_weight, self.anchor = weight, neighbour_weight, anchor
         self.rounds, self.caution = rounds, caution
 

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from tta_lib.methods.adaptive import Adaptive
+from tta_lib.methods.options import Signed
 from tta_lib.methods.sure_plus import SurePlus
 
 __all__: list[str] = []
@@ -14,7 +15,7 @@ class Combined(Adaptive):
     streaming, needs_views, remembers = True, False, ("stream",)
 
     def __init__(
-        self, text_features: Tensor, logit_scale: float = 100.0, *, cue_weights: list[float]
+        self, text_features: Tensor, logit_scale: float = 100.0, *, cue_weights: list[Signed]
     ) -> None:
         super().__init__(text_features, logit_scale, cue_weights=cue_weights)
         self.stream = SurePlus(text_features, logit_scale)

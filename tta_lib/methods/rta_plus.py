@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from tta_lib.methods.base import Method, require
+from tta_lib.methods.options import Signed
 from tta_lib.methods.selection import entropy
 
 __all__ = ["CUES", "RtaPlus", "fit_cue_weights", "pooled", "view_cues"]
@@ -88,7 +89,7 @@ class RtaPlus(Method):
     needs_views = True
 
     def __init__(
-        self, text_features: Tensor, logit_scale: float = 100.0, *, cue_weights: list[float]
+        self, text_features: Tensor, logit_scale: float = 100.0, *, cue_weights: list[Signed]
     ) -> None:
         super().__init__(text_features, logit_scale)
         require(len(cue_weights) == len(CUES), f"cue_weights needs {len(CUES)} numbers")

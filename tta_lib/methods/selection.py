@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tta_lib.methods.base import Method, cosine_logits, require
+from tta_lib.methods.options import Portion
 
 __all__ = ["Selector", "ViewSelection", "entropy", "keep_lowest", "pseudo_label_loss"]
 
@@ -96,12 +97,12 @@ class ViewSelection(Method):
         logit_scale: float = 100.0,
         *,
         selector: Selector = by_entropy,
-        keep: float = 0.1,
+        keep: Portion = 0.1,
         fuse: Fusion = "logits",
     ) -> None:
         super().__init__(text_features, logit_scale)
-        require(0 < keep <= 1, f"keep must be above 0 and at most 1, not {keep}")
         self.selector, self.keep, self.fuse = selector, keep, fuse
+        self.votes = self.votes or fuse == "votes"
 
     def costs(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
         costs = torch.as_tensor(self.selector(views, logits, boxes), device=views.device)

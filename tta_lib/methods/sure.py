@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 
 from tta_lib.methods import sure_graph
 from tta_lib.methods.base import cosine_logits, require
+from tta_lib.methods.options import Count, Portion, Positive, Share, Weight
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
 
 __all__ = ["Graph", "Sure", "Trace", "confidence_statistics", "update_prototype"]
@@ -59,29 +60,23 @@ class Sure(ViewSelection):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        threshold: float = 0.3,  # theta
-        neighbours: int | None = None,  # k; by default neighbour_multiple * ln C
-        neighbour_multiple: float = 3.0,
-        window: int = 5,  # L
-        prior_count: float = 30000,  # N at the start: a pseudo-count, not stored images
-        sigma_max: float = 0.5,
+        threshold: Share = 0.3,  # theta
+        neighbours: Count | None = None,  # k; by default neighbour_multiple * ln C
+        neighbour_multiple: Positive = 3.0,
+        window: Count = 5,  # L
+        prior_count: Weight = 30000,  # N at the start: a pseudo-count, not stored images
+        sigma_max: Positive = 0.5,
         edges: Literal["mutual", "incoming"] = "mutual",  # the two readings of Eq. 9
         denominator: bool = True,  # False leaves out Eq. 9's
         views: Literal["centre", "pooled"] = "centre",
         selector: Selector = by_entropy,  # these two pick the views that are pooled
-        keep: float = 0.1,
+        keep: Portion = 0.1,
         update: bool = True,  # these four are Table 4's ablation
         graph: bool = True,
         reliability: bool = True,
         propagate: bool = True,
     ) -> None:
         super().__init__(text_features, logit_scale, selector=selector, keep=keep)
-        require(0 <= threshold <= 1, f"threshold must be from 0 to 1, not {threshold}")
-        require(neighbours is None or neighbours >= 1, "neighbours must be at least 1")
-        require(neighbour_multiple > 0, "neighbour_multiple must be positive")
-        require(window >= 1, f"window must be at least 1, not {window}")
-        require(prior_count >= 0, f"prior_count must be 0 or more, not {prior_count}")
-        require(sigma_max > 0, f"sigma_max must be positive, not {sigma_max}")
         classes = len(self.text_features)
         self.k = min(
             classes - 1, neighbours or sure_graph.neighbour_count(classes, neighbour_multiple)
@@ -91,10 +86,15 @@ class Sure(ViewSelection):
         self.views_needed = views_needed(views, selector)
         self.updates, self.uses_graph = update, graph
         self.uses_reliability, self.propagates = reliability, propagate
+        require(
+            not graph or classes > 2,
+            "with two classes, Eq. 9 makes them tie whatever the image (lesson 04). "
+            "Use sure-plus, or set graph=false",
+        )
         if graph and self.k == 1:
             self.warning = self.note = (
-                "with one neighbour each, as two classes always have, two classes that hear only "
-                "each other tie whatever the image (lesson 04). Set graph=false, or use sure-plus."
+                "with one neighbour each, two classes that hear only each other tie whatever the "
+                "image (lesson 04)."
             )
         self.reset()
 

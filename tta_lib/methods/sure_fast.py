@@ -27,7 +27,14 @@ def _ratio_or_zero(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray
 
 
 class IncrementalSure(Sure):
-    """The same predictions as `Sure`, in O(C dim) a step where that takes O(C^2 dim)."""
+    """The same predictions as `Sure`, in O(C dim) a step where that takes O(C^2 dim).
+
+    A subclass may change any part, so it runs the plain form, which calls them all.
+    """
+
+    @property
+    def is_patched(self) -> bool:
+        return self.uses_graph and self.is_exactly(IncrementalSure)
 
     @property
     def remembers(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -35,7 +42,7 @@ class IncrementalSure(Sure):
 
     def reset(self) -> None:
         super().reset()
-        if not self.uses_graph:
+        if not self.is_patched:
             return
         classes, similarity = len(self.prototypes), sure_graph.similarity(self.prototypes)
         # Symmetric to the last bit, so that a row can stand for its column.
@@ -52,8 +59,12 @@ class IncrementalSure(Sure):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        if self.uses_graph:
+        if self.is_patched:
             self._recent = deque((tuple(map(_array, pair)) for pair in self._recent), self.window)
+            return
+        empty = self.prototypes.new_zeros(len(self.prototypes), len(self.prototypes))
+        for targets, strengths in vars(self).pop("_recent", []):  # saved from the patched form
+            self.recent_graphs.append(empty.scatter(1, targets, strengths))
 
     def _rank_again(self, rows: np.ndarray) -> None:
         """Eqs. 5 to 7 for some rows (n,)."""
@@ -86,6 +97,8 @@ class IncrementalSure(Sure):
 
     def messages(self, raw: Tensor) -> Tensor:
         """Eqs. 8 and 9. p (C,) -> p_graph (C,). A class with mutual edges hears only its k."""
+        if not self.is_patched:
+            return super().messages(raw)
         self._slide_window()
         if self.edges == "incoming":
             into = self._summed.T
@@ -105,7 +118,7 @@ class IncrementalSure(Sure):
 
     def learn(self, label: int, feature: Tensor, confidence: float) -> None:
         super().learn(label, feature, confidence)
-        if not self.uses_graph:
+        if not self.is_patched:
             return
         before = self._ranks_highly(label)
         similarity = np.maximum(_array(self.prototypes @ self.prototypes[label]), 0)

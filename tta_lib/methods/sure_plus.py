@@ -6,13 +6,15 @@ of remembered images and C the number of classes.
 """
 
 from collections import deque
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tta_lib.methods.base import Method, cosine_logits, require
+from tta_lib.methods.base import Method, cosine_logits
+from tta_lib.methods.options import Positive, Steps, Weight
 
 __all__ = ["SurePlus", "held_out_affinities", "soft_labels", "variety", "whitener"]
 
@@ -112,31 +114,26 @@ class SurePlus(Method):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        weight: float = 25.0,  # of the image prototypes, against the text's logits
-        shrinkage: float = 0.4,
-        softness: float = 0.7,
-        balance: float = 1.0,
-        rounds: int = 5,  # of relabelling the remembered images
-        cooling: float = 0.3,  # how much flatter than zero-shot's its logits end up
-        caution: float = 12.0,  # how fast trust falls as the stream loses variety; 0 for never
-        memory: int = 4096,
+        weight: Weight = 25.0,  # of the image prototypes, against the text's logits
+        shrinkage: Positive = 0.4,
+        softness: Positive = 0.7,
+        balance: Weight = 1.0,
+        rounds: Steps = 5,  # of relabelling the remembered images
+        cooling: Annotated[
+            float, Field(ge=0, lt=1)
+        ] = 0.3,  # how much flatter than zero-shot's its logits end up
+        caution: Weight = 12.0,  # how fast trust falls as the stream loses variety; 0 for never
+        memory: Annotated[int, Field(ge=2, le=10**6)] = 4096,
         centre: bool = True,  # these two are the ablation
         whiten: bool = True,
-        anchor: float = 0.6,  # how many images the text counts as, in a prototype
-        damping: float = 0.1,
-        tilt_caution: float = 2.5,  # how fast `balance` falls as the classes grow uneven
-        patience: tuple[float, float] = (1, 50),  # half trust takes C times one, plus the other
-        tilt_steps: int = 5,
-        answer_tilt: float = 0.8,  # how much of the labels' tilt the answer gets too
+        anchor: Weight = 0.6,  # how many images the text counts as, in a prototype
+        damping: Positive = 0.1,
+        tilt_caution: Weight = 2.5,  # how fast `balance` falls as the classes grow uneven
+        patience: tuple[Weight, Weight] = (1, 50),  # half trust takes C times one, plus the other
+        tilt_steps: Steps = 5,
+        answer_tilt: Weight = 0.8,  # how much of the labels' tilt the answer gets too
     ) -> None:
         super().__init__(text_features, logit_scale)
-        require(
-            min(shrinkage, softness, damping) > 0, "shrinkage, softness and damping must be > 0"
-        )
-        lowest = min(*patience, tilt_caution, tilt_steps)
-        require(lowest >= 0, "patience, tilt_caution and tilt_steps must be 0 or more")
-        require(rounds >= 0 and memory >= 2, "rounds must be 0 or more, and memory 2 or more")
-        require(0 <= cooling < 1, f"cooling must be from 0 to below 1, not {cooling}")
         self.weight, self.shrinkage, self.softness = weight, shrinkage, softness
         self.balance, self.rounds, self.cooling, self.memory = balance, rounds, cooling, memory
         self.caution, self.centre, self.whiten, self.anchor = caution, centre, whiten, anchor

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from tta_lib.errors import TTAError, unknown
 from tta_lib.models.backbone import Backbone, ImageTower
 from tta_lib.models.text_tower import TextTower
-from tta_lib.models.weight_files import check_weights_file, own_first_view, usual_preprocessing
+from tta_lib.models.weight_files import own_first_view
 
 __all__: list[str] = []
 
@@ -100,8 +99,8 @@ def check_model_and_tag(model: str, tag: str) -> None:
         raise TTAError(
             f"open_clip has no model {model!r}. `open_clip.list_pretrained()` lists what it has."
         )
-    if Path(tag).is_file():
-        return check_weights_file(model, Path(tag))
+    if not tag:
+        return
     weights = open_clip.get_pretrained_cfg(model, tag)
     if not weights:
         raise unknown(f"{model} tag or file", tag, open_clip.list_pretrained_tags_by_model(model))
@@ -116,18 +115,21 @@ def check_model_and_tag(model: str, tag: str) -> None:
 
 
 def load_clip(
-    name: str, source: str, model: str, tag: str | None, device: torch.device
+    name: str,
+    source: str,
+    model: str,
+    tag: str | None,
+    device: torch.device,
+    preprocessing: dict[str, Any] | None = None,  # or a bare file would get OpenAI's
 ) -> Backbone:
-    # open_clip gives a bare file OpenAI's preprocessing, whatever its architecture.
-    own = usual_preprocessing(model) if tag and Path(tag).is_file() else None
     # Without `require_pretrained`, open_clip falls back on random weights.
     clip = open_clip.create_model(
-        model, pretrained=tag, require_pretrained=True, force_preprocess_cfg=own
+        model, pretrained=tag, require_pretrained=True, force_preprocess_cfg=preprocessing
     )
     backbone = as_backbone(name, source, clip, open_clip.get_tokenizer(model), device)
     size, settings = _input_size(clip), open_clip.get_model_preprocess_cfg(clip)
     resizing = settings["resize_mode"], settings["interpolation"]
-    if size[0] != size[1] or (own and resizing != ("shortest", "bicubic")):
+    if size[0] != size[1] or resizing != ("shortest", "bicubic"):
         view = partial(own_first_view, size, *resizing)
         return replace(backbone, first_view=view, resizing=str([size, *resizing]))
     return backbone

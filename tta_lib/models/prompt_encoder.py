@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tta_lib.bank.ties import warn_of_ties
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.errors import TTAError
 from tta_lib.models.backbone import Backbone
@@ -130,11 +129,6 @@ class PromptEncoder:
 
     def text_features(self, progress: bool = False) -> Tensor:
         """(classes, dim) for the prompts as they stand, on the CPU."""
-        features = self._text_features(progress)
-        warn_of_ties(features, self.class_names)
-        return features
-
-    def _text_features(self, progress: bool) -> Tensor:
         if sentences := self._sentences():
             means = []
             with progress_bar("prompts", len(sentences), progress, unit="class") as bar:

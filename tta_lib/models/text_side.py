@@ -14,6 +14,7 @@ from tta_lib.errors import TTAError
 from tta_lib.files import digest
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import cached_backbone
+from tta_lib.models.places import found_again
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import Prompts, load_prompts
 from tta_lib.names import SAMPLES
@@ -22,7 +23,7 @@ __all__ = ["prompt_encoder_for", "with_prompts"]
 
 
 def _same_backbone(record: BackboneRecord, device: str) -> Backbone:
-    backbone = cached_backbone(record.source, device)
+    backbone = cached_backbone(found_again(record.source, record.fingerprint), device, True)
     if backbone.fingerprint != record.fingerprint:
         raise TTAError(
             f"The weights at {record.source} are no longer those that made this bank. "

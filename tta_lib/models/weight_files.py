@@ -1,4 +1,4 @@
-"""MODEL:FILE. Bare weights do not say how they were trained, so their architecture has to."""
+"""MODEL:FILE. Bare weights do not say how they were trained, so their name has to."""
 
 import zipfile
 from collections import Counter
@@ -10,14 +10,14 @@ from PIL import Image
 from torchvision.transforms.functional import to_pil_image
 
 from tta_lib.data.views import Box
-from tta_lib.errors import TTAError, warn
+from tta_lib.errors import TTAError, some, warn
 
 __all__: list[str] = []
 
 _SETTINGS = ("mean", "std", "interpolation", "resize_mode")
 
 
-def check_weights_file(model: str, path: Path) -> None:
+def _refuse_programs(model: str, path: Path) -> None:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             is_script = any(name.endswith("/constants.pkl") for name in archive.namelist())
@@ -28,26 +28,32 @@ def check_weights_file(model: str, path: Path) -> None:
                 f"{model.removesuffix('-quickgelu')}-quickgelu:openai. Or, if you trust the file, "
                 "load it with torch.jit.load and save its weights alone."
             )
-    if open_clip.get_model_config(f"{model}-quickgelu"):
-        warn(
-            f"{model} is built with GELU, and OpenAI's weights need QuickGELU. If {path.name} is "
-            f"theirs or was tuned from theirs, use --backbone {model}-quickgelu:{path}."
-        )
 
 
-def usual_preprocessing(model: str) -> dict[str, Any] | None:
-    """What open_clip's published weights of this architecture use."""
-    tags = open_clip.list_pretrained_tags_by_model(model)
+def preprocessing_of_file(
+    model: str, like: str, path: Path, as_stored: bool
+) -> dict[str, Any] | None:
+    """That of the published weights `like`, or else the one on which all of the model's agree."""
+    _refuse_programs(model, path)
+    tags = [like] if like else open_clip.list_pretrained_tags_by_model(model)
     published = (open_clip.get_pretrained_cfg(model, tag) for tag in tags)
     counts = Counter(tuple((name, each.get(name)) for name in _SETTINGS) for each in published)
-    usual = dict(counts.most_common(1)[0][0]) if counts else None
-    if len(counts) != 1:
-        used = "OpenAI's" if usual is None else f"the commonest ({usual})"
-        warn(
-            f"No one way to normalise and resize images is published for {model}, so {used} is "
-            "used. If yours differs, give a folder whose open_clip_config.json states it."
+    has_twin = not like and open_clip.get_model_config(f"{model}-quickgelu")
+    if (has_twin or len(counts) > 1) and not as_stored:
+        unknown = "it needs GELU or QuickGELU" if has_twin else "images are normalised and resized"
+        twin = f"For OpenAI's weights, or any tuned from them, use {model}-quickgelu:{path}. "
+        raise TTAError(
+            f"{path} does not say {'whether' if has_twin else 'how'} {unknown}, and a wrong guess "
+            f"costs accuracy. {twin if has_twin else ''}Name the published weights that it is "
+            f"like, as {model}:TAG:{path} (the tags are {some(tags, 12) or 'none'}), or give a "
+            "folder whose open_clip_config.json says so."
         )
-    return usual
+    if not counts and not as_stored:
+        warn(
+            f"No weights are published for {model}, so it gets open_clip's default way to "
+            "normalise and resize images. A folder's open_clip_config.json can state another."
+        )
+    return dict(counts.most_common(1)[0][0]) if counts else None
 
 
 def own_first_view(

@@ -18,14 +18,19 @@ def _with_score(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def means(results: pd.DataFrame) -> pd.DataFrame:
-    """A row for each method: the plain mean over the datasets, with its paired interval."""
+    """A row for each method: the plain mean over the datasets, with its paired interval.
+
+    `results` has an `image_group` for each dataset, as `image_groups` gives them.
+    """
 
     def rows() -> Iterator[dict[str, object]]:
         for _, own in _with_score(results).groupby("method", sort=False):
             row = own.iloc[0][["method", "oracle", "transductive", "baseline"]].to_dict()
             for names in (_VALUE, _GAIN):
-                row |= zip(names, mean_over_datasets(own[names].to_numpy().tolist()), strict=True)
-            yield row | {"images": own["images"].sum(), "dataset": f"mean of {len(own)} datasets"}
+                mean = mean_over_datasets(own[names].to_numpy().tolist(), own["image_group"])
+                row |= zip(names, mean, strict=True)
+            row |= {name: own[name].sum() for name in ("images", "changed")}
+            yield row | {"dataset": f"mean of {len(own)} datasets"}
 
     return pd.DataFrame(rows())
 
@@ -58,6 +63,8 @@ def write_all(results: pd.DataFrame, folder: Path) -> pd.DataFrame:
         f"{'mAP' if 'map' in results else 'Accuracy'} in percent. Headings give the backbone "
         "and the number of images. Brackets are paired 95% intervals. An oracle sees labels."
     )
+    if results["image_group"].nunique() < results["dataset"].nunique():
+        note += " Some datasets may share images, and the mean's interval allows for that."
     if results["transductive"].any():
         note += " A transductive method sees all of the images first, so it is never bold."
     tables.write_csv(numbers, folder / "table.csv")

@@ -83,7 +83,7 @@ def _judged(claim: Mapping[str, Any], evidence: pd.DataFrame) -> Iterator[dict[s
         if (rows["images"] >= FEW_IMAGES).any():
             rows = rows[rows["images"] >= FEW_IMAGES]
         value, low, high = mean_over_datasets(
-            rows[["measured", "ci_low", "ci_high"]].to_numpy().tolist()
+            rows[["measured", "ci_low", "ci_high"]].to_numpy().tolist(), rows["image_group"]
         )
         # Evidence counts an improvement as positive. A reader expects a lower error to be negative.
         shown = (-value, -high, -low) if claim.get("lower is better") else (value, low, high)

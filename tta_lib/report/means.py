@@ -1,6 +1,6 @@
 """Means and deviations for tables, with 95% intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,21 +11,26 @@ __all__: list[str] = []
 
 
 def mean_interval(values: ArrayLike) -> Interval:
-    """The mean of independent values, in their own unit."""
+    """The mean of independent values, in their own unit. One value has no interval."""
     values = np.asarray(values, dtype=float)
-    mean, half = float(values.mean()), Z * float(values.std()) / max(1, len(values) - 1) ** 0.5
-    return Interval(mean, mean - half, mean + half)
+    half = Z * float(values.std()) / (len(values) - 1) ** 0.5 if len(values) > 1 else np.nan
+    return Interval(mean := float(values.mean()), mean - half, mean + half)
 
 
-def mean_over_datasets(intervals: Sequence[tuple[float, float, float]]) -> Interval:
-    """The plain mean over fixed datasets with different images, whose errors add in quadrature."""
+def mean_over_datasets(
+    intervals: Sequence[tuple[float, float, float]], groups: Iterable[Hashable]
+) -> Interval:
+    """The plain mean over fixed datasets. Those in one of the `groups` may share images.
+
+    Their errors add in full, which is the worst case. The groups' errors add in quadrature.
+    """
     values, lows, highs = np.array(intervals, dtype=float).T
+    _, group = np.unique(list(map(str, groups)), return_inverse=True)
     below, above = (
-        float(np.linalg.norm(gap)) / len(values) for gap in (values - lows, highs - values)
+        float(np.linalg.norm(np.bincount(group, gap))) / len(values)
+        for gap in (values - lows, highs - values)
     )
-    return Interval(
-        float(values.mean()), float(values.mean()) - below, float(values.mean()) + above
-    )
+    return Interval(mean := float(values.mean()), mean - below, mean + above)
 
 
 def order_deviation(correct: ArrayLike) -> Interval:

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from tta_lib.bank.bank import Bank
+from tta_lib.bank.overlap import image_groups
 from tta_lib.report.means import mean_over_datasets
 from tta_lib.report.quoted import AVERAGES, quoted_numbers
 
@@ -24,6 +25,7 @@ def cell(
 ) -> dict[str, Any]:
     """One cell: a value with its interval, or the reason that there is none."""
     place = {
+        "bank": bank,
         "method": method,
         "benchmark": bank.benchmark,
         "views": bank.views,
@@ -57,7 +59,8 @@ def _averages(cells: pd.DataFrame) -> Iterator[dict[str, Any]]:
             groups = {f"mean of {len(done)} real datasets": done}
         for name, group in groups.items():
             value, low, high = mean_over_datasets(
-                group[["measured", "ci_low", "ci_high"]].to_numpy().tolist()
+                group[["measured", "ci_low", "ci_high"]].to_numpy().tolist(),
+                image_groups(group["bank"].tolist()),
             )
             place = {
                 "dataset": name,
@@ -80,7 +83,7 @@ def paper_table(
 
     `paper_value` is quoted, and stands only beside the paper's own backbone and dataset.
     """
-    cells = pd.DataFrame(list(measured), columns=COLUMNS)
+    cells = pd.DataFrame(list(measured), columns=[*COLUMNS, "bank"])
     if len(cells):
         cells = pd.DataFrame([*measured, *_averages(cells)], columns=COLUMNS)
     quoted = quoted_numbers(name).assign(benchmark=lambda table: table["dataset"])

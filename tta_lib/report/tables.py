@@ -101,7 +101,7 @@ _INTERVALS = {
     "ece": ("ece_low", "ece_high", "ECE %", ".1f"),
 }
 _DETAILS = ["baseline", "stream", "orders", "order_sd", "oracle", "prompts", "seed", "options"]
-_DETAILS += ["transductive"]
+_DETAILS += ["transductive", "changed", "image_group"]
 
 
 def interval_columns(value: str) -> tuple[str, str]:
@@ -136,6 +136,8 @@ def meaning(row: Any) -> str:
         name += " (an oracle, which is told the label)"
     elif getattr(row, "transductive", False):
         name += " (which sees all of the images first)"
+    if row.changed == 0:
+        return f"{name} gives the same answers as {row.baseline} on all {row.images:,} images."
     size = f"{abs(row.gain):.1f} points ({row.gain_low:+.1f} to {row.gain_high:+.1f})"
     if row.gain_low > 0 or row.gain_high < 0:
         return f"{name} is {'better' if row.gain > 0 else 'worse'} than {row.baseline}, by {size}."

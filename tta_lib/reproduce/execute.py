@@ -7,14 +7,16 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import papermill
+import psutil
 from nbclient.exceptions import DeadKernelError
 
 from tta_lib.errors import TTAError
@@ -98,6 +100,21 @@ def execute(
     return round(time.perf_counter() - start)
 
 
+def _follow_parent() -> None:
+    """A worker leaves Ctrl-C to its parent, and ends when that does, however it was stopped."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            for kernel in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    kernel.kill()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()
+
+
 def execute_all(
     jobs: Sequence[tuple[Path, Path, Mapping[str, Any]]], progress: bool, side_by_side: bool
 ) -> list[int]:
@@ -108,12 +125,7 @@ def execute_all(
     from tta_lib.runtime import progress_bar  # here, so that no worker has to load torch
 
     # Processes, as threads could not be stopped on a failure or on Ctrl-C.
-    pool = ProcessPoolExecutor(
-        workers,
-        multiprocessing.get_context("spawn"),
-        signal.signal,
-        (signal.SIGINT, signal.SIG_IGN),
-    )
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
     try:
         runs = [pool.submit(execute, *job, False, 1) for job in jobs]
         with progress_bar("notebooks", len(jobs), progress, unit="notebook") as bar:

@@ -12,11 +12,12 @@ from tta_lib.encode import Backbone, Bank, with_prompts
 from tta_lib.errors import TTAError, TTAWarning, warn
 from tta_lib.evaluate import Comparison, compare, method_for
 from tta_lib.evaluate.comparison import Choice
+from tta_lib.methods.sure import Sure
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.models.text_side import bundled_prompts, model_of
 from tta_lib.plugins import load_plugin
-from tta_lib.registry import named_selector, needs_model, needs_views
+from tta_lib.registry import method_class, named_selector, needs_model, needs_views
 from tta_lib.regressor import Regressor
 from tta_lib.reproduce.extras import dataset_title, extra_options, lacking
 from tta_lib.reproduce.plan import plan_sources
@@ -52,12 +53,21 @@ class Experiments:
     def _sources(self) -> list[Source]:
         return plan_sources(self.settings)
 
+    def record_use(self, bank: Bank, role: str) -> None:
+        """For a subclass that keeps a record."""
+
     def banks(self, role: Role, family: str | None = None) -> list[Bank]:
         """The profile's banks with a role, as docs/notebooks.md lists them, and of a family."""
+        found = [bank for bank in self.on_offer(role) if family in (None, bank.family)]
+        for bank in found:
+            self.record_use(bank, role)
+        return found
+
+    def on_offer(self, role: Role) -> list[Bank]:
         if role not in self._banks:
             sources = [source for source in self._sources if source.role == role]
             self._banks[role] = [open_source(source, self.settings) for source in sources]
-        return [bank for bank in self._banks[role] if family in (None, bank.family)]
+        return self._banks[role]
 
     def bank(self, role: Role, like: Bank | None = None) -> Bank:
         """The first bank with this role, from the same backbone as `like`."""
@@ -90,9 +100,6 @@ class Experiments:
         count = len(wanted.templates) * len(bank.class_names)
         obstacle = None if is_free else self.model_obstacle(bank, count)
         return obstacle or with_prompts(bank, prompts, self.settings.device)
-
-    def backbones(self) -> set[str]:
-        return {bank.backbone for banks in self._banks.values() for bank in banks}
 
     def backbone_names(self) -> list[str]:
         """What banks call each of the `backbone` parameter's entries."""
@@ -225,6 +232,12 @@ class Experiments:
             return "it needs augmented views, and this bank has one"
         if named_selector(name, options) == "rta" and not self.regressable([bank]):
             return "there is no regression set for this backbone"
+        if (
+            issubclass(method_class(name), Sure)
+            and name != "proto-only"
+            and len(bank.class_names) < 3
+        ):
+            return "it cannot tell two classes apart"
         if name == "ttl" and bank.from_resnet:
             return "it adapts a transformer"
         if name == "ttl" and len(bank) * bank.views > (self.settings.view_limit or math.inf):

@@ -12,6 +12,8 @@ from tta_lib.bank.recipe import MAX_VIEWS
 from tta_lib.data.photos import PHOTO_NAMES
 from tta_lib.engines.choice import check_engine
 from tta_lib.errors import TTAError, unknown
+from tta_lib.evaluate.streams import MAX_ORDERS
+from tta_lib.methods.options import Count, Positive, Share
 from tta_lib.runtime import pick_device
 from tta_lib.values import typed_value
 
@@ -32,10 +34,6 @@ SAMPLE_BANKS = {
     "pocket-rn18": ["flickr", "flickr-small-object", "caltech101", "regression", "photos"],
 }
 
-Count = Annotated[int, Field(ge=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0)]
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -55,7 +53,7 @@ class Settings:
     encode_minutes: Positive | None = None
     regression_set: str | None = None
     views: Annotated[int, Field(ge=2, le=MAX_VIEWS)] = 64
-    orders: Count = 3
+    orders: Annotated[int, Field(ge=1, le=MAX_ORDERS)] = 3
     stream_kind: Literal["shuffled", "sorted", "imbalanced"] = "shuffled"
     plugin: list[str] = field(default_factory=list)
     own_methods: list[str] = field(default_factory=list)

@@ -6,7 +6,6 @@ from typing import Any
 
 from tta_lib.bank import Bank
 from tta_lib.evaluate import Comparison, Interval, accuracy_interval, calibration_error
-from tta_lib.evaluate.average_precision import mean_average_precision
 from tta_lib.report.means import mean_interval, order_deviation
 from tta_lib.report.paper_tables import cell
 
@@ -16,8 +15,7 @@ __all__ = ["Trials"]
 def _measure(run: Comparison, name: str, metric: str) -> Interval | str:
     outcome, correct = run.outcomes[name], run.correct(name)
     if metric == "mAP":
-        assert outcome.scores is not None
-        return mean_average_precision(outcome.scores, run.bank.labels.numpy())
+        return run.mean_average_precision(name)
     if metric == "SD between orders":
         return order_deviation(correct) if len(correct) > 1 else "it needs two or more orders"
     measures: dict[str, Callable[[], Interval]] = {

@@ -1,0 +1,76 @@
+"""What a run says about itself. It gets shared, so it names no folder that nobody typed."""
+
+import platform
+import sys
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from tta_lib import __version__
+from tta_lib.bank import Bank
+from tta_lib.names import SAMPLES
+from tta_lib.runtime import pick_device
+
+__all__: list[str] = []
+
+MANIFEST = "manifest.json"
+BANKS_USED = ".banks.json"  # in which a notebook tells the run what it opened
+_LIBRARIES = "torch torchvision open_clip_torch timm transformers onnxruntime lightgbm numpy "
+_LIBRARIES += "scipy scikit-learn pandas pillow matplotlib seaborn papermill"
+
+
+def bank_record(bank: Bank, role: str) -> dict[str, object]:
+    made = {"engine": bank.engine, "prompts": bank.prompts, "views": bank.views}
+    return {"role": role} | bank.identity() | made
+
+
+def make_manifest(
+    profile: str, device: str, runs: Mapping[str, Any], previous: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A notebook that is left from a `previous` manifest keeps its banks, and its machine."""
+    machine = {
+        "tta_lib": __version__,
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "device": str(pick_device(device)),
+        "versions": {name: version(name) for name in _LIBRARIES.split()},
+    }
+    other = {key: previous[key] for key in machine if previous and previous[key] != machine[key]}
+    earlier = {name: other | run for name, run in previous.get("notebooks", {}).items()}
+    notebooks = dict(sorted({**earlier, **runs}.items()))
+    banks = {str(bank): bank for run in notebooks.values() for bank in run["banks"]}
+    return machine | {"profile": profile, "banks": list(banks.values()), "notebooks": notebooks}
+
+
+def without_folders(value: Any) -> Any:
+    """A parameter's value, with each absolute path cut down to its last part."""
+    if isinstance(value, list):
+        return list(map(without_folders, value))
+    if not isinstance(value, str):
+        return value
+    return ",".join(Path(p).name if Path(p).is_absolute() else p for p in value.split(","))
+
+
+def hide_folders(executed: Path, scratch: Path, out: Path) -> None:
+    """Make an executed notebook name `out` and not `scratch`, and nothing else of this machine."""
+    shorter = {Path.cwd(): ".", SAMPLES.parent.parent: "...", Path(sys.prefix): "..."}
+    shorter |= {Path(sys.base_prefix): "...", Path.home(): "~"}
+    folders = sorted((f for f in shorter if f != f.parent), key=lambda folder: -len(str(folder)))
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):  # a picture's base64 can hold any letters
+            return {k: v if k.startswith("image/") else hidden(v) for k, v in value.items()}
+        if isinstance(value, list):
+            return list(map(hidden, value))
+        if isinstance(value, str):
+            value = value.replace(str(scratch), str(out))
+            for folder in folders:
+                value = value.replace(f"{folder}/", f"{shorter[folder]}/")
+        return value
+
+    notebook = nbformat.read(executed, 4)
+    notebook.metadata.papermill |= {"input_path": executed.name, "output_path": executed.name}
+    nbformat.write(nbformat.from_dict(hidden(notebook)), executed)
