@@ -21,7 +21,7 @@
 # installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-regression_bank = "sample:clip-regression"  # 1,000 ImageNet images to train on, encoded by CLIP
+regression_bank = "sample:clip-regression"  # the images to train on, encoded by CLIP
 clean_bank = "sample:clip-flickr"  # 160 Flickr photos to test on, with 64 views each
 shifted_bank = "sample:clip-flickr-small-object"  # the same, with the object made small
 confidence = 0.8  # the filter's threshold

@@ -23,7 +23,7 @@
 # %% tags=["parameters"]
 clean_bank = "sample:clip-flickr"  # 160 Flickr photos with 64 views each, encoded by CLIP
 shifted_bank = "sample:clip-flickr-small-object"  # the same, with the object made small
-regression_bank = "sample:clip-regression"  # 1,000 other images, to train the regressor
+regression_bank = "sample:clip-regression"  # other images, to train the regressor
 photo_bank = "sample:clip-photos"  # the photos that the pictures show
 photo = "coffee"  # or "cat"
 keep = 0.1  # the share of an image's views that is kept
@@ -56,13 +56,21 @@ from torch import Tensor
 
 import tta_lib
 from tta_lib.course import ViewExplorer, check, check_prediction
-from tta_lib.report import diagrams, pictures
+from tta_lib.report import controls, diagrams, pictures
 
 sns.set_theme(style="whitegrid", palette="colorblind")
 clean, shifted = tta_lib.load_bank(clean_bank), tta_lib.load_bank(shifted_bank)
 regressor = tta_lib.train_regressor(
     tta_lib.load_bank(regression_bank), exclude=[clean, shifted], confidence=confidence, seed=seed
 )
+
+# %% [markdown]
+# **First, a check on ourselves.** The paper prints no number for our photos. It does for Flowers102, a dataset of flowers that is bundled
+# too, and there plain CLIP should match. [Lesson 05b](05b_is_it_our_bug.ipynb) takes such checks further.
+
+# %%
+plain = tta_lib.compare(tta_lib.load_bank("sample:clip-stream"), ["zero-shot"])
+lesson.table(controls.beside_printed([plain]), "03_plain_model", about=plain.bank)
 
 # %% [markdown]
 # ## 1. How does RTA classify an image?

@@ -77,7 +77,7 @@ from tta_lib.baselines.zero import Zero
 from tta_lib.course import check, check_prediction
 from tta_lib.evaluate import mean_average_precision, method_for, paired_difference
 from tta_lib.lessons import open_lesson, show_source
-from tta_lib.report import charts
+from tta_lib.report import charts, controls
 from tta_lib.report.paper_tables import cell
 from tta_lib.report.view_analysis import describe_views
 from tta_lib.reproduce import correlations, rta_studies
@@ -94,7 +94,7 @@ natural, cross = (lesson.banks("views", family) for family in ("natural shift", 
 
 # %%
 selectors = {"entropy": "entropy", "ceiling (oracle)": "ceiling", "RTA": "rta"}
-tested = natural or cross
+tested = natural + [bank for bank in cross if bank.benchmark] or cross
 # Banks may differ in their views, so each has its own counts.
 counts = {bank: lesson.view_counts(bank)[0 if bank in tested else -1 :] for bank in natural + cross}
 by_count = {
@@ -137,6 +137,20 @@ lesson.evidence(
         if {8, 64} <= set(counts[bank])
     },
 )
+
+# %% [markdown]
+# **Controls.** Before we judge RTA, do our crops give what others print? Entropy selection, ZERO (section 2) and the ceiling need no
+# regressor. Here they run as their authors ran them, on whichever of the paper's cross-domain sets have 64 views. On a subset, a
+# printed number should lie inside our interval about 19 times in 20.
+
+# %%
+checked = [
+    run for bank in cross for run in lesson.as_published(bank, ["entropy", "zero", "ceiling"])
+]
+if checked:
+    lesson.table(controls.beside_printed(checked), "03b_controls")
+else:
+    lesson.show_recorded("03b_controls")
 
 # %% [markdown]
 # ## 2. Tables 3 to 6: RTA against other methods

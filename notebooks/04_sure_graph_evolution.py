@@ -62,7 +62,7 @@ from torch.nn.functional import normalize
 import tta_lib
 from tta_lib.course import GraphExplorer, check, check_prediction
 from tta_lib.methods import sure_graph
-from tta_lib.report import diagrams, graphs
+from tta_lib.report import controls, diagrams, graphs
 
 sns.set_theme(style="whitegrid", palette="colorblind")
 stream = tta_lib.load_bank(stream_bank)
@@ -72,6 +72,13 @@ options = {
     "neighbour_multiple": neighbour_multiple,
     "prior_count": prior_count,
 }
+
+# %% [markdown]
+# **First, a check on ourselves.** With no adaptation we should get the accuracy that the paper prints for plain CLIP. If we did not, nothing
+# below could be trusted. [Lesson 05b](05b_is_it_our_bug.ipynb) takes such checks further.
+
+# %%
+lesson.table(controls.beside_printed([tta_lib.compare(stream, ["zero-shot"])]), "04_plain_model")
 
 # %%
 figure = diagrams.sure_diagram()

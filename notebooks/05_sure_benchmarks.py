@@ -50,7 +50,8 @@ sweep_step = None  # above 1, sweeps skip values
 prompt_limit = None  # the most prompts that one cell may send through the text tower
 view_limit = None  # the most views of a bank that TTL may send through the image tower
 extras = None  # a folder with the images of prepared banks, for TTL
-sure_prompts = None  # other prompts for the multi-view banks; the paper's are "ensemble-80"
+sure_prompts = "ensemble-80"  # the paper's, for every bank that can be given them
+cupl = None  # a folder with CuPL's DATASET.json, which DPE's authors use
 coop = None  # a CoOp checkpoint for each backbone, for Table 9
 
 # %% tags=["install"]
@@ -68,14 +69,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from tta_lib import Bank, with_prompts
+from tta_lib import Bank
 from tta_lib.course import check, check_prediction
 from tta_lib.data import load_templates
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.evaluate import accuracy_interval, paired_difference
-from tta_lib.evaluate.metrics import order_deviation
 from tta_lib.lessons import open_lesson, say
-from tta_lib.report import charts
+from tta_lib.report import charts, controls
+from tta_lib.report.means import order_deviation
 from tta_lib.report.paper_tables import cell
 
 lesson = open_lesson(globals())
@@ -83,8 +84,6 @@ settings = lesson.settings
 
 # SURE cannot tell two classes apart, as lesson 04 shows.
 multi_view = [bank for bank in lesson.banks("views") if len(bank.class_names) > 2]
-if settings.sure_prompts:
-    multi_view = [with_prompts(bank, settings.sure_prompts, settings.device) for bank in multi_view]
 # A stream adds nothing where a multi-view bank already has all of its images.
 covered = {(bank.name, bank.backbone, len(bank)) for bank in multi_view}
 streams = [
@@ -92,6 +91,16 @@ streams = [
     for b in lesson.banks("stream") + lesson.banks("features")
     if (b.name, b.backbone, len(b)) not in covered and len(b.class_names) > 2
 ]
+as_encoded = streams or [bank.take(views=1) for bank in multi_view if not bank.synthetic]
+
+
+def with_papers_prompts(bank: Bank) -> Bank:
+    """A feature file keeps its own, and so does a bank whose prompts would take too long."""
+    found = lesson.reprompted(bank, settings.sure_prompts)
+    return found if isinstance(found, Bank) else bank
+
+
+streams, multi_view = (list(map(with_papers_prompts, banks)) for banks in (streams, multi_view))
 natural, cross = (
     [b for b in streams + multi_view if b.family == kind]
     for kind in ("natural shift", "cross-domain")
@@ -113,7 +122,22 @@ lesson.table(templates, "sure_table06", templates.head())
 # %% [markdown]
 # ## 2. Tables 1 and 2: SURE against other methods
 #
-# Every method is offered the same views. SURE takes only the centre one, as its paper says; `SURE, pooled` takes them
+# **Controls first.** Do we get the baselines' printed numbers? For that each must run as its authors ran it, with their prompts.
+# Lesson 05b goes through this table on one dataset. BCA's prompts are not known, so it has the basic one.
+
+# %%
+checked = {
+    bank: lesson.as_published(bank, ["zero-shot", "tda", "dpe", "bca", "sure"])
+    for bank in streams or multi_view
+    if bank.family == "cross-domain"
+}
+if runs := [run for each in checked.values() for run in each]:
+    lesson.table(controls.beside_printed(runs), "05_controls")
+if settings.profile == "sample":
+    lesson.show_recorded("05_controls")
+
+# %% [markdown]
+# **Now the fair comparison.** Every method gets the same prompts, which are the paper's 80 templates, and is offered the same views. SURE takes only the centre one, as its paper says; `SURE, pooled` takes them
 # all, and `entropy` is that row's control. The baselines get their authors' values for each benchmark. Those were
 # chosen with no stated validation split, so we also run TDA with one setting throughout.
 # Across domains, TDA and DPE take the centre view alone, as their authors run them; their `pooled` rows take all.
@@ -170,10 +194,19 @@ for reading, label in readings.items():
     lesson.evidence("sure-cross", main.on(cross).gains(label), reading)
     for rival in ("TDA", "BCA", "DPE"):
         lesson.evidence(f"sure-beats-{rival.lower()}", main.on(cross).gains(label, rival), reading)
-for rival in ("TDA", "DPE"):
-    if pooled := main.on(cross).gains("SURE", f"{rival}, pooled"):
-        gains = main.on(cross).gains("SURE", rival) | pooled
-        lesson.evidence(f"sure-beats-{rival.lower()}", gains, f"{rival} pooling its views")
+published = {
+    bank: {name: run.correct(name) for run in runs for name in run.names}
+    for bank, runs in checked.items()
+}
+for rival in ("tda", "dpe"):
+    gains = main.on(cross).gains("SURE", f"{rival.upper()}, pooled")
+    lesson.evidence(f"sure-beats-{rival}", gains, f"{rival.upper()} pooling its views")
+    gains = {
+        bank: paired_difference(right["sure"], right[rival])
+        for bank, right in published.items()
+        if {"sure", rival} <= set(right)
+    }
+    lesson.evidence(f"sure-beats-{rival}", gains, f"{rival.upper()} with its authors' prompts")
 
 # %% [markdown]
 # **What to notice.** Where a bank has many views, first see how much `entropy` gains. A method that pools views must be
@@ -384,7 +417,7 @@ say(
 # Those lessons follow one stream. Here are their main questions on all of them. First, which of SURE's parts help?
 
 # %%
-centres = streams or [bank.take(views=1) for bank in multi_view if not bank.synthetic]
+centres = as_encoded
 ablation = pd.concat(run.results() for run in main.on(streams or multi_view).runs)
 lesson.save_table(ablation.query("method == 'zero-shot'"), "05_zero_shot")
 ablation = pd.concat(ablation[ablation.method == name] for name in [*parts, *readings.values()])
@@ -422,7 +455,7 @@ lesson.table(pd.DataFrame(gaps), "05_modality_gap")
 
 # %% [markdown]
 # And how does our own `sure-plus` do? It is not from the paper. Here TDA has one setting for every dataset, as `sure-plus` does.
-# [The manual](../docs/our-methods.md) has its results on nine streams.
+# [The manual](../docs/our-methods.md) has its results on more streams.
 
 # %%
 contenders = {

@@ -13,9 +13,8 @@ from tta_lib import load_bank
 from tta_lib.bank.shards import write_arrays
 from tta_lib.cli import main
 from tta_lib.data.photos import write_example_photos
-from tta_lib.encode import Bank, load_backbone
-from tta_lib.models.prompt_sets import load_prompts
-from tta_lib.models.text_side import bundled_prompts_file
+from tta_lib.encode import Bank, PromptEncoder
+from tta_lib.models.text_side import BUNDLED_CUPL, bundled_prompts_file, model_of, prompts_for
 from tta_lib.names import SAMPLES
 
 BANKS = SAMPLES / "banks"
@@ -26,13 +25,11 @@ def tta(*arguments: object) -> None:
         sys.exit(status)
 
 
-def bundle_prompts(bank: Bank, name: str) -> None:
-    """So that lesson 03 can change the prompts with no model."""
-    prompts = load_prompts(name)
-    features = load_backbone(bank.backbone, "cpu").encode_classes(
-        bank.class_names, prompts.templates
-    )
-    path, tag = bundled_prompts_file(bank, prompts)
+def bundle_prompts(bank: Bank, name: str, descriptions: Path | None = None) -> None:
+    """So that a lesson can change the prompts with no model."""
+    prompts = prompts_for(bank, name, descriptions)
+    features = PromptEncoder(model_of(bank, "cpu"), bank.class_names, prompts).text_features()
+    path, tag = bundled_prompts_file(bank, BUNDLED_CUPL if descriptions else prompts)
     path.parent.mkdir(exist_ok=True)
     write_arrays(path, {"text_features": features.half().numpy()}, tag)
 
@@ -75,6 +72,10 @@ def make_banks(data: Path, backbone: str, prefix: str, regressor: str) -> None:
 def make_samples(data: Path) -> None:
     make_banks(data, "ViT-B/16", "clip-", "vit-b16")
     bundle_prompts(load_bank(BANKS / "clip-flickr"), "ensemble-7")
+    flowers = load_bank(BANKS / "clip-stream")
+    for name in ("ensemble-7-raw", "ensemble-80", "dataset"):
+        bundle_prompts(flowers, name)
+    bundle_prompts(flowers, "dataset+cupl", data / "cupl")
     make_banks(data, "pocket-rn18", "", "pocket-rn18")
     credit_photographers(data / "flickr-imagenet" / "CREDITS.csv")
 

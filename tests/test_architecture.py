@@ -15,10 +15,8 @@ PACKAGE = Path(tta_lib.__file__).parent
 # Each may import only from those before it.
 CORE = "errors names moves handed files text_files runtime values methods bank baselines regressor "
 CORE = (CORE + "registry evaluate").split()
-AROUND = (
-    "ownership folders plugins sweeps training data models engines encode classify report bench "
-)
-AROUND += "reproduce lessons course"
+AROUND = "ownership folders plugins sweeps training data models protocols engines encode "
+AROUND += "classify report bench reproduce lessons course"
 LAYERS = [*CORE, *AROUND.split(), "commands", "cli", "__main__"]
 MODULES = {
     ".".join(["tta_lib", *path.relative_to(PACKAGE).with_suffix("").parts]): path

@@ -41,7 +41,7 @@ def test_every_claim_has_its_size_from_the_quoted_numbers():
     ],
 )
 def test_the_rule(key, low, high, expected):
-    assert verdict(claims()[key], low, high) == expected
+    assert verdict(claims()[key], low, high, paper_value(claims()[key])) == expected
 
 
 def test_pooled_intervals_by_hand():
@@ -60,7 +60,7 @@ def test_synthetic_data_is_never_evidence_and_differences_are_named(tmp_path):
     )
     row = judged.loc["rta-natural"]
     assert (row.measured, row.images, row.verdict) == (-5, 160, "not supported")
-    assert row.differs_from_paper == "other backbone, other data"
+    assert row.whose_data == "not the paper's"
     assert set(judged.drop("rta-natural").verdict) == {"not tested"}
 
 
@@ -111,12 +111,12 @@ def test_a_table_shows_what_ran_and_names_the_rest_in_one_line():
 def test_another_reading_stands_beside_the_verdict_and_never_in_it(tmp_path):
     lesson, bank = open_lesson({"out": tmp_path}), load_bank("sample:clip-stream")
     lesson.evidence("sure-cross", {bank: (-1, -2, 0)})
-    lesson.evidence("sure-cross", {bank: (5, 4, 6)}, "Without Eq. 9")
+    lesson.evidence("sure-cross", {bank: (6, 5, 7)}, "Without Eq. 9")
     evidence = {path.stem: pd.read_json(path) for path in tmp_path.glob("evidence/*")}
     judged = judge(evidence)
     assert judged.query("key == 'sure-cross'").verdict.tolist() == ["not supported"]
     page = as_markdown(judged, "sample", judge_readings(evidence))
-    assert "\n  - Without Eq. 9: +5.00 [+4.00, +6.00], supported.\n" in page
+    assert "\n  - Without Eq. 9: +6.00 [+5.00, +7.00], supported.\n" in page
     assert "Another reading of the paper supports 1 more." in page
 
 
@@ -128,6 +128,24 @@ def test_a_tiny_dataset_counts_only_where_no_larger_one_ran(tmp_path):
     judged = judge({path.stem: pd.read_json(path) for path in tmp_path.glob("evidence/*")})
     found = judged.dropna(subset="measured").set_index("key")
     assert found.measured.to_dict() == {"sure-cross": -1, "rta-cross": 9}
+    assert found.verdict.to_dict() == {"sure-cross": "not supported", "rta-cross": "too few images"}
+
+
+def test_the_papers_own_data_decides_and_other_data_stands_beside_it(tmp_path):
+    lesson, photos = open_lesson({"out": tmp_path}), load_bank("sample:clip-flickr")
+    flowers = load_bank("sample:clip-stream").subset(120)
+    for key in ("rta-beats-entropy", "rta-natural", "sure-cross"):
+        lesson.evidence(key, {photos: (-5, -8, -2), flowers: (2, 1, 3)})
+    evidence = {path.stem: pd.read_json(path) for path in tmp_path.glob("evidence/*")}
+    found = judge(evidence).dropna(subset="measured").set_index("key")
+    assert found[["measured", "whose_data"]].values.tolist() == [
+        [2, "the paper's, of another table"],
+        [-5, "not the paper's"],  # as it is worded for natural shifts alone
+        [2, "part of the paper's"],
+    ]
+    assert found.paper_value["sure-cross"] == pytest.approx(77.75 - 66.99)
+    others = judge_readings(evidence).query("key == 'rta-beats-entropy'")
+    assert others[["reading", "measured"]].values.tolist() == [["On other data", -5]]
 
 
 def test_the_page_opens_with_the_answer_and_counts_each_claim_once(tmp_path):
@@ -147,7 +165,10 @@ def test_the_page_opens_with_the_answer_and_counts_each_claim_once(tmp_path):
     page = as_markdown(judged, "sample", judge_readings(evidence))
     _, rta, sure, picture, *_ = page.split("\n\n")
     assert "Of its 17 claims: 16 not tested, 1 supported." in rta and "1 is about an oracle" in rta
-    assert "ViT-B/16 and 2,463 images we find it 6.0 points higher. The claim does not hold" in sure
+    assert (
+        "2,463 images, from its own test sets, we find it 6.0 points higher. The claim does not"
+        in sure
+    )
     assert "(figures/claims.png)" in picture and "pocket-rn18 (not CLIP)" in page
     assert (
         len(re.findall(r"(supported|inconclusive|not tested) *\|\n", page.split("## How")[0])) == 28

@@ -58,6 +58,11 @@ def tilt(z, tau, beta, dim=0):
 
 
 WRONG_FUNCTIONS = {
+    "gain parts": [
+        (lambda a, g: torch.cat([a[1:] - a[0], g + a[:1] - a[3:]]), "from the step before"),
+        (lambda a, g: torch.cat([a.diff(), g - a.diff()[2:]]), "less all three"),
+        (lambda a, g: torch.cat([a.diff(), a[3:] - a[:1] - g]), "Check the sign"),
+    ],
     "zero-shot": [
         (lambda f, t, s: s * normalize(f) @ normalize(t).T, "These are logits"),
         (lambda f, t, s: (s * f @ t.T).softmax(1), "length 1"),
@@ -163,6 +168,11 @@ WRONG_FUNCTIONS = {
     ],
 }
 WRONG_EXAMPLES = {
+    "borrowed gain": [
+        ([67, 173, 71], "from 0 to 100"),
+        ([67, 73, 69], "printed gain is 2"),
+        ([67, 70, 71], "does no harm"),
+    ],
     "long prototype": [
         ([[1, 0], [0, 5]], "point exactly at the image"),
         ([[0.8, 0.6], [8, 6]], "point elsewhere"),

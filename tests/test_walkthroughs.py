@@ -1,4 +1,4 @@
-"""The seven walkthroughs as a student meets them. test_reproduce.py runs them in batch."""
+"""The eight walkthroughs as a student meets them. test_reproduce.py runs them in batch."""
 
 import ast
 import os
@@ -26,6 +26,7 @@ clean_bank, shifted_bank = (
     for shift in ("", "-small-object")
 )
 stream_bank, orders, seed = tta_lib.load_bank("sample:clip-stream").subset(40), 1, 3
+stream_images = 40
 regression_bank = tta_lib.load_bank("sample:clip-regression").subset(250)
 """
 
@@ -51,7 +52,8 @@ def test_only_the_set_up_needs_the_harness_and_each_parameter_is_explained(name)
     assert all("  # " in line for line in parameters.splitlines())
     assert all("None" in line.partition("#")[2] for line in re.findall(r".* = None.*", parameters))
     assert any(
-        "assert" in cell and re.search("make_method|train_regressor", cell) for cell in cells
+        "assert" in cell and re.search("make_method|train_regressor|tta_lib.compare", cell)
+        for cell in cells
     )
 
 
@@ -70,9 +72,9 @@ def test_a_blank_student_copy_runs_twice_when_pasted_into_an_empty_notebook(name
     assert "image/png" in shown and list(tmp_path.iterdir()) == []
 
 
-def test_all_26_exercises_are_there():
+def test_all_29_exercises_are_there():
     assert (
-        sum(p.read_text("utf-8").count("### Exercise") for p in ROOT.glob("notebooks/*.py")) == 26
+        sum(p.read_text("utf-8").count("### Exercise") for p in ROOT.glob("notebooks/*.py")) == 29
     )
 
 
@@ -97,8 +99,11 @@ def test_a_batch_runs_parameters_reach_the_variables(monkeypatch, tmp_path):
 
 
 def test_the_executed_copies_can_be_read_with_nothing_installed():
-    copies, readme = sorted(ROOT.glob("outputs/lessons/*")), (ROOT / "README.md").read_text("utf-8")
-    assert len(copies) == 9 and sum(path.stat().st_size for path in copies) <= 15e6
+    copies, readme = (
+        sorted(ROOT.glob("outputs/lessons/*.ipynb")),
+        (ROOT / "README.md").read_text("utf-8"),
+    )
+    assert len(copies) == 10 and sum(path.stat().st_size for path in copies) <= 15e6
     for path in copies:
         text = path.read_text("utf-8")
         assert f"(outputs/lessons/{path.name})" in readme and '"image/png"' in text

@@ -15,7 +15,9 @@ from tta_lib.encode import Bank, load_bank, load_feature_cache, with_prompts
 from tta_lib.errors import TTAError, unknown
 from tta_lib.evaluate import Comparison, compare
 from tta_lib.folders import staged_folder
+from tta_lib.models.text_side import WITH_CUPL
 from tta_lib.plugins import load_plugin
+from tta_lib.protocols import compare_as_published
 from tta_lib.registry import check_options, method_names
 from tta_lib.report.tables import for_reading, meaning, write_csv
 from tta_lib.text_files import readable
@@ -59,7 +61,8 @@ def open_bank(path: str, arguments: Namespace) -> Bank:
                 f"{path} has its own: leave them out."
             )
         if arguments.prompts:
-            bank = with_prompts(bank, arguments.prompts, arguments.device, True)
+            cupl = getattr(arguments, "descriptions", None)
+            bank = with_prompts(bank, arguments.prompts, arguments.device, True, descriptions=cupl)
     return bank.take(views=arguments.views).subset(arguments.limit, arguments.seed)
 
 
@@ -69,10 +72,15 @@ def running(arguments: Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names} | {"progress": True}
 
 
-def print_results(comparison: Comparison, results: pd.DataFrame) -> None:
+def print_results(results: pd.DataFrame) -> None:
+    first = results.iloc[0]
+    prompts = f", prompts {first.prompts}" if first.protocol == "same" else ""
+    print(f"{first.dataset}: {first.images:,} images, backbone {first.backbone}{prompts}")
     table = for_reading(results).drop(columns=["dataset", "backbone", "images"])
-    print(f"{comparison.bank}\n{table.to_string(index=False, na_rep='')}")
+    print(table.to_string(index=False, na_rep=""))
     print_meanings(results)
+    if unknown := list(results[results["protocol"] == "unknown"]["method"]):
+        print(f"We do not know the authors' protocol for {', '.join(unknown)}.")
 
 
 def print_meanings(results: pd.DataFrame) -> None:
@@ -95,21 +103,38 @@ def _open_banks(arguments: Namespace) -> list[Bank]:
     ]
 
 
+def _check_protocol(arguments: Namespace, names: list[str]) -> None:
+    if arguments.baseline not in ("zero-shot", *names):
+        raise TTAError(f"--baseline {arguments.baseline} is not being run. Add it to --methods.")
+    if arguments.protocol == "authors":
+        if arguments.prompts or arguments.baseline != "zero-shot":
+            raise TTAError(
+                "--protocol authors gives each method its own prompts, and measures its gain on "
+                "zero-shot with those. Leave out --prompts and --baseline."
+            )
+    elif arguments.descriptions and arguments.prompts != WITH_CUPL:
+        raise TTAError(f"--descriptions goes with --protocol authors, or --prompts {WITH_CUPL}.")
+
+
+def _compare(bank: Bank, options: dict[str, Any], arguments: Namespace) -> list[Comparison]:
+    if arguments.protocol == "authors" and options:
+        return compare_as_published(bank, options, arguments.descriptions, **running(arguments))
+    return [compare(bank, {n: (n, each) for n, each in options.items()}, **running(arguments))]
+
+
 def run(arguments: Namespace) -> None:
     names = [name.strip() for name in arguments.methods.split(",") if name.strip()]
     names += [name for path in arguments.plugin for name in load_plugin(path)]
-    methods = {name: (name, each) for name, each in method_options(names, arguments.set).items()}
-    if arguments.baseline not in ("zero-shot", *names):
-        raise TTAError(f"--baseline {arguments.baseline} is not being run. Add it to --methods.")
-    out = Path(arguments.out).expanduser()
-    are_several = len(arguments.bank) > 1
+    options = method_options(names, arguments.set)
+    _check_protocol(arguments, names)
+    out, are_several = Path(arguments.out).expanduser(), len(arguments.bank) > 1
     with staged_folder(out, "tta evaluate", _FILES + _OF_SEVERAL * are_several) as stage:
-        banks = _open_banks(arguments)
-        runs = [compare(bank, methods, **running(arguments)) for bank in banks]
-        tables = [each.results(arguments.baseline) for each in runs]
-        if are_several:
-            groups = zip(tables, image_groups(banks), strict=True)
-            tables = [table.assign(image_group=group) for table, group in groups]
+        banks, runs, tables = _open_banks(arguments), [], []
+        for bank, group in zip(banks, image_groups(banks), strict=True):
+            runs += (found := _compare(bank, options, arguments))
+            table = pd.concat(each.results(arguments.baseline) for each in found)
+            table = table.sort_values("method", key=lambda method: method.map(names.index))
+            tables.append(table.assign(image_group=group) if are_several else table)
         results = pd.concat(tables, ignore_index=True)
         write_csv(results, stage / "results.csv")
         parts = (
@@ -123,10 +148,10 @@ def run(arguments: Namespace) -> None:
 
             shown = across_datasets.write_all(results, stage)
         written = ", ".join(sorted(path.name for path in stage.iterdir()))
-    for each, table in zip(runs, tables, strict=True):
-        print_results(each, table)
+    for table in tables:
+        print_results(table)
         print()
     if are_several:
-        print(f"Over all {len(runs)} datasets:\n{shown.map(str).to_string(index=False)}")
+        print(f"Over all {len(banks)} datasets:\n{shown.map(str).to_string(index=False)}")
         print_meanings(across_datasets.means(results))
     print(f"Brackets are 95% intervals. Wrote {written} to {arguments.out}.")

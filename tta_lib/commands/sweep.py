@@ -61,7 +61,7 @@ def run(arguments: Namespace) -> None:
     print("Chosen:", *(f"--set {method}.{option}={value}" for option, value in best.items()))
     if tested:
         print("\nTest, for that setting alone: ", end="")
-        print_results(tested, tested.results())
+        print_results(tested.results())
     else:
         print("Being chosen flatters its score. Report it on other images, with --test BANK.")
     print(f"Wrote sweep.csv, best.json, sweep.png and sweep.pdf to {arguments.out}.")

@@ -108,6 +108,17 @@ def calibrated_but_useless(answer: Any, correct: Tensor) -> str | None:
     return None
 
 
+def borrowed_gain(answer: Any) -> str | None:
+    baseline, prompted, method = accuracies = _numbers(answer, 3)
+    if accuracies.min() < 0 or accuracies.max() > 100:
+        return "An accuracy is from 0 to 100."
+    if method - baseline < 3:
+        return f"The printed gain is {method - baseline:g}. It should be at least 3."
+    if method >= prompted:
+        return "The method does no harm here. Which of the three should be the highest?"
+    return None
+
+
 def hasty_answer(answer: Any, hasty: Method, patient: Method) -> str | None:
     views = _numbers(answer, 9, 2)
     hasty.reset()
@@ -127,5 +138,6 @@ COUNTEREXAMPLES: dict[str, Callable[..., str | None]] = {
     "outvoted": outvoted,
     "overturned": overturned,
     "calibrated but useless": calibrated_but_useless,
+    "borrowed gain": borrowed_gain,
     "hasty answer": hasty_answer,
 }

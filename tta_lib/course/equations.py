@@ -318,6 +318,27 @@ _SOFT_LABELS = Equation(
     tolerance=1e-3,  # the library adds a little to each class's size
 )
 
+
+def _with_rest(steps: Tensor, rest: Tensor) -> Tensor:
+    return torch.cat([steps, rest[None]])
+
+
+_GAIN_PARTS = Equation(
+    lambda a, gain: _with_rest(a.diff(), gain - (a[3] - a[0])),
+    lambda: [(tensor([60.0, 63, 64, 66]), 8.5), (60 + 20 * _draw(4), 3.0)],
+    {
+        "Each part is measured from the step before it, and not from the start.": (
+            lambda a, gain: _with_rest(a[1:] - a[0], gain - (a[3] - a[0]))
+        ),
+        "What is unexplained is the printed gain less all three parts.": (
+            lambda a, gain: _with_rest(a.diff(), gain - (a[3] - a[2]))
+        ),
+        "Check the sign of what is unexplained: the four parts sum to the printed gain.": (
+            lambda a, gain: _with_rest(a.diff(), a[3] - a[0] - gain)
+        ),
+    },
+)
+
 EQUATIONS = {
     "zero-shot": _ZERO_SHOT,
     "entropy": _ENTROPY,
@@ -328,5 +349,6 @@ EQUATIONS = {
     "reliability": _RELIABILITY,
     "adjacency": _ADJACENCY,
     "calibration error": _CALIBRATION,
+    "gain parts": _GAIN_PARTS,
     "soft labels": _SOFT_LABELS,
 }

@@ -11,6 +11,23 @@ BASIC_TEMPLATE = "a photo of a {}."
 MAX_TEMPLATES = 1000
 PROMPT_SETS = ("basic", "ensemble-7", "ensemble-80")
 _SHORT_NAMES = {"7": "ensemble-7", "80": "ensemble-80"}
+# What TDA, DOTA and DPE use on each benchmark. Any other has ensemble-7.
+_OWN_TEMPLATES = {
+    "ImageNet-R": "ensemble-80",
+    "ImageNet-Sketch": "ensemble-80",
+    "Pets": "a photo of a {}, a type of pet.",
+    "Flowers": "a photo of a {}, a type of flower.",
+    "Aircraft": "a photo of a {}, a type of aircraft.",
+    "Food101": "a photo of {}, a type of food.",
+    "DTD": "{} texture.",
+    "EuroSAT": "a centered satellite photo of {}.",
+    "UCF101": "a photo of a person doing {}.",
+}
+
+
+def benchmark_templates(benchmark: str) -> list[str]:
+    own = _OWN_TEMPLATES.get(benchmark, "ensemble-7")
+    return load_templates(own) if own in PROMPT_SETS else [own]
 
 
 def prompts_name(prompts: str | Path) -> str:

@@ -44,6 +44,7 @@ class Comparison:
     stream: str
     seed: int = 0
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # those that were set
+    protocol: str = "same"  # or "authors", or "unknown" where theirs is not known
 
     def correct(self, name: str) -> np.ndarray:
         """(orders, images): whether each answer was the label, or one of the labels."""
@@ -129,6 +130,7 @@ class Comparison:
             "options": " ".join(f"{k}={_named(v)}" for k, v in self.options.get(name, {}).items()),
             "transductive": outcome.transductive,
             "changed": self.changed(name, baseline),
+            "protocol": self.protocol,
         }
 
     def predictions(self) -> pd.DataFrame:

@@ -69,15 +69,19 @@ class Output:
             self._used.append(record)
             self._save(BANKS_USED, json.dumps(self._used))
 
+    def _record_own(self, about: object) -> None:
+        """A bank that the lesson opened for itself, and not through a parameter."""
+        known = [(used["dataset"], used["backbone"]) for used in self._used]
+        if isinstance(about, Bank) and (about.name, about.backbone) not in known:
+            self.record_use(about, "the lesson's own")
+
     def figure(
         self, figure: Any, name: str, about: Bank | Iterable[Bank] | str, note: str = ""
     ) -> None:
         """Caption a figure or seaborn grid with its backbone, data and size; show and save it."""
         figure = figure.figure
         pyplot.close(figure)  # or the notebook would show it again, with no caption
-        known = [(used["dataset"], used["backbone"]) for used in self._used]
-        if isinstance(about, Bank) and (about.name, about.backbone) not in known:
-            self.record_use(about, "the lesson's own")
+        self._record_own(about)
         caption = about if isinstance(about, str) else style.provenance(about)
         style.add_caption(figure, f"{note} {caption}".strip())
         picture = style.render(figure, "png")
@@ -93,8 +97,15 @@ class Output:
         display(HTML(f'<img src="{source}" width="900" alt="{html.escape(description)}">'))
         self._save(f"figures/{name}.gif", gif)
 
-    def table(self, table: pd.DataFrame, name: str, shown: pd.DataFrame | None = None) -> None:
+    def table(
+        self,
+        table: pd.DataFrame,
+        name: str,
+        shown: pd.DataFrame | None = None,
+        about: Bank | None = None,
+    ) -> None:
         """Save a table in full, and show it, or the shorter `shown`, with its intervals."""
+        self._record_own(about)
         display(HTML(tables.to_html(tables.for_reading(table) if shown is None else shown)))
         self.save_table(table, name)
 
@@ -130,7 +141,7 @@ class Output:
         rows = [
             bank.identity()
             | {"benchmark": bank.benchmark, "family": bank.family, "image_group": group}
-            | {"vision_language": bank.from_vision_language_model}
+            | {"vision_language": bank.from_vision_language_model, "prompts": bank.prompts}
             | ({"reading": reading} if reading else {})
             | dict(zip(("measured", "ci_low", "ci_high"), measured[bank], strict=True))
             for bank, group in zip(real, image_groups(real), strict=True)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tta_lib.bank import Bank
 from tta_lib.bank.recipe import Prompts
-from tta_lib.data.benchmarks import plain
+from tta_lib.data.benchmarks import benchmark_named, plain
 from tta_lib.data.lines import tidy_name
 from tta_lib.errors import TTAError, some
 from tta_lib.text_files import read_json
@@ -25,6 +26,21 @@ def read_descriptions(path: Path) -> dict[str, list[str]]:
             raise TTAError(f"{path}: the descriptions of {name} are not sentences. {_FORM}")
         found[name] = list(filter(None, map(tidy_name, sentences)))
     return found
+
+
+def descriptions_of(bank: Bank, place: Path) -> Path | None:
+    """`place` itself, or the file in that folder which is named after the bank's dataset."""
+    if not place.is_dir():
+        return place
+    own = plain(Path(bank.name.split(",")[0]).name)
+    # The authors have no file for these two, and give them ImageNet's.
+    shared = "ImageNet" if bank.benchmark in ("ImageNet-A", "ImageNet-V2") else None
+    for wanted in filter(None, (bank.benchmark, own, shared)):
+        for path in sorted(place.glob("*.json")):
+            named = benchmark_named(path.stem)
+            if wanted in (plain(path.stem), named and named.name):
+                return path
+    return None
 
 
 def sentences_of(

@@ -86,11 +86,15 @@ def _require_class_at_the_end(path: Path) -> None:
         )
 
 
+def as_sentences(name: str, sentences: dict[str, list[str]]) -> Prompts:
+    """Whole prompts for each class."""
+    return Prompts(name, [f"<descriptions {digest(sentences)}> {{}}."], None, sentences)
+
+
 def load_prompts(prompts: str | Path, backbone: str = "") -> Prompts:
     path = Path(prompts)
     if path.suffix.lower() == ".json":
-        sentences = read_descriptions(path.expanduser())
-        return Prompts(path.name, [f"<descriptions {digest(sentences)}> {{}}."], None, sentences)
+        return as_sentences(path.name, read_descriptions(path.expanduser()))
     if not (path.is_file() and any(suffix in (".pt", ".pth") for suffix in path.suffixes)):
         return Prompts(prompts_name(prompts), load_templates(prompts))
     hinted = {name for hint, name in _FOLDER_HINTS.items() if hint in str(path).lower()}

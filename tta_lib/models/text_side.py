@@ -10,16 +10,22 @@ from tta_lib.bank.bank import Bank
 from tta_lib.bank.feature_files import unit_tensor
 from tta_lib.bank.manifest import BackboneRecord
 from tta_lib.bank.shards import read_arrays
+from tta_lib.data.prompts import benchmark_templates, fill_template, load_templates
 from tta_lib.errors import TTAError
 from tta_lib.files import digest
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import cached_backbone
+from tta_lib.models.descriptions import descriptions_of, read_descriptions, sentences_of
 from tta_lib.models.places import found_again
 from tta_lib.models.prompt_encoder import PromptEncoder
-from tta_lib.models.prompt_sets import Prompts, load_prompts
+from tta_lib.models.prompt_sets import Prompts, as_sentences, load_prompts
 from tta_lib.names import SAMPLES
 
 __all__ = ["prompt_encoder_for", "with_prompts"]
+
+OWN_TEMPLATES, WITH_CUPL = "dataset", "dataset+cupl"
+RAW_NAMES = "ensemble-7-raw"  # underscores stay in the names
+BUNDLED_CUPL = Prompts(WITH_CUPL, ["<CuPL> {}."])
 
 
 def _same_backbone(record: BackboneRecord, device: str) -> Backbone:
@@ -57,11 +63,48 @@ def prompt_encoder_for(bank: Bank, device: str = "auto") -> PromptEncoder | None
     return PromptEncoder(load, bank.class_names, bank._prompt_set)
 
 
+def prompts_for(bank: Bank, prompts: str | Path, descriptions: str | Path | None = None) -> Prompts:
+    """`load_prompts`, and the sets that depend on a bank's names, or on which benchmark it is."""
+    if prompts == RAW_NAMES:
+        seven = load_templates("ensemble-7")
+        return as_sentences(
+            RAW_NAMES, {n: [t.replace("{}", n) for t in seven] for n in bank.class_names}
+        )
+    if prompts not in (OWN_TEMPLATES, WITH_CUPL):
+        return load_prompts(prompts, bank.backbone)
+    if bank.benchmark is None:
+        raise TTAError(f"Only a benchmark has the prompts {prompts!r}, and {bank.name} is not one.")
+    templates = benchmark_templates(bank.benchmark)
+    if prompts == OWN_TEMPLATES:
+        return Prompts(OWN_TEMPLATES, templates)
+    if descriptions is None:  # CuPL's sentences are not ours to bundle, but their features are
+        if bundled_prompts(bank, BUNDLED_CUPL) is None:
+            raise TTAError(f"Give CuPL's sentences for {bank.benchmark}: --descriptions FILE.json.")
+        return BUNDLED_CUPL
+    path = descriptions_of(bank, Path(descriptions).expanduser())
+    if path is None:
+        raise TTAError(f"{descriptions} has no .json that is named after {bank.benchmark}.")
+    added = sentences_of(bank.class_names, read_descriptions(path), path)
+    sentences = {
+        name: [*(fill_template(template, name) for template in templates), *each]
+        for name, each in zip(bank.class_names, added, strict=True)
+    }
+    return as_sentences(WITH_CUPL, sentences)
+
+
 def with_prompts(
-    bank: Bank, prompts: str | Path, device: str = "auto", progress: bool = False
+    bank: Bank,
+    prompts: str | Path,
+    device: str = "auto",
+    progress: bool = False,
+    *,
+    descriptions: str | Path | None = None,
 ) -> Bank:
-    """The same image features with other templates, or a CoOp checkpoint's context."""
-    wanted = load_prompts(prompts, bank.backbone)
+    """The same image features with other templates, or a CoOp checkpoint's context.
+
+    On a benchmark, "dataset" is its own templates. "dataset+cupl" adds CuPL's `descriptions`.
+    """
+    wanted = prompts_for(bank, prompts, descriptions)
     if bank._prompt_set and wanted.templates == bank._prompt_set.templates:
         return bank
     bank = replace(bank, prompts=wanted.name, _prompt_set=wanted)

@@ -3,7 +3,16 @@
 from importlib import import_module
 from types import ModuleType
 
-__all__ = ["charts", "diagrams", "graphs", "inspection", "own_images", "pictures", "tables"]
+__all__ = [
+    "charts",
+    "controls",
+    "diagrams",
+    "graphs",
+    "inspection",
+    "own_images",
+    "pictures",
+    "tables",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -63,6 +63,10 @@ def write_all(results: pd.DataFrame, folder: Path) -> pd.DataFrame:
         f"{'mAP' if 'map' in results else 'Accuracy'} in percent. Headings give the backbone "
         "and the number of images. Brackets are paired 95% intervals. An oracle sees labels."
     )
+    if (results["protocol"] != "same").any():
+        note += " Each method has its authors' prompts, and its gain is on zero-shot with those."
+        if unknown := list(results[results["protocol"] == "unknown"]["method"].unique()):
+            note += f" Those of {', '.join(unknown)} are unknown, so it has the basic prompt."
     if results["image_group"].nunique() < results["dataset"].nunique():
         note += " Some datasets may share images, and the mean's interval allows for that."
     if results["transductive"].any():

@@ -1,7 +1,8 @@
 # Each claim's size is worked out from quoted.csv: `printed` is [table, method, baseline, metric],
-# for ViT-B/16, averaged over the table's datasets (or its own average, where it prints one).
+# averaged over the datasets that ran if the table has them all, and otherwise over its own.
 # rule: gain (the default), within (`margin` points of zero) or positive (no size is printed).
-# data: the family of benchmarks that the claim is about.
+# data: the family of benchmarks on which the paper measures it. any data: it is not worded for
+# that family alone, so the paper's other benchmarks can test it too.
 # short: its name in the picture. in words: how the summary states a main claim.
 
 ceiling-natural:
@@ -24,6 +25,7 @@ ceiling-grows:
   oracle: true
   source: RTA Table 2
   data: natural shift
+  any data: true
   printed: [rta_table02, "ceiling (oracle), 64 views", "ceiling (oracle), 8 views"]
 entropy-helps:
   claim: Entropy selection beats zero-shot under natural shift
@@ -37,11 +39,11 @@ rta-beats-entropy:
   in words: its accuracy is higher than that of the usual rule, which keeps the crops that the model is surest of
   source: RTA Table 10
   data: natural shift
+  any data: true
   printed: [rta_table10, RTA, entropy]
 rta-natural:
   claim: RTA beats zero-shot under natural shift
   short: RTA vs zero-shot, natural shift
-  in words: its accuracy is higher than that of the plain model with no crops
   source: RTA Table 3
   data: natural shift
   printed: [rta_table03, RTA, zero-shot]
@@ -54,6 +56,7 @@ rta-beats-zero:
 rta-cross:
   claim: RTA beats zero-shot across domains
   short: RTA vs zero-shot, across domains
+  in words: its accuracy is higher than that of the plain model with no crops
   source: RTA Table 4
   data: cross-domain
   printed: [rta_table04, RTA, zero-shot]
@@ -68,24 +71,28 @@ rta-in-tpt:
   short: TPT with RTA vs without
   source: RTA Table 8
   data: natural shift
+  any data: true
   printed: [rta_table08, TPT+RTA, TPT]
 rta-in-awt:
   claim: RTA's selector improves AWT
   short: AWT with RTA vs without
   source: RTA Table 8
   data: natural shift
+  any data: true
   printed: [rta_table08, AWT+RTA, AWT]
 rta-in-dpe:
   claim: RTA's selector improves DPE
   short: DPE with RTA vs without
   source: RTA Table 8
   data: natural shift
+  any data: true
   printed: [rta_table08, DPE+RTA, DPE]
 rta-any-source:
   claim: Training the regressor on other images changes accuracy by under a point
   short: RTA, trained on other images
   source: RTA Tables 7 and 12
   data: natural shift
+  any data: true
   printed: [rta_table07, "RTA, ImageNet-V2", "RTA, regression set"]
   rule: within
   margin: 1
@@ -94,6 +101,7 @@ rta-label-noise:
   short: RTA, trained on 80% wrong labels
   source: RTA Table 10
   data: natural shift
+  any data: true
   printed: [rta_table10, "RTA, 80% wrong labels", RTA]
   rule: within
   margin: 1
@@ -102,18 +110,21 @@ rta-lightgbm:
   short: RTA, LightGBM vs SVR
   source: RTA Table 13
   data: natural shift
+  any data: true
   printed: [rta_table13, LightGBM, SVR]
 rta-tracks-loss:
   claim: The predicted loss ranks views like the true loss (Spearman's correlation)
   short: RTA's predicted loss vs the true loss
   source: RTA Figure 8
   data: natural shift
+  any data: true
   rule: positive
 rta-more-rows:
   claim: More regression rows raise RTA's accuracy
   short: RTA, more training rows vs fewer
   source: RTA Figure 5
   data: natural shift
+  any data: true
   rule: positive
 sure-natural:
   claim: SURE beats zero-shot under natural shift
@@ -151,18 +162,21 @@ sure-prototypes:
   short: ProtoOnly vs zero-shot
   source: SURE Table 4
   data: natural shift
+  any data: true
   printed: [sure_table04, ProtoOnly, zero-shot]
 sure-reliability:
   claim: Weighting the graph by reliability raises accuracy
   short: SURE's reliability, with vs without
   source: SURE Table 4
   data: natural shift
+  any data: true
   printed: [sure_table04, and reliability, with the graph]
 sure-propagation:
   claim: Propagating predictions over the graph raises accuracy
   short: SURE's propagation, with vs without
   source: SURE Table 4
   data: natural shift
+  any data: true
   printed: [sure_table04, SURE, and reliability]
 sure-stable:
   claim: SURE's accuracy varies by at most 0.3 points (SD) between stream orders
@@ -177,6 +191,7 @@ sure-ensemble:
   short: SURE, 80 templates vs one
   source: SURE Table 9
   data: natural shift
+  any data: true
   printed: [sure_table09, "SURE, ensemble", "SURE, basic"]
 sure-calibration:
   claim: SURE's graph lowers the calibration error (ECE) across domains

@@ -7,7 +7,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tta_lib.report import style, tables
-from tta_lib.report.claims import FEW_IMAGES, PAPER_BACKBONE, claims
+from tta_lib.report.claims import (
+    FEW_IMAGES,
+    ON_OTHER_DATA,
+    OTHER_DATA,
+    PAPER_BACKBONE,
+    TOO_FEW,
+    claims,
+)
 from tta_lib.report.quoted import disagreements
 
 __all__: list[str] = []
@@ -21,14 +28,17 @@ _PAPERS = {
 _IN_WORDS = {
     "supported": "The claim holds here",
     "not supported": "The claim does not hold here",
-    "inconclusive": "These images are too few to decide it",
+    "inconclusive": "These images do not decide it",
+    TOO_FEW: "That is too few images for a verdict",
 }
 _RULES = f"""\
 ## How a verdict is reached
 
 Each measurement is a paired difference in points, averaged over the real datasets that ran, with \
-a 95% interval. Synthetic shifts are left out, and so is a dataset of under {FEW_IMAGES} images \
-where a larger one ran. The verdict follows from the interval alone:
+a 95% interval. It is taken on the paper's own benchmarks wherever they have {FEW_IMAGES} images \
+in all, and otherwise on other data. Synthetic shifts are left out, and so is a small dataset \
+where a much larger one ran. On fewer than {FEW_IMAGES} images there is no verdict. On more, \
+it follows from the interval alone:
 
 | Kind of claim | Supported | Not supported |
 |---|---|---|
@@ -39,18 +49,26 @@ where a larger one ran. The verdict follows from the interval alone:
 Anything else is inconclusive, and a claim with no measurement is not tested. For an error, where \
 lower is better, the signs turn round. The intervals are not corrected for the number of claims.
 
-**A verdict speaks of the backbone and data beside it.** Where those differ from the paper's, it \
-says whether the claim carries over, and neither confirms nor refutes the paper's own numbers. \
-The papers' values are for ViT-B/16, so a claim's verdict is that backbone's if it ran, and \
-otherwise that of the backbone with the most images. It rests on our default reading of the paper. \
-Other backbones and other readings are judged by the same rule, below.
+**A verdict speaks of the backbone and data beside it.** On data that is not the paper's, it says \
+whether the claim carries over, and neither confirms nor refutes the paper's own numbers. "Of \
+another table" means that the paper uses these benchmarks, but measures this claim on others. \
+The printed size is that of the same backbone and benchmarks where the paper has one, and \
+otherwise its mean on ViT-B/16.
+
+A claim's main row is the one on the paper's data, then on ViT-B/16, then on the most images. It \
+rests on our default reading of the paper, and both sides of a difference have the same prompts. \
+Other backbones and readings are judged by the same rule, below.
 """
 
 
 def headline_rows(judged: pd.DataFrame) -> pd.DataFrame:
-    """One row for each claim: on the papers' backbone, or else on the most images."""
-    ranked = judged.assign(is_papers=judged["backbone"] == PAPER_BACKBONE)
-    ranked = ranked.sort_values(["is_papers", "images"], ascending=False, kind="stable")
+    """One row for each claim. The choice does not look at what was measured."""
+    ranks = {
+        "has_verdict": judged["verdict"] != TOO_FEW,
+        "is_papers_data": judged["whose_data"] != OTHER_DATA,
+        "is_papers_backbone": judged["backbone"] == PAPER_BACKBONE,
+    }
+    ranked = judged.assign(**ranks).sort_values([*ranks, "images"], ascending=False, kind="stable")
     return ranked.drop_duplicates("key").sort_index()
 
 
@@ -67,13 +85,18 @@ def _summary(paper: str, rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator
     tested = rows[rows["verdict"] != "not tested"]
     for row in tested.itertuples():
         if question := claims()[row.key].get("in words"):
+            is_own = row.whose_data != OTHER_DATA
+            whose = "from its own test sets" if is_own else "which are not the paper's"
             yield (
                 f"The paper says that {question}, by {abs(row.paper_value):.1f} points. On "
-                f"{row.backbone} and {row.images:,} images we find it {abs(row.measured):.1f} "
-                f"points {'higher' if row.measured > 0 else 'lower'}. {_IN_WORDS[row.verdict]}."
+                f"{row.backbone} and {row.images:,} images, {whose}, we find it "
+                f"{abs(row.measured):.1f} points {'higher' if row.measured > 0 else 'lower'}. "
+                f"{_IN_WORDS[row.verdict]}."
             )
     counts = rows["verdict"].value_counts().items()
     yield f"Of its {len(rows)} claims: {', '.join(f'{n} {verdict}' for verdict, n in counts)}."
+    own = ((tested["whose_data"] != OTHER_DATA) & (tested["verdict"] != TOO_FEW)).sum()
+    yield f"The paper's own data is behind {own} of those verdicts."
     held = tested[tested["verdict"] == "supported"]
     if oracles := held["oracle"].sum():
         yield (
@@ -81,7 +104,7 @@ def _summary(paper: str, rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator
             "which is told each image's true label and so cannot be used."
         )
     others = readings.merge(tested[["key", "backbone"]].astype(object)).query(
-        "verdict == 'supported'"
+        "verdict == 'supported' and reading != @other", local_dict={"other": ON_OTHER_DATA}
     )
     if rescued := set(others["key"]) - set(held["key"]):
         yield f"Another reading of the paper supports {len(rescued)} more."
@@ -91,15 +114,16 @@ def _summary(paper: str, rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator
 
 def _evidence(rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator[str]:
     for row in rows.dropna(subset="measured").itertuples():
-        differs = row.differs_from_paper
         yield (
             f"- {tables.markdown_text(row.backbone)}: {_interval(row)}, {row.verdict}. On "
-            f"{row.images:,} images of {tables.markdown_text(row.data)}"
-            + ("." if differs == "no" else f" (against the paper: {differs}).")
+            f"{row.images:,} images of {tables.markdown_text(row.data)} ({row.whose_data}), with "
+            f"the prompts {tables.markdown_text(row.prompts)}."
         )
         for other in readings.itertuples():
             if (other.key, other.backbone) == (row.key, row.backbone):
                 images = "" if other.images == row.images else f", on {other.images:,} images"
+                if other.data != row.data:
+                    images += f" ({tables.markdown_text(other.data)})"
                 reading = tables.markdown_text(other.reading)
                 yield f"  - {reading}: {_interval(other)}, {other.verdict}{images}."
 
@@ -115,6 +139,7 @@ def as_markdown(judged: pd.DataFrame, profile: str, readings: pd.DataFrame) -> s
             "Claim": row.claim + (" (an oracle)" if row.oracle else ""),
             "Paper (quoted)": "" if pd.isna(row.paper_value) else f"{row.paper_value:+.2f}",
             "Measured": measured,
+            "Data": "" if pd.isna(row.whose_data) else row.whose_data,
             "Verdict": row.verdict,
         }
 
@@ -122,7 +147,7 @@ def as_markdown(judged: pd.DataFrame, profile: str, readings: pd.DataFrame) -> s
     by_paper = {paper: main[main["source"].str.split().str[0] == paper] for paper in _PAPERS}
     parts = ["# Do the papers' claims hold?\n"]
     parts += [" ".join(_summary(*each, readings)) + "\n" for each in by_paper.items()]
-    if len(main.dropna(subset=["measured", "paper_value"])):
+    if len(main[main["verdict"] != TOO_FEW].dropna(subset=["measured", "paper_value"])):
         parts.append("![Each claim's size in the paper, and as measured](figures/claims.png)\n")
     parts.append(f"These are the {len(main)} claims, as the `{profile}` profile measures them.\n")
     for paper, rows in by_paper.items():
@@ -138,9 +163,14 @@ def as_markdown(judged: pd.DataFrame, profile: str, readings: pd.DataFrame) -> s
 @style.styled()
 def claimed_against_measured(judged: pd.DataFrame) -> Figure | None:
     rows = headline_rows(judged).dropna(subset=["measured", "paper_value"])
+    rows = rows[rows["verdict"] != TOO_FEW]
     if rows.empty:
         return None
-    names = [f"{_name(row)}\n{row.backbone}, {row.images:,} images" for row in rows.itertuples()]
+    names = [
+        f"{_name(row)}\n{row.backbone}, {row.images:,} images"
+        + (", not the paper's" if row.whose_data == OTHER_DATA else " of the paper's")
+        for row in rows.itertuples()
+    ]
     figure, (ax,) = style.panels(1, "Claimed against measured", (9, 1.5 + 0.52 * len(rows)))
     ax.hlines(names, rows["ci_low"], rows["ci_high"], color=style.BLUE)
     ax.plot(rows["measured"], names, "o", ms=9, label="measured, with its 95% interval")

@@ -101,7 +101,7 @@ _INTERVALS = {
     "ece": ("ece_low", "ece_high", "ECE %", ".1f"),
 }
 _DETAILS = ["baseline", "stream", "orders", "order_sd", "oracle", "prompts", "seed", "options"]
-_DETAILS += ["transductive", "changed", "image_group"]
+_DETAILS += ["transductive", "changed", "image_group", "protocol"]
 
 
 def interval_columns(value: str) -> tuple[str, str]:
@@ -125,7 +125,12 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
     if "note" in shown:
         shown["note"] = shown["note"].fillna("")
     first = [name for name in ("dataset", "backbone", "images") if name in shown]
-    rest = [name for name in shown if name not in first + _DETAILS]
+    hidden = set(_DETAILS)
+    if "protocol" in table and (table["protocol"] != "same").any():
+        hidden -= {"protocol", "prompts"}
+    if "printed (quoted)" in table:
+        hidden -= {"prompts"}
+    rest = [name for name in shown if name not in first and name not in hidden]
     return shown[first + rest].round(3).rename(columns=lambda name: str(name).replace("_", " "))
 
 

@@ -7,16 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tta_lib.data.benchmarks import benchmark_named, plain
 from tta_lib.encode import Backbone, Bank, with_prompts
 from tta_lib.errors import TTAError, TTAWarning, warn
 from tta_lib.evaluate import Comparison, compare, method_for
 from tta_lib.evaluate.comparison import Choice
 from tta_lib.methods.sure import Sure
 from tta_lib.models.catalogue import cached_backbone
-from tta_lib.models.prompt_sets import load_prompts
-from tta_lib.models.text_side import bundled_prompts, model_of
+from tta_lib.models.descriptions import descriptions_of
+from tta_lib.models.prompt_sets import Prompts, load_prompts
+from tta_lib.models.text_side import bundled_prompts, model_of, prompts_for
 from tta_lib.plugins import load_plugin
+from tta_lib.protocols import authors_protocol, compare_as_published
 from tta_lib.registry import method_class, named_selector, needs_model, needs_views
 from tta_lib.regressor import Regressor
 from tta_lib.reproduce.extras import dataset_title, extra_options, lacking
@@ -95,11 +96,14 @@ class Experiments:
 
     def reprompted(self, bank: Bank, prompts: str) -> Bank | str:
         """`bank` with other prompts, or why it cannot have them."""
-        wanted = load_prompts(prompts, bank.backbone)
-        is_free = wanted.name == bank.prompts or bundled_prompts(bank, wanted) is not None
-        count = len(wanted.templates) * len(bank.class_names)
-        obstacle = None if is_free else self.model_obstacle(bank, count)
+        obstacle = self._prompt_obstacle(bank, load_prompts(prompts, bank.backbone))
         return obstacle or with_prompts(bank, prompts, self.settings.device)
+
+    def _prompt_obstacle(self, bank: Bank, wanted: Prompts) -> str | None:
+        if wanted.name == bank.prompts or bundled_prompts(bank, wanted) is not None:
+            return None
+        sentences = sum(map(len, (wanted.descriptions or {}).values()))
+        return self.model_obstacle(bank, sentences or len(wanted.templates) * len(bank.class_names))
 
     def backbone_names(self) -> list[str]:
         """What banks call each of the `backbone` parameter's entries."""
@@ -114,16 +118,22 @@ class Experiments:
         """The file of AWT's descriptions for this bank, if the `descriptions` folder has one."""
         if not self.settings.descriptions or self.model_obstacle(bank, 0):
             return None
-        files = sorted(Path(self.settings.descriptions).expanduser().glob("*.json"))
-        own = plain(Path(bank.name.split(",")[0]).name)
-        # AWT's authors have no file for these two, and give them ImageNet's.
-        shared = "ImageNet" if bank.benchmark in ("ImageNet-A", "ImageNet-V2") else None
-        for wanted in filter(None, (bank.benchmark, own, shared)):
-            for path in files:
-                named = benchmark_named(path.stem)
-                if wanted in (plain(path.stem), named and named.name):
-                    return str(path)
-        return None
+        found = descriptions_of(bank, Path(self.settings.descriptions).expanduser())
+        return str(found) if found else None
+
+    def as_published(self, bank: Bank, names: Iterable[str]) -> list[Comparison]:
+        """Those of the methods that can run on `bank` under their authors' protocols."""
+        cupl = self.settings.cupl and descriptions_of(bank, Path(self.settings.cupl).expanduser())
+        ready = []
+        for name in names:
+            try:
+                wanted = prompts_for(bank, authors_protocol(name, bank).prompts, cupl or None)
+            except TTAError:
+                continue
+            if not self._prompt_obstacle(bank, wanted):
+                ready.append(name)
+        running = {name: getattr(self.settings, name) for name in ("orders", "seed", "device")}
+        return compare_as_published(bank, ready, cupl or None, **running)
 
     def model(self, like: Bank | None = None) -> Backbone | None:
         """The backbone itself, or that of `like`. None on the sample profile, which needs no

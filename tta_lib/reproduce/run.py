@@ -43,6 +43,7 @@ _NEEDS = {
     "01": ["views"],
     "02": ["views", "regression"],
     "03": ["views", "regression"],
+    "03b": ["views", "regression"],
     "04": ["stream"],
     "05": ["stream"],
     "06": ["stream"],
@@ -140,8 +141,10 @@ def _run(
         if source.role != "regression" or source.backbone == first
     }
     # The two reproductions take longest, so they start first.
-    for notebook in sorted(notebooks, key=lambda path: not path.stem.startswith(("03b", "05"))):
-        missing = [role for role in _NEEDS.get(notebook.stem[:2], []) if role not in roles]
+    for notebook in sorted(notebooks, key=lambda path: not path.stem.startswith(("03b", "05_"))):
+        missing = [
+            role for role in _NEEDS.get(notebook.stem.partition("_")[0], []) if role not in roles
+        ]
         if missing:
             print(f"{notebook.stem}: not run. It needs {HOW_TO_ADD[missing[0]]}.")
             runs[notebook.stem] = {
@@ -177,7 +180,8 @@ def _run(
 
 def _gather(own: Path) -> list[str]:
     """Move one notebook's files up into the stage, and return their names."""
-    names = sorted(path.relative_to(own).as_posix() for path in own.glob("*/*"))
+    files = (path for path in own.rglob("[!.]*") if path.is_file())
+    names = sorted(path.relative_to(own).as_posix() for path in files)
     for name in names:
         (own.parent / name).parent.mkdir(parents=True, exist_ok=True)
         (own / name).replace(own.parent / name)

@@ -69,7 +69,8 @@ class Settings:
     extras: str | None = None
     coop: list[str] = field(default_factory=list)
     descriptions: str | None = None
-    sure_prompts: str | None = None
+    cupl: str | None = None
+    sure_prompts: str = "ensemble-80"
     rta_prompts: str = "ensemble-7"
     sweep_step: Count = 1
     row_counts: Annotated[list[Count], Field(min_length=1)] = field(
@@ -137,6 +138,7 @@ def _check(settings: Settings) -> None:
         settings.folder,
         settings.classes,
         settings.descriptions,
+        settings.cupl,
         settings.extras,
     ):
         if path and not Path(path).expanduser().exists():
