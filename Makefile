@@ -3,16 +3,22 @@ LESSONS ?= notebooks
 RUN ?= outputs/lessons
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 OFFLINE = $(if $(wildcard wheels/*.whl),--no-index --find-links wheels)
 
-.PHONY: reproduce test lint lab sync course lessons site wheels install
+.PHONY: reproduce test test-all lint lab sync course lessons site wheels install
 
 ## Run every notebook on the bundled banks, into outputs/sample. More flags: ARGS="--only 04".
 reproduce: $(INSTALLED)
 	$(BIN)/tta reproduce $(ARGS)
 
+## Every equation, format and promise.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+## Those, and then the tests that need a browser, the wheel or whole notebooks.
+test-all: test
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -34,7 +34,7 @@
 # the cell: a checker answers at once, and nothing later depends on it.
 #
 # You can paste any cell into a notebook of your own, after the cells that define its variables. Leave out a line that
-# starts with `lesson.`, which only captions a result and saves it. The text describes what the bundled data shows.
+# starts with `lesson.`, which only captions a result and saves it: the result still shows. The text describes what the bundled data shows.
 #
 # **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
 # `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
@@ -47,6 +47,10 @@ photo_bank = "sample:clip-photos"  # the photos that the pictures show
 photo = "coffee"  # or "cat"
 backbone = "ViT-B/16"  # the model behind these banks
 use_model = False  # True downloads it (600 MB), for the one cell that needs it
+images = 300  # the most images that are taken from a bank with many views
+most_views = 64  # and the most views of each
+seed = 0  # for everything random
+out = None  # a folder for figures and tables; None only shows them
 
 # %% tags=["install"]
 import importlib.util
@@ -59,9 +63,9 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from tta_lib.lessons import open_walkthrough
+from tta_lib.course import Saver
 
-lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
 
 # %%
 import pandas as pd
@@ -70,7 +74,7 @@ import torch
 from torch import Tensor
 
 import tta_lib
-from tta_lib.course import check, check_prediction
+from tta_lib.course import check, check_prediction, show_table
 from tta_lib.report import pictures
 
 sns.set_theme(style="whitegrid", palette="colorblind")
@@ -141,7 +145,7 @@ check("long prototype", unnormalised, toy_image)
 # "base" size that reads patches of 16 by 16 pixels. The classes are the 1,000 of ImageNet, a standard image dataset.
 
 # %%
-clean = tta_lib.load_bank(clean_bank)
+clean = tta_lib.load_bank(clean_bank).subset(images, seed, most_views)
 print(clean)
 print("features (images, views, dim):", tuple(clean.features.shape))
 print("prototypes (classes, dim):", tuple(clean.text_features.shape))
@@ -229,10 +233,11 @@ for n in (100, 10_000):
 # error (ECE)**, the average gap between confidence and accuracy. Lesson 04 builds it.
 
 # %%
-shifted = tta_lib.load_bank(shifted_bank)
+shifted = tta_lib.load_bank(shifted_bank).subset(images, seed, most_views)
 
 zero_shot = pd.concat(tta_lib.compare(bank, ["zero-shot"]).results() for bank in (clean, shifted))
 zero_shot = zero_shot.drop(columns=["gain", "gain_low", "gain_high"])
+show_table(zero_shot)
 lesson.table(zero_shot, "00_zero_shot")
 
 # %% [markdown]

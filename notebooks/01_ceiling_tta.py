@@ -29,6 +29,10 @@ keep = 0.1  # the share of an image's views that is kept
 view_counts = [8, 16, 32, 64]  # the numbers of views to try
 own_methods = []  # names that you have registered; they join section 2's comparison
 seed = 0  # for everything random
+images = 300  # the most images that are taken from a bank with many views
+most_views = 64  # and the most views of each
+plugin = []  # files of your own methods; they join too
+out = None  # a folder for figures and tables; None only shows them
 
 # %% tags=["install"]
 import importlib.util
@@ -41,9 +45,9 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from tta_lib.lessons import open_walkthrough
+from tta_lib.course import Saver
 
-lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
 
 # %%
 import matplotlib.pyplot as plt
@@ -55,11 +59,13 @@ from sklearn.manifold import TSNE
 from torch import Tensor
 
 import tta_lib
-from tta_lib.course import check, check_prediction
+from tta_lib.course import check, check_prediction, show_table
 from tta_lib.report import pictures
 
 sns.set_theme(style="whitegrid", palette="colorblind")
-clean, shifted = tta_lib.load_bank(clean_bank), tta_lib.load_bank(shifted_bank)
+own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_plugin(file))]
+clean = tta_lib.load_bank(clean_bank).subset(images, seed, most_views)
+shifted = tta_lib.load_bank(shifted_bank).subset(images, seed, most_views)
 
 # %% [markdown]
 # ## 1. Which views deserve trust?
@@ -176,7 +182,7 @@ for bank in (clean, shifted):
         f"{bank.name}, {n} views: the oracle gains {run.gain('ceiling', 'entropy')} points on entropy."
     )
 by_count = pd.concat(tables)
-lesson.save_table(by_count, "01_entropy_against_label_loss")
+lesson.table(by_count, "01_entropy_against_label_loss")
 
 # %%
 grid = sns.FacetGrid(
@@ -382,6 +388,7 @@ wins = pd.DataFrame(
         "ci_high",
     ],
 )
+show_table(wins)
 lesson.table(wins, "01_wrong_label")
 
 # %%

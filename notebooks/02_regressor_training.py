@@ -27,6 +27,9 @@ shifted_bank = "sample:clip-flickr-small-object"  # the same, with the object ma
 confidence = 0.8  # the filter's threshold
 budget = 300  # rows, for showing the sampling; the regressor itself gets up to the paper's 1,000
 seed = 0  # for everything random
+images = 300  # the most images that are taken from a bank with many views
+most_views = 64  # and the most views of each
+out = None  # a folder for figures and tables; None only shows them
 
 # %% tags=["install"]
 import importlib.util
@@ -39,9 +42,9 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from tta_lib.lessons import open_walkthrough
+from tta_lib.course import Saver
 
-lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
 
 # %%
 import math
@@ -55,12 +58,13 @@ from sklearn.metrics import r2_score
 from torch import Tensor
 
 import tta_lib
-from tta_lib.course import check, check_prediction
+from tta_lib.course import check, check_prediction, show_table
 from tta_lib.data import imagenet_names
 from tta_lib.methods import rta
 
 sns.set_theme(style="whitegrid", palette="colorblind")
-clean, shifted = tta_lib.load_bank(clean_bank), tta_lib.load_bank(shifted_bank)
+clean = tta_lib.load_bank(clean_bank).subset(images, seed, most_views)
+shifted = tta_lib.load_bank(shifted_bank).subset(images, seed, most_views)
 
 # %% [markdown]
 # ## 1. What is the target, if there are no labels?
@@ -405,6 +409,7 @@ fits = pd.DataFrame(
         "ci_high",
     ],
 )
+show_table(fits)
 lesson.table(fits, "02_held_out_fit")
 
 # %% [markdown]

@@ -31,6 +31,10 @@ confidence = 0.8  # the regressor's filter
 rta_prompts = "ensemble-7"  # the templates of section 4; any others need the model
 own_methods = []  # names that you have registered; they join section 3's comparison
 seed = 0  # for everything random
+images = 300  # the most images that are taken from a bank with many views
+most_views = 64  # and the most views of each
+plugin = []  # files of your own methods; they join too
+out = None  # a folder for figures and tables; None only shows them
 
 # %% tags=["install"]
 import importlib.util
@@ -43,9 +47,9 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from tta_lib.lessons import open_walkthrough
+from tta_lib.course import Saver
 
-lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
 
 # %%
 import matplotlib.pyplot as plt
@@ -55,11 +59,13 @@ import torch
 from torch import Tensor
 
 import tta_lib
-from tta_lib.course import ViewExplorer, check, check_prediction
+from tta_lib.course import ViewExplorer, check, check_prediction, show_table
 from tta_lib.report import controls, diagrams, pictures
 
 sns.set_theme(style="whitegrid", palette="colorblind")
-clean, shifted = tta_lib.load_bank(clean_bank), tta_lib.load_bank(shifted_bank)
+own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_plugin(file))]
+clean = tta_lib.load_bank(clean_bank).subset(images, seed, most_views)
+shifted = tta_lib.load_bank(shifted_bank).subset(images, seed, most_views)
 regressor = tta_lib.train_regressor(
     tta_lib.load_bank(regression_bank), exclude=[clean, shifted], confidence=confidence, seed=seed
 )
@@ -70,7 +76,9 @@ regressor = tta_lib.train_regressor(
 
 # %%
 plain = tta_lib.compare(tta_lib.load_bank("sample:clip-stream"), ["zero-shot"])
-lesson.table(controls.beside_printed([plain]), "03_plain_model", about=plain.bank)
+table = controls.beside_printed([plain])
+show_table(table)
+lesson.table(table, "03_plain_model", about=plain.bank)
 
 # %% [markdown]
 # ## 1. How does RTA classify an image?
@@ -228,6 +236,7 @@ for name in ("random", "entropy", "max-prob", "max-prob-base", "rta", "ceiling")
 
 runs = [tta_lib.compare(bank, methods, regressor=regressor) for bank in (clean, shifted)]
 results = pd.concat(run.results(baseline="entropy") for run in runs)
+show_table(results)
 lesson.table(results, "03_rta_and_controls")
 
 # %%
@@ -291,6 +300,7 @@ for bank in (clean, shifted):
         table = tta_lib.compare(prompted, pair, regressor=regressor).results(baseline="entropy")
         tables.append(table[table.method == "rta"].assign(method=f"RTA, {reading}"))
 readings = pd.concat(tables)
+show_table(readings)
 lesson.table(readings, "03_other_readings")
 
 # %% [markdown]

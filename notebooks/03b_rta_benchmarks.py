@@ -42,6 +42,9 @@ stream_images = None  # of a stream
 encode_minutes = None  # the time for encoding on a CPU
 regression_set = None  # the folder of RTA's training images
 views = None  # of each image
+min_area = None  # the smallest crop, as a share of the image
+flip = None  # whether views are mirrored
+skip_unreadable = None  # whether to go on without broken files
 plugin = None  # a file of your own methods; they join every comparison
 orders = None  # shuffles of each stream
 stream_kind = "shuffled"  # or sorted, or imbalanced
@@ -74,15 +77,44 @@ from torch import Tensor
 from tta_lib import Bank
 from tta_lib.baselines.regressors import REGRESSORS
 from tta_lib.baselines.zero import Zero
-from tta_lib.course import check, check_prediction
+from tta_lib.course import check, check_prediction, show_source, show_table
 from tta_lib.evaluate import mean_average_precision, method_for, paired_difference
-from tta_lib.lessons import open_lesson, show_source
 from tta_lib.report import charts, controls
 from tta_lib.report.paper_tables import cell
 from tta_lib.report.view_analysis import describe_views
 from tta_lib.reproduce import correlations, rta_studies
+from tta_lib.reproduce.lesson import Reproduction
 
-lesson = open_lesson(globals())
+lesson = Reproduction(
+    profile=profile,
+    data=data,
+    backbone=backbone,
+    engine=engine,
+    device=device,
+    out=out,
+    progress=progress,
+    seed=seed,
+    images=images,
+    other_images=other_images,
+    stream_images=stream_images,
+    encode_minutes=encode_minutes,
+    regression_set=regression_set,
+    views=views,
+    min_area=min_area,
+    flip=flip,
+    skip_unreadable=skip_unreadable,
+    plugin=plugin,
+    orders=orders,
+    stream_kind=stream_kind,
+    confidence=confidence,
+    rta_prompts=rta_prompts,
+    view_counts=view_counts,
+    row_counts=row_counts,
+    sweep_step=sweep_step,
+    prompt_limit=prompt_limit,
+    descriptions=descriptions,
+    extras=extras,
+)
 settings = lesson.settings
 natural, cross = (lesson.banks("views", family) for family in ("natural shift", "cross-domain"))
 
@@ -148,7 +180,9 @@ checked = [
     run for bank in cross for run in lesson.as_published(bank, ["entropy", "zero", "ceiling"])
 ]
 if checked:
-    lesson.table(controls.beside_printed(checked), "03b_controls")
+    table = controls.beside_printed(checked)
+    show_table(table)
+    lesson.table(table, "03b_controls")
 else:
     lesson.show_recorded("03b_controls")
 
@@ -287,7 +321,7 @@ guess = 0  # SOLUTION
 
 scored = (natural + cross)[0].subset(100, settings.seed)
 truth = pd.get_dummies(scored.labels.numpy())
-fair = (scored.logit_scale * scored.features[:, 0] @ scored.text_features.T).double().numpy()
+fair = (scored.logit_scale * scored.centres() @ scored.text_features.T).double().numpy()
 fair = fair[:, truth.columns]  # the classes that are present
 biased = fair.copy()
 biased[:, 0] += 100
@@ -423,7 +457,7 @@ by_views = pd.concat(
     for run in by_count[bank, n].runs
 )
 by_views = by_views[~by_views.oracle]
-lesson.save_table(by_views, "rta_figure04")
+lesson.table(by_views, "rta_figure04")
 lesson.figure(
     charts.curves(
         by_views, "views", "accuracy", "RTA as views are added", "accuracy, %", log_x=True
@@ -442,7 +476,7 @@ sized = lesson.trials(
 )
 by_rows = pd.concat(run.results() for run in sized.runs).query("method != 'zero-shot'")
 by_rows = by_rows.assign(training_rows=by_rows.method.astype(int), method="RTA")
-lesson.save_table(by_rows, "rta_figure05")
+lesson.table(by_rows, "rta_figure05")
 figure = charts.curves(
     by_rows,
     "training_rows",
@@ -503,9 +537,9 @@ for bank in (bank.subset(300, settings.seed) for bank in regressable):
     selector = method_for(bank, "rta", regressor=lesson.regressor(like=bank)).selector
     table = describe_views(bank, {"predicted loss": selector}, device=settings.device)
     agreement[bank] = correlations.within_image_correlation(table, "predicted loss", "label loss")
-lesson.table(
-    pd.DataFrame(bank.identity() | found for bank, found in agreement.items()), "03b_rank_agreement"
-)
+table = pd.DataFrame(bank.identity() | found for bank, found in agreement.items())
+show_table(table)
+lesson.table(table, "03b_rank_agreement")
 lesson.evidence(
     "rta-tracks-loss", {bank: tuple(found.values()) for bank, found in agreement.items()}
 )
@@ -517,7 +551,9 @@ lesson.evidence(
 
 # %%
 ours = lesson.trials(natural + cross, {name: name for name in ("entropy", "rta-plus", "adaptive")})
-lesson.table(pd.concat(run.results(baseline="entropy") for run in ours.runs), "03b_rta_plus")
+table = pd.concat(run.results(baseline="entropy") for run in ours.runs)
+show_table(table)
+lesson.table(table, "03b_rta_plus")
 
 # %% [markdown]
 # ## Summary

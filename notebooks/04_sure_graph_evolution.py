@@ -33,6 +33,11 @@ orders = 2  # how many shuffles of the stream are averaged
 stream_kind = "shuffled"  # or "sorted", or "imbalanced"
 own_methods = []  # names that you have registered; they join section 6's comparison
 seed = 0  # for everything random
+images = 300  # the most images that are taken from a bank with many views
+most_views = 64  # and the most views of each
+stream_images = None  # a number takes that many of the stream at random; None takes them all
+plugin = []  # files of your own methods; they join too
+out = None  # a folder for figures and tables; None only shows them
 
 # %% tags=["install"]
 import importlib.util
@@ -45,9 +50,9 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from tta_lib.lessons import open_walkthrough
+from tta_lib.course import Saver
 
-lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
 
 # %%
 import math
@@ -60,12 +65,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 import tta_lib
-from tta_lib.course import GraphExplorer, check, check_prediction
+from tta_lib.course import GraphExplorer, check, check_prediction, show_animation, show_table
 from tta_lib.methods import sure_graph
 from tta_lib.report import controls, diagrams, graphs
 
 sns.set_theme(style="whitegrid", palette="colorblind")
-stream = tta_lib.load_bank(stream_bank)
+own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_plugin(file))]
+stream = tta_lib.load_bank(stream_bank).subset(stream_images, seed)
 options = {
     "threshold": threshold,
     "window": window,
@@ -78,7 +84,9 @@ options = {
 # below could be trusted. [Lesson 05b](05b_is_it_our_bug.ipynb) takes such checks further.
 
 # %%
-lesson.table(controls.beside_printed([tta_lib.compare(stream, ["zero-shot"])]), "04_plain_model")
+table = controls.beside_printed([tta_lib.compare(stream, ["zero-shot"])])
+show_table(table)
+lesson.table(table, "04_plain_model")
 
 # %%
 figure = diagrams.sure_diagram()
@@ -489,7 +497,8 @@ explorer.show()
 
 # %%
 gif = explorer.animation()
-lesson.animation(gif, "04_graph_evolution", "SURE's graph along a stream")
+show_animation(gif, "SURE's graph along a stream")
+lesson.save({"figures/04_graph_evolution.gif": gif})
 
 # %% [markdown]
 # ## 6. Which parts help?
@@ -527,6 +536,7 @@ variants = {
 methods = {name: name for name in ["zero-shot", *own_methods]}
 methods |= {name: ("sure", options | changes) for name, changes in variants.items()}
 ablation = tta_lib.compare(stream, methods, orders=orders, seed=seed, stream=stream_kind).results()
+show_table(ablation)
 lesson.table(ablation, "04_ablation")
 
 # %%
@@ -549,7 +559,7 @@ lesson.figure(
 tried = {str(count): ("sure", options | {"prior_count": count}) for count in prior_counts}
 sweep = tta_lib.compare(stream, tried, orders=1, seed=seed, stream=stream_kind).results()
 sweep = sweep.assign(prior_count=sweep.method.astype(float), method="SURE")
-lesson.save_table(sweep, "04_prior_count")
+lesson.table(sweep, "04_prior_count")
 
 grid = sns.relplot(sweep, x="prior_count", y="gain", kind="line", marker="o", height=3.8, aspect=2)
 grid.ax.fill_between(sweep.prior_count, sweep.gain_low, sweep.gain_high, alpha=0.15)
@@ -583,7 +593,7 @@ print(
 # et al., 2024), which both keep a cache of confident images. Their authors pool on ImageNet's variants and use one view elsewhere, so they appear both ways.
 
 # %%
-shifted = tta_lib.load_bank(shifted_bank)
+shifted = tta_lib.load_bank(shifted_bank).subset(images, seed, most_views)
 methods = {
     "SURE, centre view": ("sure", options),
     "pooling alone": ("sure", options | {"views": "pooled", "update": False, "graph": False}),
@@ -592,6 +602,7 @@ methods = {
 for name in ("tda", "dpe"):
     methods |= {f"{name.upper()}, {kind}": (name, {"views": kind}) for kind in ("centre", "pooled")}
 pooling = tta_lib.compare(shifted, methods, orders=1, seed=seed).results()
+show_table(pooling)
 lesson.table(pooling, "04_pooling")
 
 # %% [markdown]

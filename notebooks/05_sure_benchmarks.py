@@ -42,6 +42,9 @@ stream_images = None  # of a stream
 encode_minutes = None  # the time for encoding on a CPU
 regression_set = None  # the folder of RTA's training images
 views = None  # of each image
+min_area = None  # the smallest crop, as a share of the image
+flip = None  # whether views are mirrored
+skip_unreadable = None  # whether to go on without broken files
 plugin = None  # a file of your own methods; they join every comparison
 orders = None  # shuffles of each stream
 stream_kind = "shuffled"  # or sorted, or imbalanced
@@ -70,16 +73,45 @@ import torch
 from torch import Tensor
 
 from tta_lib import Bank
-from tta_lib.course import check, check_prediction
+from tta_lib.course import check, check_prediction, say, show_table
 from tta_lib.data import load_templates
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.evaluate import accuracy_interval, paired_difference
-from tta_lib.lessons import open_lesson, say
 from tta_lib.report import charts, controls
 from tta_lib.report.means import order_deviation
 from tta_lib.report.paper_tables import cell
+from tta_lib.reproduce.lesson import Reproduction
 
-lesson = open_lesson(globals())
+lesson = Reproduction(
+    profile=profile,
+    data=data,
+    backbone=backbone,
+    engine=engine,
+    device=device,
+    out=out,
+    progress=progress,
+    seed=seed,
+    images=images,
+    other_images=other_images,
+    stream_images=stream_images,
+    encode_minutes=encode_minutes,
+    regression_set=regression_set,
+    views=views,
+    min_area=min_area,
+    flip=flip,
+    skip_unreadable=skip_unreadable,
+    plugin=plugin,
+    orders=orders,
+    stream_kind=stream_kind,
+    prior_counts=prior_counts,
+    sweep_step=sweep_step,
+    prompt_limit=prompt_limit,
+    view_limit=view_limit,
+    extras=extras,
+    sure_prompts=sure_prompts,
+    cupl=cupl,
+    coop=coop,
+)
 settings = lesson.settings
 
 # SURE cannot tell two classes apart, as lesson 04 shows.
@@ -115,9 +147,12 @@ natural, cross = (
 protocol = pd.DataFrame(BENCHMARKS.values()).query("family != 'multi-label'")[
     ["family", "name", "classes", "images"]
 ]
-lesson.table(protocol.rename(columns={"name": "dataset", "images": "test images"}), "sure_table05")
+protocol = protocol.rename(columns={"name": "dataset", "images": "test images"})
+show_table(protocol)
+lesson.table(protocol, "sure_table05")
 templates = pd.DataFrame({"template": load_templates("ensemble-80")})
-lesson.table(templates, "sure_table06", templates.head())
+show_table(templates.head())
+lesson.table(templates, "sure_table06")
 
 # %% [markdown]
 # ## 2. Tables 1 and 2: SURE against other methods
@@ -132,7 +167,9 @@ checked = {
     if bank.family == "cross-domain"
 }
 if runs := [run for each in checked.values() for run in each]:
-    lesson.table(controls.beside_printed(runs), "05_controls")
+    table = controls.beside_printed(runs)
+    show_table(table)
+    lesson.table(table, "05_controls")
 if settings.profile == "sample":
     lesson.show_recorded("05_controls")
 
@@ -395,7 +432,7 @@ sweep = pd.concat(
 )
 sweep[["option", "value"]] = sweep.method.str.split(expand=True)
 sweep = sweep.astype({"value": float}).assign(method="SURE")
-lesson.save_table(sweep, "sure_figure03")
+lesson.table(sweep, "sure_figure03")
 lesson.figure(
     charts.sensitivity(sweep, "SURE's three settings"),
     "sure_figure03",
@@ -419,9 +456,9 @@ say(
 # %%
 centres = as_encoded
 ablation = pd.concat(run.results() for run in main.on(streams or multi_view).runs)
-lesson.save_table(ablation.query("method == 'zero-shot'"), "05_zero_shot")
+lesson.table(ablation.query("method == 'zero-shot'"), "05_zero_shot")
 ablation = pd.concat(ablation[ablation.method == name] for name in [*parts, *readings.values()])
-lesson.save_table(ablation, "05_ablation")
+lesson.table(ablation, "05_ablation")
 figure = charts.intervals(ablation, "gain", "SURE, one part at a time", "gain on zero-shot, points")
 lesson.figure(figure, "05_ablation", streams or multi_view, "Bars are paired 95% intervals.")
 
@@ -432,7 +469,7 @@ lesson.figure(figure, "05_ablation", streams or multi_view, "Bars are paired 95%
 counts = {str(count): ("sure", {"prior_count": count}) for count in settings.prior_counts}
 moving = pd.concat(lesson.compare(bank, counts, False, orders=1).results() for bank in centres)
 moving = moving.assign(prior_count=moving.method.astype(float), method="SURE")
-lesson.save_table(moving, "05_prior_count")
+lesson.table(moving, "05_prior_count")
 figure = charts.curves(
     moving,
     "prior_count",
@@ -445,13 +482,15 @@ lesson.figure(figure, "05_prior_count", centres, "One order. Bands are paired 95
 
 gaps = []
 for bank in (bank.subset(1000, settings.seed) for bank in centres):
-    features, others = bank.features[:, 0], bank.labels[:, None] != bank.labels
+    features, others = bank.centres(), bank.labels[:, None] != bank.labels
     cosines = {
         "mean cosine to own text": (features * bank.text_features[bank.labels]).sum(dim=1),
         "mean cosine to images of other classes": (features @ features.T)[others],
     }
     gaps.append(bank.identity() | {name: float(each.mean()) for name, each in cosines.items()})
-lesson.table(pd.DataFrame(gaps), "05_modality_gap")
+table = pd.DataFrame(gaps)
+show_table(table)
+lesson.table(table, "05_modality_gap")
 
 # %% [markdown]
 # And how does our own `sure-plus` do? It is not from the paper. Here TDA has one setting for every dataset, as `sure-plus` does.
@@ -465,7 +504,7 @@ contenders = {
     "sure-plus": "sure-plus",
 }
 ours = pd.concat(lesson.compare(bank, contenders).results() for bank in centres)
-lesson.save_table(ours, "05_sure_plus")
+lesson.table(ours, "05_sure_plus")
 figure = charts.intervals(
     ours.query("method != 'zero-shot'"),
     "gain",

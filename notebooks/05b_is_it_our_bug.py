@@ -27,6 +27,7 @@
 stream_images = None  # a number takes that many flowers at random; None takes them all
 orders = 2  # how many shuffles of the stream are averaged
 seed = 0  # for everything random
+out = None  # a folder for figures and tables; None only shows them
 
 # %% tags=["install"]
 import importlib.util
@@ -39,9 +40,9 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from tta_lib.lessons import open_walkthrough
+from tta_lib.course import Saver
 
-lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
 
 # %%
 import matplotlib.pyplot as plt
@@ -51,7 +52,7 @@ import torch
 from torch import Tensor
 
 import tta_lib
-from tta_lib.course import check, check_prediction
+from tta_lib.course import check, check_prediction, show_table
 from tta_lib.report import controls
 
 sns.set_theme(style="whitegrid", palette="colorblind")
@@ -91,7 +92,9 @@ def plain_accuracy(task: tta_lib.Bank) -> float:
 
 plain = [tta_lib.compare(task, ["zero-shot"]) for task in tasks.values()]
 assert abs(plain_accuracy(tasks["basic"]) - plain[0].results().accuracy[0]) < 0.1
-lesson.table(controls.beside_printed(plain).drop(columns="protocol"), "05b_plain_model")
+table = controls.beside_printed(plain).drop(columns="protocol")
+show_table(table)
+lesson.table(table, "05b_plain_model")
 
 # %% [markdown]
 # **What we saw.** Two of the five are within a quarter of a point of the printed 66.99, so our model and data are the papers'. And the
@@ -135,7 +138,9 @@ with_own = {
     for name, prompts in own_prompts.items()
 }
 table = controls.beside_printed([with_basic, *with_own.values()]).drop(columns="protocol")
-lesson.table(table.sort_values("method", ascending=False, kind="stable"), "05b_controls")
+table = table.sort_values("method", ascending=False, kind="stable")
+show_table(table)
+lesson.table(table, "05b_controls")
 
 # %% [markdown]
 # **What we saw.** With the basic prompt all three fall short, and it looks as if our code were broken. With their own prompts, TDA and DPE

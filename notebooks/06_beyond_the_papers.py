@@ -28,6 +28,11 @@ shifted_bank = "sample:clip-flickr-small-object"  # the same, with the object ma
 orders = 2  # how many shuffles of the stream are averaged
 own_methods = []  # names that you have registered; they join the main comparisons
 seed = 0  # for everything random
+images = 300  # the most images that are taken from a bank with many views
+most_views = 64  # and the most views of each
+stream_images = None  # a number takes that many of the stream at random; None takes them all
+plugin = []  # files of your own methods; they join too
+out = None  # a folder for figures and tables; None only shows them
 
 # %% tags=["install"]
 import importlib.util
@@ -40,9 +45,9 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from tta_lib.lessons import open_walkthrough
+from tta_lib.course import Saver
 
-lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
 
 # %%
 import math
@@ -57,11 +62,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 import tta_lib
-from tta_lib.course import check, check_prediction
-from tta_lib.methods import rta_plus, sure_plus
+from tta_lib.course import check, check_prediction, show_table
+from tta_lib.methods.ours import relabelling, rta_plus
 
 sns.set_theme(style="whitegrid", palette="colorblind")
-stream, clean, shifted = map(tta_lib.load_bank, (stream_bank, clean_bank, shifted_bank))
+own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_plugin(file))]
+stream = tta_lib.load_bank(stream_bank).subset(stream_images, seed)
+clean = tta_lib.load_bank(clean_bank).subset(images, seed, most_views)
+shifted = tta_lib.load_bank(shifted_bank).subset(images, seed, most_views)
 
 # %% [markdown]
 # ## 1. Why can SURE's prototypes not move?
@@ -122,7 +130,7 @@ variances, directions = torch.linalg.eigh(Sigma + ridge * torch.eye(d))
 whiten = directions / variances.sqrt()
 u = normalize((f - m) @ whiten)  # (n, d)
 
-theirs = normalize((f - m) @ sure_plus.whitener(f - m, p, 0.4))
+theirs = normalize((f - m) @ relabelling.whitener(f - m, p, 0.4))
 assert torch.allclose(u @ u.T, theirs @ theirs.T, atol=1e-4)  # the same, up to a rotation
 
 # %% [markdown]
@@ -266,6 +274,7 @@ assert n < 16 or torch.allclose(scores, method.step(new[None]), atol=1e-2)
 # %%
 methods = {name: name for name in ["zero-shot", "sure", "tda", "sure-plus", *own_methods]}
 on_stream = tta_lib.compare(stream, methods, orders=orders, seed=seed).results()
+show_table(on_stream)
 lesson.table(on_stream, "06_sure_plus")
 
 # %% [markdown]
@@ -283,7 +292,7 @@ removals = {
 }
 methods = {name: ("sure-plus", change) for name, change in removals.items()}
 ablation = tta_lib.compare(stream, methods, orders=1, seed=seed).results()
-lesson.save_table(ablation, "06_sure_plus_ablation")
+lesson.table(ablation, "06_sure_plus_ablation")
 
 grid = sns.FacetGrid(ablation, height=3, aspect=2.6)
 grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
@@ -321,7 +330,7 @@ for task, kind in [
         )
     )
 stress = pd.concat(tables)
-lesson.save_table(stress, "06_sure_plus_stress")
+lesson.table(stress, "06_sure_plus_stress")
 
 # %%
 grid = sns.FacetGrid(stress, col="method", height=3, aspect=1.7)
@@ -412,7 +421,7 @@ for name, cue in {
 on_views = pd.concat(
     tta_lib.compare(bank, methods).results(baseline="entropy") for bank in (clean, shifted)
 )
-lesson.save_table(on_views, "06_rta_plus")
+lesson.table(on_views, "06_rta_plus")
 
 grid = sns.FacetGrid(on_views, col="dataset", height=3.8, aspect=1.3)
 grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
@@ -509,7 +518,7 @@ for bank in (clean, shifted):
     ]
     tables.append(run.results())
 costs = pd.concat(tables)
-lesson.save_table(costs, "06_adaptive")
+lesson.table(costs, "06_adaptive")
 
 # %%
 grid = sns.FacetGrid(
@@ -544,6 +553,7 @@ parts = ["adaptive", "sure-plus", "combined"]
 joined = pd.concat(
     tta_lib.compare(bank, parts, orders=1, seed=seed).results() for bank in (clean, shifted)
 )
+show_table(joined)
 lesson.table(joined, "06_combined")
 
 # %% [markdown]
@@ -568,7 +578,7 @@ lesson.table(joined, "06_combined")
 f = stream.features[:, 0]
 z, n = stream.logit_scale * f @ stream.text_features.T, len(f)
 p = z.softmax(dim=1)
-whiten = sure_plus.whitener(f - f.mean(dim=0), p, 0.4)
+whiten = relabelling.whitener(f - f.mean(dim=0), p, 0.4)
 u, a = (normalize((x - x.mean(dim=0)) @ whiten) for x in (f, stream.text_features))
 nearest = (u @ u.T).fill_diagonal_(0).clamp(min=0).topk(min(5, n))
 W = torch.zeros(n, n).scatter(1, nearest.indices, nearest.values)
@@ -587,6 +597,7 @@ assert (method.score_all(f[:, None]).argmax(dim=1) == s.argmax(dim=1)).float().m
 
 # %%
 on_the_set = tta_lib.compare(stream, ["zero-shot", "transclip", "collection"]).results()
+show_table(on_the_set)
 lesson.table(on_the_set, "06_collection")
 
 # %% [markdown]

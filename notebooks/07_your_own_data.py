@@ -26,7 +26,7 @@ classes = None  # the path of a file of class names; None takes the subfolders' 
 images = None  # a number takes that many images at random; None takes them all
 backbone = "ViT-B/16"  # the model that encodes your folder, such as "RN50" or "siglip"
 prompts = "basic"  # "a photo of a {class}."; or "ensemble-80", or a file of templates
-engine = "auto"  # how the model is run; "int8" is faster on a CPU, and inexact
+engine = "auto"  # how the model is run; for RN50, "int8" is faster on a CPU, and inexact
 views = 64  # crops of each image
 min_area = 0.08  # the smallest crop, as a share of the image
 flip = True  # False if a mirror image can have another label: text, arrows, left and right
@@ -37,6 +37,8 @@ own_methods = []  # names that you have registered; they join the comparison
 orders = 2  # how many shuffles are averaged, for a method that remembers images
 stream_kind = "shuffled"  # or "sorted", or "imbalanced"
 seed = 0  # for everything random
+plugin = []  # files of your own methods; they join too
+out = None  # a folder for figures and tables; None only shows them
 
 # %% tags=["install"]
 import importlib.util
@@ -49,9 +51,9 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from tta_lib.lessons import open_walkthrough
+from tta_lib.course import Saver
 
-lesson = open_walkthrough(globals())  # takes a batch run's parameters, and saves figures
+lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
 
 # %%
 import matplotlib.pyplot as plt
@@ -60,11 +62,13 @@ import torch
 from torch import Tensor
 
 import tta_lib
+from tta_lib.course import show_table
 from tta_lib.data import ViewRecipe
 from tta_lib.data.photos import write_example_photos
 from tta_lib.report import inspection, own_images
 
 sns.set_theme(style="whitegrid", palette="colorblind")
+own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_plugin(file))]
 
 # %% [markdown]
 # ## 1. Do we see your data as you do?
@@ -177,6 +181,7 @@ if len(bank.class_names) == 2:
 
 run = tta_lib.compare(bank, names, orders=orders, seed=seed, stream=stream_kind)
 results = run.results()
+show_table(results)
 lesson.table(results, "07_comparison")
 
 # %%
@@ -226,7 +231,7 @@ for change, changed in {
 # %%
 if folder or use_model:
     one_class = (dataset.root / bank.paths[0]).parent
-    labels = tta_lib.evaluate.predict_folder(
+    labels = tta_lib.predict_folder(
         one_class,
         bank.class_names,
         method="zero-shot",
@@ -235,7 +240,8 @@ if folder or use_model:
         engine=engine,
         skip_unreadable=skip_unreadable,
     )
-    lesson.table(labels.assign(backbone=bank.backbone), "07_predictions", labels.head(10))
+    show_table(labels.head(10))
+    lesson.table(labels.assign(backbone=bank.backbone), "07_predictions")
 else:
     print("Not run: this needs the model. Set `folder` or use_model = True above.")
 

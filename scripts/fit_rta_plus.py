@@ -9,8 +9,8 @@ import sys
 import torch
 
 from tta_lib import load_bank
-from tta_lib.evaluate import view_logits
-from tta_lib.methods.rta_plus import CUES, fit_cue_weights, view_cues
+from tta_lib.methods.ours.rta_plus import CUES, fit_cue_weights, view_cues
+from tta_lib.report.view_analysis import view_logits
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:

@@ -13,7 +13,7 @@ from typing import Any
 import nbformat
 from notebook_pairs import NOTEBOOKS, cells, from_script, one_folder_down, write_notebooks
 
-from tta_lib.ownership import not_ours
+from tta_lib.support.ownership import not_ours
 
 STUDENT = NOTEBOOKS.parent / "course" / "student"
 _BLOCK = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)^\1# END SOLUTION$", re.MULTILINE | re.DOTALL)

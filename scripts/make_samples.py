@@ -10,12 +10,13 @@ import tempfile
 from pathlib import Path
 
 from tta_lib import load_bank
+from tta_lib.bank import Bank
 from tta_lib.bank.shards import write_arrays
 from tta_lib.cli import main
 from tta_lib.data.photos import write_example_photos
-from tta_lib.encode import Bank, PromptEncoder
+from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.text_side import BUNDLED_CUPL, bundled_prompts_file, model_of, prompts_for
-from tta_lib.names import SAMPLES
+from tta_lib.support.paths import SAMPLES
 
 BANKS = SAMPLES / "banks"
 

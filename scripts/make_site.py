@@ -15,9 +15,9 @@ import nbformat
 from make_course import without_solutions
 from publish_lessons import for_readers
 
-from tta_lib.errors import TTAError
-from tta_lib.folders import staged_folder
-from tta_lib.ownership import require_ours
+from tta_lib.support.errors import TTAError
+from tta_lib.support.folders import staged_folder
+from tta_lib.support.ownership import require_ours
 
 ROOT = Path(__file__).parent.parent
 MANUAL = ["docs/*.md", "tta_lib/samples/*.md", "outputs/laptop/*.md", "outputs/peers/*.md"]

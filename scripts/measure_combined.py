@@ -6,14 +6,15 @@ Each image has 64 views, as in `tta predict`. Only those that `adaptive` reads a
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from torch.nn.functional import normalize, pad
 
 from tta_lib import Bank, Classifier, compare, load_dataset
-from tta_lib.bank.lazy_rows import LazyRows
-from tta_lib.folders import staged_folder
+from tta_lib.bank.rows import Rows
 from tta_lib.report.tables import write_csv
+from tta_lib.support.folders import staged_folder
 
 VIEWS, PARTS = 64, ["zero-shot", "adaptive", "sure-plus", "combined"]
 
@@ -22,21 +23,25 @@ def views_read(folder: str, backbone: str) -> Bank:
     """A bank in which the views that were never read are zeros."""
     dataset = load_dataset(folder)
     classifier = Classifier(dataset.class_names, backbone, "adaptive", VIEWS)
-    answers = list(classifier._answers([dataset.root / path for path in dataset.paths]))
-    read = [normalize(torch.tensor(found.features).float()) for found in answers]
-    features = torch.stack([pad(views, (0, 0, 0, VIEWS - len(views))) for views in read])
-    boxes = torch.stack([torch.tensor(found.boxes) for found in answers])
+    seen = []
+    samples = classifier.samples(
+        [dataset.root / path for path in dataset.paths],
+        lambda sample: seen.append((torch.tensor(np.array(sample.views.encoded)), sample.boxes)),
+    )
+    list(classifier.label_samples(samples))
+    features = torch.stack([pad(normalize(v), (0, 0, 0, VIEWS - len(v))) for v, _ in seen])
+    boxes = torch.stack([torch.as_tensor(each) for _, each in seen])
     return Bank(
         dataset.name,
         classifier.backbone.name,
-        LazyRows(features.__getitem__, features.shape),
+        Rows(features.__getitem__, features.shape),
         torch.tensor(dataset.labels),
         classifier.method.text_features.cpu(),
         dataset.class_names,
         classifier.backbone.logit_scale,
         "basic",
         dataset.paths,
-        boxes=LazyRows(boxes.__getitem__, boxes.shape),
+        box_rows=Rows(boxes.__getitem__, boxes.shape),
     )
 
 

@@ -13,10 +13,10 @@ import pandas as pd
 from tta_lib import compare, load_bank
 from tta_lib.bank.overlap import image_groups
 from tta_lib.evaluate.comparison import Choice
-from tta_lib.folders import staged_folder
 from tta_lib.report import across_datasets
 from tta_lib.report.tables import write_csv
 from tta_lib.reproduce.store import benchmark_of_file
+from tta_lib.support.folders import staged_folder
 
 METHODS: dict[str, Choice] = {name: name for name in ("zero-shot", "tda", "dmn", "dota", "adapt")}
 METHODS["adapt, as its paper"] = ("adapt", {"follow": "paper"})

@@ -10,8 +10,8 @@ from typing import Any
 import jupytext
 import nbformat
 
-from tta_lib.errors import TTAError
-from tta_lib.folders import staged_folder
+from tta_lib.support.errors import TTAError
+from tta_lib.support.folders import staged_folder
 
 NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
 

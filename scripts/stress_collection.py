@@ -14,9 +14,9 @@ import torch
 
 from tta_lib import Bank, compare, load_bank
 from tta_lib.bank.overlap import image_groups
-from tta_lib.folders import staged_folder
 from tta_lib.report.means import mean_interval
 from tta_lib.report.tables import write_csv
+from tta_lib.support.folders import staged_folder
 
 
 def hard_cases(bank: Bank, seed: int) -> Iterator[tuple[str, Bank]]:

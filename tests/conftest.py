@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 from pretend_gpu import pretending
 
-from tta_lib import TTAError, errors, load_bank, registry
+from tta_lib import TTAError, load_bank, registry
 from tta_lib.cli import main
-from tta_lib.encode import load_backbone
-from tta_lib.models.catalogue import cached_backbone
+from tta_lib.models.catalogue import cached_backbone, load_backbone
+from tta_lib.support import errors
 
 CODE_FAULTS = (AttributeError, ImportError, LookupError, NameError, TypeError)
 TINY_CLIP = {
@@ -34,7 +34,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def forget_plugins(monkeypatch):
     monkeypatch.setattr(registry, "METHODS", dict(registry.METHODS))
-    monkeypatch.setattr(registry, "SELECTORS", dict(registry.SELECTORS))
+    monkeypatch.setattr(registry, "OWN_SELECTORS", {})
     yield
     errors.PLUGIN_FILES.clear()
 
@@ -74,6 +74,14 @@ def clip_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_clip(clip_folder):
     return load_backbone(str(clip_folder), "cpu")
+
+
+@pytest.fixture(scope="session")
+def resnet_folder(tmp_path_factory):
+    vision = {"image_size": 64, "layers": [1, 1, 1, 1], "width": 8, "head_width": 16}
+    return save_clip(
+        tmp_path_factory.mktemp("models") / "tiny-resnet", 0, TINY_CLIP | {"vision_cfg": vision}
+    )
 
 
 def downloaded(name):

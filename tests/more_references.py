@@ -159,3 +159,42 @@ def ml_tta(encode, start, views, captions, counts):
     union = np.unique(nearest)
     from_views = tuned(views, counts[nearest[:, 0]], 1e-2)
     return (from_views + tuned(captions[union], counts[union], 1e-3)) / 2
+
+
+def collection_by_hand(f, t, scale):
+    """Lesson 06, Eq. 9, an image at a time. It whitens by eigenvectors, and not by Cholesky."""
+    from scipy.special import softmax
+
+    (n, d), classes, z = f.shape, len(t), scale * f @ t.T
+    p, x = softmax(z, axis=1), f - f.mean(axis=0)
+    within = x.T @ x
+    for size, total in zip(p.sum(axis=0), p.T @ x, strict=True):
+        within = within - size * np.outer(total, total) / (size + 2) ** 2
+    values, vectors = np.linalg.eigh(within / n)
+    whiten = vectors / np.sqrt(values + 0.4 * values.mean() * (1 + d / n))
+    u, a = ([v / np.linalg.norm(v) for v in y @ whiten] for y in (x, t - t.mean(axis=0)))
+    others = [[j for j in range(n) if j != i] for i in range(n)]
+    shared = max(1 / classes, np.mean([p[i] @ p[j] for i in range(n) for j in others[i]]))
+    variety = 1 - (shared - 1 / classes) / ((p * p).sum() / n - 1 / classes)
+    trust, beta = n / (n + classes + 200) * variety**10, max(-1, 3 / (classes * shared) - 2)
+    links = np.zeros((n, n))
+    for i in range(n):
+        for j in sorted(others[i], key=lambda j: -u[i] @ u[j])[:5]:
+            links[i, j] = max(0, u[i] @ u[j])
+
+    def log_tilt(scores):
+        soft, tilt = softmax(0.6 * scores, axis=1), np.ones(classes)
+        for _ in range(5):
+            tilt = (sum(row / (row @ tilt) for row in soft) + 1e-3) ** -beta
+        return np.log(tilt)
+
+    s = z
+    for _ in range(8):
+        q, s = softmax(0.6 * s + log_tilt(s), axis=1), z.copy()
+        for i, c in np.ndindex(n, classes):
+            mean = 0.3 * a[c] + sum(q[j, c] * u[j] for j in others[i])
+            votes = sum((links[i, j] + links[j, i]) * q[j, c] for j in range(n))
+            s[i, c] += trust * (30 * u[i] @ mean / (np.linalg.norm(mean) + 0.2) + votes)
+    s = s + trust * log_tilt(s)
+    spreads = [each.std(axis=1, ddof=1, keepdims=True) + 1e-6 for each in (z, s)]
+    return (1 - 0.45 * trust) * s * spreads[0] / spreads[1]

@@ -74,6 +74,6 @@ class PretendGpu(TorchFunctionMode):
 def pretending(monkeypatch):
     monkeypatch.setenv("TTA_DEVICE", "mps")
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    monkeypatch.setattr(torch.accelerator, "synchronize", lambda: None)
+    monkeypatch.setattr(torch.accelerator, "synchronize", lambda device: None)
     with PretendGpu():
         yield

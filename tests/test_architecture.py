@@ -9,15 +9,12 @@ from pathlib import Path
 import pytest
 
 import tta_lib
-from tta_lib.moves import MOVES
 
 PACKAGE = Path(tta_lib.__file__).parent
 # Each may import only from those before it.
-CORE = "errors names moves handed files text_files runtime values methods bank baselines regressor "
-CORE = (CORE + "registry evaluate").split()
-AROUND = "ownership folders plugins sweeps training data models protocols engines encode "
-AROUND += "classify report bench reproduce lessons course"
-LAYERS = [*CORE, *AROUND.split(), "commands", "cli", "__main__"]
+CORE = ["support", "methods", "bank", "baselines", "regressor", "registry", "evaluate"]
+AROUND = ["data", "models", "engines", "encode", "classify", "report", "course", "reproduce"]
+LAYERS = [*CORE, *AROUND, "commands", "cli", "__main__"]
 MODULES = {
     ".".join(["tta_lib", *path.relative_to(PACKAGE).with_suffix("").parts]): path
     for path in PACKAGE.rglob("*.py")
@@ -35,7 +32,7 @@ def our_imports(source):
             found |= {f"{node.module}.{alias.name}" for alias in node.names}
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
             found.add(ast.unparse(node.args[0]).lstrip("f").strip("'"))
-    return {MOVES.get(name, name) for name in found if name.startswith("tta_lib.")}
+    return {name for name in found if name.startswith("tta_lib.")}
 
 
 def files_of(layer):
@@ -93,25 +90,23 @@ def test_comparing_methods_loads_only_the_core():
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"open_clip", "timm", "transformers", "onnxruntime", "seaborn"} & set(loaded)
-    assert {name.split(".")[1] for name in loaded if name.startswith("tta_lib.")} <= set(CORE)
+    assert {name.split(".")[1] for name in loaded if name.startswith("tta_lib.")} <= {
+        *CORE,
+        "encode",
+    }
+    assert [name for name in loaded if name.startswith("tta_lib.encode.")] == [
+        "tta_lib.encode.opening"
+    ]
+
+
+def test_the_top_folder_is_short_and_patches_nothing():
+    assert len([path for path in PACKAGE.iterdir() if path.name != "__pycache__"]) <= 22
+    body = ast.parse((PACKAGE / "__init__.py").read_text("utf-8")).body
+    targets = [target for node in body if isinstance(node, ast.Assign) for target in node.targets]
+    assert all(isinstance(target, ast.Name) for target in targets)
 
 
 def test_every_offered_name_exists():
     for found in pkgutil.walk_packages(tta_lib.__path__, "tta_lib."):
         module = importlib.import_module(found.name)
         assert all(hasattr(module, name) for name in getattr(module, "__all__", []))
-
-
-def test_a_moved_module_is_the_same_one_at_its_old_place():
-    for old, new in MOVES.items():
-        assert importlib.import_module(old) is importlib.import_module(new)
-
-
-def test_a_moved_name_is_reached_as_it_was():
-    code = (
-        "import tta_lib.encode; found = tta_lib.encode.backbone.Backbone;"
-        "from tta_lib.encode.catalogue import load_backbone;"
-        "from tta_lib.evaluate import predict_folder; from tta_lib.lessons import rta_studies;"
-        "assert (found, load_backbone) == (tta_lib.encode.Backbone, tta_lib.encode.load_backbone)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

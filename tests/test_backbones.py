@@ -9,9 +9,11 @@ from torch.nn.functional import normalize
 
 from tta_lib import TTAError, compare, load_bank
 from tta_lib.data import ViewRecipe, example_photo, load_dataset, load_templates, make_views
-from tta_lib.encode import encode_dataset, load_backbone, with_prompts
+from tta_lib.encode.writer import encode_dataset
 from tta_lib.engines.choice import choose_engine, make_engine
+from tta_lib.models.catalogue import load_backbone
 from tta_lib.models.pocket import POCKET_MODELS, kernel_ridge
+from tta_lib.models.text_side import with_prompts
 from tta_lib.report.pictures import photo_bank
 
 

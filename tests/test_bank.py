@@ -8,9 +8,11 @@ import torch
 from conftest import class_folders, close, contents
 
 from tta_lib import TTAError, load_bank
-from tta_lib.bank.lazy_rows import LazyRows
+from tta_lib.bank.rows import Rows
 from tta_lib.data import ViewRecipe, load_dataset
-from tta_lib.encode import encode_dataset, with_prompts, writer
+from tta_lib.encode import writer
+from tta_lib.encode.writer import encode_dataset
+from tta_lib.models.text_side import with_prompts
 
 
 @pytest.fixture(scope="module")
@@ -182,19 +184,25 @@ def test_features_act_as_a_tensor(use, flickr):
     assert torch.equal(use(flickr.features, flickr.text_features), use(whole, flickr.text_features))
 
 
-def test_features_are_read_only_and_lazy_when_indexed():
-    read = []
-    rows = LazyRows(lambda row: read.append(row) or torch.full((2, 3), row), (1000, 2, 3))
-    assert (rows.size(), rows.size(1), rows.device.type, read) == ((1000, 2, 3), 2, "cpu", [])
-    assert rows[[5, 7], 0].tolist() == [[5] * 3, [7] * 3] and read == [5, 7]
-    with pytest.raises(AttributeError, match="read-only"):
-        rows.mul_(2)
-    assert not hasattr(rows, "maen")
-
-
 def test_a_bank_knows_its_kind_of_model_whatever_its_name(tiny_clip, pets, tmp_path):
     model = replace(tiny_clip, name="pocket-modern")
     bank = encode_dataset(load_dataset(pets), backbone=model, recipe=ViewRecipe(1))
     assert (bank.from_resnet, bank.from_vision_language_model) == (False, True)
     released = load_bank("sample:flickr")  # its manifest has no such fields
     assert (released.from_resnet, released.from_vision_language_model) == (True, False)
+
+
+def test_features_are_a_tensor_that_is_read_once_and_only_if_it_is_wanted(flickr):
+    read = []
+    rows = Rows(lambda row: read.append(row) or flickr.features[row], flickr.features.shape)
+    bank = replace(flickr, feature_rows=rows)
+    assert bank.take([5, 7]).features.shape == (2, 64, 512) and read == [5, 7]
+    assert (bank.features == 0).shape == bank.features.shape and isinstance(
+        bank.features, torch.Tensor
+    )
+    assert read == [5, 7, *range(12)]
+
+
+def test_features_that_do_not_fit_the_memory_are_refused(flickr):
+    with pytest.raises(TTAError, match=r"take\(rows\)"):
+        replace(flickr, feature_rows=Rows(None, (10**7, 1024, 512))).features  # noqa: B018

@@ -16,8 +16,10 @@ from tta_lib import TTAError, compare, load_bank, make_method
 from tta_lib.baselines.regressors import REGRESSORS, fit_regressor
 from tta_lib.baselines.sals import match_range
 from tta_lib.data import ViewRecipe, load_dataset
-from tta_lib.encode import PromptEncoder, encode_dataset, with_prompts
+from tta_lib.encode.writer import encode_dataset
 from tta_lib.evaluate import mean_average_precision, method_for
+from tta_lib.models.prompt_encoder import PromptEncoder
+from tta_lib.models.text_side import with_prompts
 
 RANDOM = np.random.default_rng(0)
 TEXT = norm(RANDOM.normal(size=(4, 5)) + 0.8)

@@ -7,8 +7,8 @@ import torch
 from conftest import TINY_CLIP, save_clip
 
 from tta_lib import compare, load_bank
-from tta_lib.bench import encoding, gpu, memory, methods, models, sure, text
-from tta_lib.bench.timing import Timing, cost, speed_up
+from tta_lib.commands.benchmarks import encoding, gpu, memory, methods, models, sure, text
+from tta_lib.commands.benchmarks.timing import Timing, cost, speed_up
 from tta_lib.evaluate import results
 from tta_lib.report.tables import to_csv, write_csv
 
@@ -27,7 +27,7 @@ def test_a_speed_up_is_a_ratio_of_medians():
     ]
 
 
-def test_every_engine_is_timed_and_checked(tta, pets, clip_folder, monkeypatch, tmp_path):
+def test_every_engine_is_timed_and_checked(tta, pets, resnet_folder, monkeypatch, tmp_path):
     # A clock on which the contenders' turns take 6, 3, 2, 1.5, ... seconds, in every round.
     def take_turns(title, contenders, repeats):
         turns = enumerate(contenders.items(), 1)
@@ -35,7 +35,7 @@ def test_every_engine_is_timed_and_checked(tta, pets, clip_folder, monkeypatch, 
 
     monkeypatch.setattr(encoding, "take_turns", take_turns)
     monkeypatch.setattr(encoding, "cpu_has_bfloat16", lambda: False)
-    flags = ["--backbone", clip_folder, "--data", pets, "--views", 4, "--device", "cpu"]
+    flags = ["--backbone", resnet_folder, "--data", pets, "--views", 4, "--device", "cpu"]
     status, output, errors = tta("bench", "--only", "encoding", *flags, "--out", tmp_path / "out")
     assert status == 0 and "threads, device cpu" in output, errors
     table = pd.read_csv(tmp_path / "out/speed.csv")
@@ -56,7 +56,7 @@ def test_the_baselines_do_the_same_work_as_ours(monkeypatch, tmp_path):
 
 
 def test_two_engines_are_compared_on_the_same_views(tta, refused, pets, clip_folder, tmp_path):
-    for name, flags in {"a": [], "b": ["--engine", "half"], "c": ["--seed", 1]}.items():
+    for name, flags in {"a": [], "b": ["--engine", "float16"], "c": ["--seed", 1]}.items():
         tta(
             "encode",
             pets,
@@ -70,7 +70,7 @@ def test_two_engines_are_compared_on_the_same_views(tta, refused, pets, clip_fol
         )
     assert tta("bench", "--compare", tmp_path / "a", tmp_path / "b", "--out", tmp_path)[0] == 0
     table = pd.read_csv(tmp_path / "accuracy.csv")
-    assert list(table.method) == ["zero-shot", "entropy"] and set(table.engine) == {"half"}
+    assert list(table.method) == ["zero-shot", "entropy"] and set(table.engine) == {"float16"}
     assert "seed (0, now 1)" in refused("bench", "--compare", tmp_path / "a", tmp_path / "c")
 
 
@@ -78,7 +78,7 @@ def test_two_engines_are_compared_on_the_same_views(tta, refused, pets, clip_fol
     ("flags", "message"),
     [
         (["--only", "txet"], "Did you mean 'text'"),
-        (["--repeats", 0], "--repeats must be"),
+        (["--repeats", 0], "--repeats: it must be"),
         (["--sizes", "10k"], "whole numbers"),
         (["--data", "nowhere"], "no folder at nowhere"),
     ],
@@ -87,7 +87,9 @@ def test_bad_flags(refused, flags, message):
     assert message in refused("bench", *flags)
 
 
-def test_evaluating_a_larger_bank_takes_no_more_memory(tmp_path):
+def test_evaluating_a_larger_bank_takes_no_more_memory(monkeypatch, tmp_path):
+    # glibc then hands large blocks straight back, so that the peak is of what is really held.
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
     peaks = [
         memory.measure(
             "evaluate",
@@ -97,7 +99,7 @@ def test_evaluating_a_larger_bank_takes_no_more_memory(tmp_path):
         for size in (64, 6400)
     ]
     features = 6400 * 64 * 512 * 2 / 1e6
-    assert peaks[0] > 100 and peaks[1] - peaks[0] < features / 3  # a peak varies by 80 MB
+    assert peaks[0] > 100 and peaks[1] - peaks[0] < features / 10
     assert len(pd.read_csv(tmp_path / "out/predictions.csv")) == 6400
 
 
@@ -111,12 +113,12 @@ def test_predictions_written_in_parts_are_the_whole_table(monkeypatch, tmp_path)
 
 def test_the_gpu_comparison_runs_on_the_cpu_device_too(pets, tiny_clip, monkeypatch):
     def take_turns(title, contenders, repeats):
-        seconds = {"usual": 12, "alone": 2, "half": 8, "float16": 2.5}
+        seconds = {"usual": 12, "alone": 2, "float16": 2.5}
         return {n: Timing(np.array([seconds[n]]), work()) for n, work in contenders.items()}
 
     monkeypatch.setattr(gpu, "take_turns", take_turns)
-    half, ours = gpu.gpu_rows(tiny_clip, sorted(pets.glob("*/*")) * 2, 3, 1)
-    assert (half["ratio"], ours["ratio"]) == (1.5, 4.8) and ours["check"].startswith("80% of")
+    (ours,) = gpu.gpu_rows(tiny_clip, sorted(pets.glob("*/*")) * 2, 3, 1)
+    assert ours["ratio"] == 4.8 and ours["check"].startswith("80% of")
     assert float(ours["check"].split()[-1]) > 0.999
 
 

@@ -18,8 +18,8 @@ from tta_lib import TTAError
 from tta_lib.data import fetch_dataset, load_dataset, load_templates
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources
-from tta_lib.errors import TTAWarning
 from tta_lib.models.descriptions import read_descriptions
+from tta_lib.support.errors import TTAWarning
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,11 @@ import torch
 from conftest import close, unit
 
 from tta_lib import compare, load_bank
+from tta_lib.bank.rows import Rows
 from tta_lib.baselines.zero import Zero
 from tta_lib.evaluate import blocks, method_for
-from tta_lib.evaluate.runner import walk
+from tta_lib.evaluate.runner import samples_of
+from tta_lib.methods.base import Sample
 from tta_lib.methods.selection import ViewSelection
 
 NAMES = "zero-shot entropy max-prob random all-views ceiling zero rta-plus rta".split()  # noqa: SIM905
@@ -33,23 +35,23 @@ def test_a_block_gives_the_scores_of_step(bank, name, options, views):
     bank = bank.take(views=views)
     method = method_for(bank, name, **options)
     assert blocks.can_share(method, method_for(bank, "zero-shot"))
-    together = blocks.FORMS[type(method)](method, blocks.Block(method, bank, slice(3, 20)))
-    close(together, torch.stack([scores for _, scores in walk(method, bank, range(3, 20))]))
+    samples = list(samples_of(bank, range(3, 20), [method]))
+    together = blocks.FORMS[type(method)](method, blocks.Block(method, samples))
+    close(together, torch.stack(list(method.score_each(samples))))
 
 
-def test_zero_breaks_ties_alike(bank):
+def test_zero_breaks_ties_alike():
     views = unit(200, 7, 4)
-    bank = replace(bank, features=views, boxes=None)
     method = Zero(unit(5, 4, seed=1), 10)
-    together = blocks.FORMS[Zero](method, blocks.Block(method, bank, slice(None)))
+    together = blocks.FORMS[Zero](method, blocks.Block(method, list(map(Sample, views))))
     close(together, torch.stack([method.step(each) for each in views]), 0)
     assert 50 < (together.sum(dim=1) == 3).sum() < 200  # two voters, and one more after a tie
 
 
 def test_a_comparison_is_the_same_either_way_and_reads_each_image_once(bank):
     reads = []
-    features = type(bank.features)(lambda i: reads.append(i) or bank.features[i], (20, 64, 512))
-    together = compare(replace(bank, features=features), NAMES)
+    features = Rows(lambda i: reads.append(i) or bank.features[i], (20, 64, 512))
+    together = compare(replace(bank, feature_rows=features), NAMES)
     assert reads == list(range(20))
     for name, alone in compare(bank, NAMES, in_blocks=False).outcomes.items():
         found = together.outcomes[name]

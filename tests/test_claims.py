@@ -7,12 +7,12 @@ import pytest
 from conftest import close
 
 from tta_lib import load_bank
-from tta_lib.lessons import open_lesson
 from tta_lib.report import paper_tables, table_layout
 from tta_lib.report.claims import claims, judge, judge_readings, paper_value, verdict
 from tta_lib.report.claims_page import as_markdown, claimed_against_measured
 from tta_lib.report.means import mean_over_datasets, order_deviation
 from tta_lib.report.quoted import disagreements
+from tta_lib.reproduce.lesson import Reproduction
 
 
 def test_every_claim_has_its_size_from_the_quoted_numbers():
@@ -52,9 +52,7 @@ def test_pooled_intervals_by_hand():
 
 def test_synthetic_data_is_never_evidence_and_differences_are_named(tmp_path):
     real, shifted = load_bank("sample:flickr"), load_bank("sample:flickr-small-object")
-    open_lesson({"out": tmp_path}).evidence(
-        "rta-natural", {real: (-5, -8, -2), shifted: (30, 25, 35)}
-    )
+    Reproduction(out=tmp_path).evidence("rta-natural", {real: (-5, -8, -2), shifted: (30, 25, 35)})
     judged = judge({"rta-natural": pd.read_json(tmp_path / "evidence/rta-natural.json")}).set_index(
         "key"
     )
@@ -109,7 +107,7 @@ def test_a_table_shows_what_ran_and_names_the_rest_in_one_line():
 
 
 def test_another_reading_stands_beside_the_verdict_and_never_in_it(tmp_path):
-    lesson, bank = open_lesson({"out": tmp_path}), load_bank("sample:clip-stream")
+    lesson, bank = Reproduction(out=tmp_path), load_bank("sample:clip-stream")
     lesson.evidence("sure-cross", {bank: (-1, -2, 0)})
     lesson.evidence("sure-cross", {bank: (6, 5, 7)}, "Without Eq. 9")
     evidence = {path.stem: pd.read_json(path) for path in tmp_path.glob("evidence/*")}
@@ -121,7 +119,7 @@ def test_another_reading_stands_beside_the_verdict_and_never_in_it(tmp_path):
 
 
 def test_a_tiny_dataset_counts_only_where_no_larger_one_ran(tmp_path):
-    lesson, flowers = open_lesson({"out": tmp_path}), load_bank("sample:clip-stream")
+    lesson, flowers = Reproduction(out=tmp_path), load_bank("sample:clip-stream")
     tiny = replace(flowers.subset(99), name="tiny")
     lesson.evidence("sure-cross", {flowers: (-1, -2, 0), tiny: (9, -9, 27)})
     lesson.evidence("rta-cross", {tiny: (9, -9, 27)})
@@ -132,7 +130,7 @@ def test_a_tiny_dataset_counts_only_where_no_larger_one_ran(tmp_path):
 
 
 def test_the_papers_own_data_decides_and_other_data_stands_beside_it(tmp_path):
-    lesson, photos = open_lesson({"out": tmp_path}), load_bank("sample:clip-flickr")
+    lesson, photos = Reproduction(out=tmp_path), load_bank("sample:clip-flickr")
     flowers = load_bank("sample:clip-stream").subset(120)
     for key in ("rta-beats-entropy", "rta-natural", "sure-cross"):
         lesson.evidence(key, {photos: (-5, -8, -2), flowers: (2, 1, 3)})
@@ -149,7 +147,7 @@ def test_the_papers_own_data_decides_and_other_data_stands_beside_it(tmp_path):
 
 
 def test_the_page_opens_with_the_answer_and_counts_each_claim_once(tmp_path):
-    lesson, flowers = open_lesson({"out": tmp_path}), load_bank("sample:clip-stream")
+    lesson, flowers = Reproduction(out=tmp_path), load_bank("sample:clip-stream")
     pocket = load_bank("sample:caltech101")  # more images, but not the papers' backbone
     lesson.evidence("sure-calibration", {pocket: (4, 3, 5), flowers: (-6, -7, -5)})
     lesson.evidence("ceiling-cross", {flowers: (30, 25, 35)})

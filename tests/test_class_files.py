@@ -9,7 +9,7 @@ from miniatures import write
 
 from tta_lib import TTAError, load_dataset
 from tta_lib.data.class_names import class_list
-from tta_lib.errors import TTAWarning
+from tta_lib.support.errors import TTAWarning
 
 NAMES = ["cat", "big dog", "eel"]
 FORMS = [

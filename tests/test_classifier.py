@@ -189,7 +189,7 @@ from tta_lib.classify.journal import Journal
 from tta_lib.cli import main
 
 add = Journal.add
-Journal.add = lambda j, n, row: add(j, n, row) if n < 30 else signal.raise_signal(signal.SIGKILL)
+Journal.add = lambda j, **row: add(j, **row) if j.count < 30 else signal.raise_signal(9)
 main(sys.argv[1:])
 """
 
@@ -215,10 +215,10 @@ def test_a_stopped_predict_goes_on(method, failure, message, predict, tta, monke
     command, expected, encoded = predict(method)
     add = journal.Journal.add
 
-    def fail_at_20(self, place, found):
-        if place == 20:
+    def fail_at_20(self, **row):
+        if self.count == 20:
             raise failure
-        add(self, place, found)
+        add(self, **row)
 
     with monkeypatch.context() as patch:
         patch.setattr(journal.Journal, "add", fail_at_20)

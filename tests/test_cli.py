@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from conftest import class_folders, contents
 
-from tta_lib.regressor import BUNDLED
+from tta_lib.regressor.stored import BUNDLED
 
 
 def test_from_images_to_results(tta, refused, clip_folder, tmp_path):

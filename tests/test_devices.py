@@ -11,13 +11,15 @@ import tta_lib
 from tta_lib import TTAError, registry
 from tta_lib.data import ViewRecipe, load_dataset
 from tta_lib.data.views import centre_view
-from tta_lib.encode import encode_dataset, load_backbone, pipeline
+from tta_lib.encode import pipeline
+from tta_lib.encode.writer import encode_dataset
 from tta_lib.engines import device_views, on_device
 from tta_lib.engines.choice import choose_engine, make_engine
 from tta_lib.engines.on_device import DeviceEngine
 from tta_lib.engines.packed import pack_linear_layers
 from tta_lib.engines.plain_vit import PlainBlock, with_plain_blocks
 from tta_lib.evaluate import method_for
+from tta_lib.models.catalogue import load_backbone
 
 
 def noise(size):
@@ -89,14 +91,13 @@ def test_a_float16_bank_agrees_with_float32_and_resumes(pets, tiny_clip, tmp_pat
     exact, ours = encode("a", "torch"), encode("b", "float16")
     assert ours.engine == "float16" and torch.equal(ours.boxes[:], exact.boxes[:])
     assert (exact.features[:] * ours.features[:]).sum(dim=2).min() > 0.999
-    assert encode("c", "half").engine == "half"
     before = contents(tmp_path)
-    for shard in tmp_path.glob("[bc]/shard-*"):
+    for shard in tmp_path.glob("b/shard-*"):
         shard.unlink()
-    assert [encode(name, "auto").engine for name in "bc"] == ["float16", "half"]
+    assert encode("b", "auto").engine == "float16"
     assert contents(tmp_path) == before
     on_cuda = dataclasses.replace(tiny_clip, device=torch.device("cuda"))
-    assert choose_engine("auto", on_cuda, begun_with="half") == "half"
+    assert choose_engine("auto", on_cuda, begun_with="torch") == "torch"
 
 
 def test_out_of_memory_halves_the_batch_and_overflow_is_redone(tiny_clip):
@@ -141,7 +142,7 @@ def test_the_pretend_gpu_fails_as_a_real_one_does(pretend_gpu):
     assert (here.to(there) @ there).item() == 4
 
 
-@pytest.mark.filterwarnings("ignore::tta_lib.errors.TTAWarning")
+@pytest.mark.filterwarnings("ignore::tta_lib.support.errors.TTAWarning")
 def test_no_method_mixes_devices(pets, clip_folder, pretend_gpu, tmp_path):
     model = load_backbone(str(clip_folder))
     details = {"backbone": model, "recipe": ViewRecipe(4), "engine": "float16"}
@@ -153,7 +154,7 @@ def test_no_method_mixes_devices(pets, clip_folder, pretend_gpu, tmp_path):
         def predict(self, logits):
             return logits[:, 0]
 
-    names = [name for name in registry.METHODS if not registry.method_class(name).needs_image]
+    names = [name for name in registry.METHODS if not registry.method_class(name).needs.image]
     for in_blocks in (True, False):
         found = tta_lib.compare(bank, names, orders=1, regressor=Regressor(), in_blocks=in_blocks)
         assert all(np.isfinite(each.confidence).all() for each in found.outcomes.values())

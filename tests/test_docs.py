@@ -10,8 +10,9 @@ from conftest import class_folders
 
 from tta_lib import compare, load_bank
 from tta_lib.commands.arguments import make_parser
-from tta_lib.registry import method_names
+from tta_lib.registry import METHODS
 from tta_lib.report.means import mean_over_datasets
+from tta_lib.reproduce.parameters import declared_parameters
 from tta_lib.reproduce.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -74,10 +75,12 @@ def test_links_lead_somewhere_and_commands_parse(page):
 
 def test_every_method_and_parameter_is_documented():
     manual = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [name for name in method_names() if f"`{name}`" not in manual] == []
-    assert [
-        name for name in Settings.__dataclass_fields__ if f"`{name}`" not in text("notebooks.md")
-    ] == []
+    assert [name for name in METHODS if f"`{name}`" not in manual] == []
+    parameters = {
+        name for path in ROOT.glob("notebooks/*.ipynb") for name in declared_parameters(path)
+    }
+    parameters |= set(Settings.__dataclass_fields__)
+    assert [name for name in parameters if f"`{name}`" not in text("notebooks.md")] == []
 
 
 def test_the_readmes_claims_are_the_recorded_runs():

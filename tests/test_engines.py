@@ -8,13 +8,15 @@ from torch.nn.functional import normalize
 
 from tta_lib import TTAError, load_bank
 from tta_lib.data import ViewRecipe, load_dataset, make_views
-from tta_lib.encode import drift, encode_dataset, load_backbone
+from tta_lib.encode import drift
 from tta_lib.encode.survey import survey_images
-from tta_lib.engines import eager, quantise, quantise_linear, rounding
+from tta_lib.encode.writer import encode_dataset
+from tta_lib.engines import eager, quantise, rounding
 from tta_lib.engines.choice import choose_engine, make_engine
 from tta_lib.engines.eager import TorchEngine
-from tta_lib.errors import TTAWarning
 from tta_lib.models.backbone import Backbone
+from tta_lib.models.catalogue import load_backbone
+from tta_lib.support.errors import TTAWarning
 
 TINY_RESNET = TINY_CLIP | {
     "vision_cfg": {"image_size": 64, "layers": [1, 1, 1, 1], "width": 8, "patch_size": None}
@@ -78,23 +80,28 @@ def test_a_bank_in_progress_keeps_its_engine(pets, tiny_clip, as_if_large, monke
 
 
 @pytest.mark.filterwarnings("ignore:This CPU lacks")
-@pytest.mark.parametrize("name", ["half", "float16", "bfloat16", "int8"])
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "int8"])
 def test_an_inexact_engine_is_close_and_returns_float32(model, name):
+    if name == "int8" and not model.is_resnet:
+        with pytest.raises(TTAError, match="for ResNets"):
+            choose_engine(name, model)
+        return
     features = make_engine(name, model)(views(model))
     assert features.dtype == np.float32 and cosines(name, model, views(model)).min() > 0.99
     assert not np.array_equal(features, make_engine("torch", model)(views(model)))
 
 
-def test_an_int8_view_does_not_depend_on_its_batch(model):
+def test_an_int8_view_does_not_depend_on_its_batch(resnet_folder):
+    model = load_backbone(str(resnet_folder), "cpu")
     engine, pixels = make_engine("int8", model), views(model)
     close(np.concatenate([engine(view[None]) for view in pixels]), engine(pixels), 1e-6)
 
 
-def test_models_are_exported_and_quantised_once(model, monkeypatch):
+def test_models_are_exported_and_quantised_once(resnet_folder, monkeypatch):
+    model = load_backbone(str(resnet_folder), "cpu")
     expected = make_engine("int8", model)(views(model))
     monkeypatch.delattr(torch.onnx, "export")
     monkeypatch.delattr(quantise, "convolutions")
-    monkeypatch.delattr(quantise_linear, "linear_layers")
     close(make_engine("int8", model)(views(model)), expected, 0)
     assert make_engine("onnx", model)(views(model)).shape == expected.shape
 
@@ -117,13 +124,22 @@ def test_rounding_minds_the_inputs_and_keeps_the_mean_output():
 
 
 @pytest.mark.usefixtures("any_machine")
-def test_int8_is_recorded_checked_and_never_mixed(tta, refused, pets, clip_folder, tmp_path):
-    command = ["encode", pets, "--backbone", clip_folder, "--views", 2, "--out", tmp_path / "bank"]
+def test_int8_is_recorded_checked_and_never_mixed(tta, refused, pets, resnet_folder, tmp_path):
+    command = [
+        "encode",
+        pets,
+        "--backbone",
+        resnet_folder,
+        "--views",
+        2,
+        "--out",
+        tmp_path / "bank",
+    ]
     status, _, errors = tta(*command, "--engine", "int8")
     assert status == 0 and "on 6 of these images, int8 has a mean cosine of" in errors
     assert load_bank(tmp_path / "bank").engine == "int8"
     assert "engine (int8, now " in refused(*command)
-    predict = ["predict", pets, "--classes", "a,b", "--backbone", clip_folder, "--engine", "int8"]
+    predict = ["predict", pets, "--classes", "a,b", "--backbone", resnet_folder, "--engine", "int8"]
     assert "int8 has a mean cosine" in tta(*predict, "--out", tmp_path / "labels.csv")[2]
 
 
@@ -168,19 +184,8 @@ def test_running_out_of_memory_halves_the_batch(tiny_clip):
         engine(pixels)
 
 
-def test_a_batch_that_overflows_half_precision_is_redone_in_float32(tiny_clip):
-    def tower(pixels):
-        return tiny_clip.image_tower(pixels) @ (1e6 * torch.eye(16)) / 1e6
-
-    pixels = views(tiny_clip)
-    features = make_engine("half", with_tower(tiny_clip, tower))(pixels)
-    close(features, make_engine("torch", tiny_clip)(pixels), 1e-6)
-
-
 @needs_cuda
-@pytest.mark.parametrize(
-    ("engine", "recorded"), [("auto", "float16"), ("half", "half"), ("torch", "torch")]
-)
+@pytest.mark.parametrize(("engine", "recorded"), [("auto", "float16"), ("torch", "torch")])
 def test_a_bank_from_the_gpu_agrees_with_the_cpus(engine, recorded, pets, clip_folder, tmp_path):
     cpu, gpu = (
         encode_dataset(

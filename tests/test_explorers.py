@@ -6,8 +6,9 @@ from PIL import Image
 
 from tta_lib import load_bank, make_method
 from tta_lib.course import GraphExplorer, ViewExplorer
-from tta_lib.evaluate import method_for, view_logits
+from tta_lib.evaluate import method_for
 from tta_lib.methods.selection import entropy
+from tta_lib.report.view_analysis import view_logits
 
 
 def graph_explorer():

@@ -15,11 +15,11 @@ from sklearn.metrics import average_precision_score
 import tta_lib
 from tta_lib import Method, TTAError, compare, load_bank, make_method, train_regressor
 from tta_lib.bank.overlap import image_groups, is_among, shared_rows
-from tta_lib.errors import TTAWarning
 from tta_lib.evaluate import calibration_error, mean_average_precision
 from tta_lib.methods.sure import Sure
 from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.report.means import mean_over_datasets
+from tta_lib.support.errors import TTAWarning
 
 
 def as_file(bank, path, **more):

@@ -5,8 +5,9 @@ import torch
 from conftest import LinearPrompts, close, unit
 
 from tta_lib import TTAError, make_method
+from tta_lib.methods.base import Sample
 from tta_lib.methods.whole_set import WholeSet
-from tta_lib.registry import method_class, method_names
+from tta_lib.registry import METHODS, method_class
 
 DIM = 24
 DEVICES = [
@@ -15,7 +16,7 @@ DEVICES = [
     *(["mps"] * torch.backends.mps.is_available()),
 ]
 # Those that need a bank's images are in test_more_baselines.py.
-NAMES = [name for name in method_names() if not method_class(name).needs_image]
+NAMES = [name for name in METHODS if not method_class(name).needs.image]
 every_method = pytest.mark.parametrize("name", NAMES)
 
 
@@ -37,11 +38,7 @@ def build(name, classes, seed=0, device="cpu"):
 
 
 def run(method, images):
-    if isinstance(method, WholeSet):
-        labels = {"labels": torch.ones(len(images))} if method.oracle else {}
-        return method.score_all(images, **labels)
-    label = {"label": 1} if method.oracle else {}
-    return torch.stack([method.step(views, **label) for views in images])
+    return torch.stack(list(method.score_each(Sample(views, label=1) for views in images)))
 
 
 @every_method
@@ -64,7 +61,7 @@ def test_probabilities_sum_to_one(name, classes, views, seed):
 def test_only_streaming_methods_depend_on_order(name):
     images = unit(30, 12, DIM, seed=3)
     forward, backward = run(build(name, 5), images), run(build(name, 5), images.flip(0)).flip(0)
-    rounding = 1e-3 * isinstance(method := build(name, 5), WholeSet) * (not method.oracle)
+    rounding = 1e-3 * isinstance(method := build(name, 5), WholeSet)
     assert torch.allclose(forward, backward, rtol=0, atol=rounding) != method.streaming
 
 
@@ -104,13 +101,14 @@ def test_identical_views_stay_finite(name):
 @every_method
 def test_only_an_oracle_takes_a_label(name):
     method, views = build(name, 5), unit(4, DIM)
-    assert method.oracle == (name in ("ceiling", "wrong-label", "dmn-oracle"))
-    if isinstance(method, WholeSet):
-        with pytest.raises(ValueError if method.oracle else TypeError, match="labels"):
-            method.score_all([views], **({} if method.oracle else {"labels": [0]}))
+    assert method.needs.label == (name in ("ceiling", "wrong-label", "dmn-oracle"))
+    if not method.needs.label:  # it is offered the label, and its scores do not depend on it
+        offered = [build(name, 5).score_each([Sample(views, label=label)]) for label in (0, 1)]
+        assert torch.equal(*map(next, offered))
+    if method.needs.whole_set:
         return
-    with pytest.raises(ValueError if method.oracle else TypeError, match="label"):
-        method.step(views) if method.oracle else method.step(views, label=0)
+    with pytest.raises(ValueError if method.needs.label else TypeError, match="label"):
+        method.step(views) if method.needs.label else method.step(views, label=0)
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,7 @@ def test_a_pair_opens_whichever_file_is_newer_and_saves_unchanged(script, tmp_pa
 
 
 @needs_chromium
+@pytest.mark.slow
 def test_run_a_lesson_move_a_slider_and_save_an_edit(lab, tmp_path):
     with browser_page() as page:
         page.goto(lab)

@@ -14,20 +14,21 @@ import pytest
 from conftest import close, unit
 
 from tta_lib import TTAError, compare, load_bank, registry
-from tta_lib.names import SAMPLES
+from tta_lib.evaluate import building
+from tta_lib.support.paths import SAMPLES
 
 
 def numbers_of(name):
-    options = registry._parameters(name).items()
+    options = building._parameters(name).items()
     return {n: p.annotation for n, p in options if type(p.default) in (int, float)}
 
 
-@pytest.mark.parametrize("name", registry.method_names())
+@pytest.mark.parametrize("name", list(registry.METHODS))
 def test_every_numeric_option_has_bounds(name):
     for option in numbers_of(name):
         for value in ("1e300", "-1e300", "9" * 30, "2020-13-45", "nan"):
             with pytest.raises(TTAError, match=f"{option} cannot be"):
-                registry.check_options(name, {option: value})
+                building.check_options(name, {option: value})
 
 
 @pytest.mark.parametrize(
@@ -122,6 +123,7 @@ print(psutil.Process().memory_info().rss - before)
     assert int(subprocess.check_output([sys.executable, "-c", code])) < 1.2 * 4 * 150 * 512**2
 
 
+@pytest.mark.slow
 def test_no_kernel_outlives_a_terminated_run(tmp_path):
     command = [sys.executable, "-m", "tta_lib", "reproduce", "--only", "00,07", "--out", tmp_path]
     run, deadline = psutil.Popen(command, stdout=subprocess.DEVNULL), time.time() + 120

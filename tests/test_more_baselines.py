@@ -21,6 +21,7 @@ from tta_lib.baselines.rlcf import Rlcf
 from tta_lib.data import ViewRecipe
 from tta_lib.encode.bank_images import BankImages
 from tta_lib.evaluate import method_for
+from tta_lib.methods.base import Sample
 
 ENCODER = LinearPrompts(torch.tensor(TEXT))
 TUNING = (lambda context: ENCODER(torch.tensor(context)).numpy(), ENCODER.context.numpy())
@@ -36,7 +37,10 @@ def test_dmns_search_finds_the_alpha_that_suits_the_labels():
     assert (low != high).any()
     for labels in map(torch.tensor, (low, high)):
         oracle = make_method("dmn-oracle", torch.tensor(TEXT), SCALE)
-        assert torch.equal(oracle.score_all(torch.tensor(STREAM), labels).argmax(dim=1), labels)
+        samples = (
+            Sample(v, label=int(y)) for v, y in zip(torch.tensor(STREAM), labels, strict=True)
+        )
+        assert [int(scores.argmax()) for scores in oracle.score_each(samples)] == labels.tolist()
 
 
 @pytest.mark.parametrize(("negligible", "tolerance"), [(0, 1e-7), (dota.NEGLIGIBLE, 0.02)])

@@ -32,10 +32,10 @@ from tta_lib.data import ViewRecipe
 from tta_lib.data.images import open_image
 from tta_lib.encode.survey import survey_images
 from tta_lib.engines.choice import make_engine
-from tta_lib.errors import TTAWarning, warn
-from tta_lib.files import write_atomically
-from tta_lib.folders import cache_folder, staged_folder
-from tta_lib.lessons import open_lesson
+from tta_lib.reproduce.lesson import Reproduction
+from tta_lib.support.errors import TTAWarning, warn
+from tta_lib.support.files import write_atomically
+from tta_lib.support.folders import cache_folder, staged_folder
 
 PHOTO = picture(0)
 SHADES = np.asarray(PHOTO.convert("L"), np.float32) / 255
@@ -282,7 +282,7 @@ def test_a_write_error_names_its_file_and_a_killed_runs_folder_goes(monkeypatch,
 def test_awts_own_file_names_are_found(flickr, monkeypatch, tmp_path):
     for name in ("imagenet", "imagenet_r", "oxford_flowers"):
         (tmp_path / f"{name}.json").touch()
-    lesson = open_lesson({"descriptions": tmp_path})
+    lesson = Reproduction(descriptions=tmp_path)
     monkeypatch.setattr(lesson, "model_obstacle", lambda *_: None)
     benchmarks = ("ImageNet-A", "ImageNet-V2", "ImageNet-R", "Flowers")
     found = [Path(lesson.descriptions(replace(flickr, benchmark=each))).stem for each in benchmarks]

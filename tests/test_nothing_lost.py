@@ -11,8 +11,8 @@ import pytest
 from conftest import class_folders, close, contents, pausing_tta
 
 from tta_lib import load_bank
-from tta_lib.encode import manifest
-from tta_lib.regressor import FORMAT_VERSION, load_regressor
+from tta_lib.bank import manifest
+from tta_lib.regressor.stored import FORMAT_VERSION, load_regressor
 
 FORMATS = Path(__file__).parent / "formats"
 

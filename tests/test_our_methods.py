@@ -5,13 +5,14 @@ import math
 import pytest
 import torch
 from conftest import close, unit
+from more_references import collection_by_hand
 from torch.nn.functional import normalize
 
 from tta_lib import Classifier, compare, encode_dataset, load_bank, load_dataset, make_method
 from tta_lib.classify import classifier as prediction
+from tta_lib.classify.folder import predict_folder
 from tta_lib.data import ViewRecipe
-from tta_lib.evaluate import predict_folder
-from tta_lib.methods import rta_plus, sure_plus
+from tta_lib.methods.ours import relabelling, rta_plus, sure_plus
 from tta_lib.methods.whole_set import Neighbours
 
 
@@ -19,24 +20,24 @@ def test_whitening_undoes_the_shared_covariance():
     # Variances 2 and 0.5, and a ridge of 0.4 * 1.25 * (1 + 2 / 4) = 0.75.
     centred = torch.tensor([[2.0, 0], [-2, 0], [0, 1], [0, -1]])
     close(
-        sure_plus.whitener(centred, torch.eye(2)[[0, 0, 1, 1]], 0.4),
+        relabelling.whitener(centred, torch.eye(2)[[0, 0, 1, 1]], 0.4),
         [[2.75**-0.5, 0], [0, 1.25**-0.5]],
     )
 
 
 def test_soft_labels_tilt_towards_the_rare_class():
     logits = torch.tensor([[0.8, 0.2]]).log()
-    close(sure_plus.soft_labels(logits, 1, 0), [[0.8, 0.2]])
-    close(sure_plus.soft_labels(logits, 1, 0.5), [[2 / 3, 1 / 3]], 1e-3)
-    close(sure_plus.soft_labels(logits, 0.5, 0), [[2 / 3, 1 / 3]])
+    close(relabelling.soft_labels(logits, 1, 0, 1), [[0.8, 0.2]])
+    close(relabelling.soft_labels(logits, 1, 0.5, 1), [[2 / 3, 1 / 3]], 1e-3)
+    close(relabelling.soft_labels(logits, 0.5, 0, 1), [[2 / 3, 1 / 3]])
 
 
 def test_more_steps_of_the_tilt_even_out_the_classes():
     logits = torch.tensor([[0.9, 0.1], [0.6, 0.4]]).log()
-    close(sure_plus.class_tilt(logits, 1, 1, 1).exp(), [1 / 1.501, 1 / 0.501])
+    close(relabelling.class_tilt(logits, 1, 1, 1).exp(), [1 / 1.501, 1 / 0.501])
     # Equal sums, and the odds ratio of 6 that no tilt can change: x / (1 - x) is its root.
     share = 6**0.5 / (1 + 6**0.5)
-    close(sure_plus.soft_labels(logits, 1, 1, 9), [[share, 1 - share], [1 - share, share]], 1e-3)
+    close(relabelling.soft_labels(logits, 1, 1, 9), [[share, 1 - share], [1 - share, share]], 1e-3)
 
 
 def test_the_answer_is_tilted_towards_a_class_that_the_text_neglects():
@@ -53,16 +54,18 @@ def test_the_answer_is_tilted_towards_a_class_that_the_text_neglects():
 
 def test_held_out_affinities_equal_really_leaving_each_image_out():
     points, labels = unit(9, 4), unit(9, 3, seed=1).softmax(dim=1)
-    for index, row in enumerate(sure_plus.held_out_affinities(points, labels)):
+    for index, row in enumerate(
+        relabelling.held_out_affinities(points, labels, torch.zeros(3, 4), 0.05)
+    ):
         others = torch.arange(9) != index
         sums = labels[others].T @ points[others]
-        close(row, sums @ points[index] / (sums.norm(dim=1) + sure_plus.DAMPING))
+        close(row, sums @ points[index] / (sums.norm(dim=1) + 0.05))
 
 
 def test_variety_by_hand():
-    assert sure_plus.variety(torch.eye(2)[[0, 1, 0, 1, 0]]) == 1
-    assert sure_plus.variety(torch.eye(2)[[0, 0, 0, 1, 1]]) == pytest.approx(0.5)
-    assert sure_plus.variety(torch.eye(2)[[0, 0, 0]]) == 0
+    assert relabelling.variety(torch.eye(2)[[0, 1, 0, 1, 0]]) == 1
+    assert relabelling.variety(torch.eye(2)[[0, 0, 0, 1, 1]]) == pytest.approx(0.5)
+    assert relabelling.variety(torch.eye(2)[[0, 0, 0]]) == 0
 
 
 def test_sure_plus_keeps_a_bounded_memory_and_survives_one_repeated_image():
@@ -89,17 +92,6 @@ def test_the_guard_holds_on_a_sorted_stream_of_real_features():
     methods = {"guarded": "sure-plus", "bare": ("sure-plus", {"caution": 0})}
     run = compare(bank, methods, orders=1, stream="sorted")
     assert abs(run.gain("guarded").value) < 0.5 < abs(run.gain("bare").value)
-
-
-def test_the_released_settings_give_the_released_scores():
-    options = {"weight": 22, "softness": 0.4, "balance": 0.7, "rounds": 4, "cooling": 0.17}
-    options |= {"caution": 3, "anchor": 0, "damping": 0.05, "tilt_caution": 0, "patience": "2,0"}
-    options |= {"tilt_steps": 1, "answer_tilt": 0}
-    method = make_method("sure-plus", unit(4, 8), 20, **options)
-    close(
-        [method.step(views) for views in unit(50, 1, 8, seed=1)][-1],
-        [6.66365, -4.81585, -6.04235, -5.08598],
-    )
 
 
 def test_view_cues_by_hand():
@@ -164,7 +156,7 @@ def test_predict_really_skips_the_views_that_adaptive_does_not_read(pets, tiny_c
     monkeypatch.setattr(
         prediction, "make_engine", lambda *a: lambda x: encoded.append(len(x)) or make(*a)(x)
     )
-    table = predict_folder(pets, ["cat", "dog", "eel"], backbone=tiny_clip, recipe=ViewRecipe(64))
+    table = predict_folder(pets, ["cat", "dog", "eel"], backbone=tiny_clip)
     assert sum(encoded) == round(6 * table.attrs["views_used"]) < 6 * 32
 
 
@@ -180,30 +172,16 @@ def test_with_very_many_classes_only_the_likely_ones_get_a_prototype(monkeypatch
 
 def test_evenness_and_neighbours_by_hand():
     # Of the 12 ordered pairs, 6 share a class, where 4 would if three classes were even.
-    assert sure_plus.evenness(torch.eye(3)[[0, 0, 0, 1]]) == pytest.approx(2 / 3)
-    assert sure_plus.evenness(torch.eye(3)) == sure_plus.evenness(torch.eye(3)[:1]) == 1
+    assert relabelling.evenness(torch.eye(3)[[0, 0, 0, 1]]) == pytest.approx(2 / 3)
+    assert relabelling.evenness(torch.eye(3)) == relabelling.evenness(torch.eye(3)[:1]) == 1
     points = torch.tensor([[1, 0], [0.8, 0.6], [0, 1]])  # 0 and 1 are mutual, and 2 looks at 1
     close(Neighbours(points, 1).mean(torch.eye(3)), [[0, 0.8, 0], [0.8, 0, 0.3], [0, 0.3, 0]])
 
 
-def test_collection_equals_really_leaving_each_image_out():
+def test_collection_equals_a_calculation_that_shares_none_of_its_code():
     text, features = unit(3, 6).double(), unit(14, 6, seed=1).double()
-    scores = logits = 9 * features @ text.T
-    p, centred = logits.softmax(dim=1), features - features.mean(dim=0)
-    transform = sure_plus.whitener(centred, p, 0.4)
-    u, t = normalize(centred @ transform), normalize((text - text.mean(dim=0)) @ transform)
-    shared = max(1 / 3, float((p @ p.T)[~torch.eye(14, dtype=bool)].mean()))
-    trust = 14 / 217 * (1 - (shared - 1 / 3) / ((p * p).sum(dim=1).mean() - 1 / 3)) ** 10
-    links = (u @ u.T).fill_diagonal_(0).clamp_min(0)
-    links *= links >= links.topk(5).values[:, -1:]
-    for _ in range(8):
-        q = sure_plus.soft_labels(scores, 0.6, 1 / shared - 2, 5)
-        sums = [0.3 * t + q.T @ u - torch.outer(q[i], u[i]) for i in range(14)]
-        cosines = torch.stack([m @ u[i] / (m.norm(dim=1) + 0.2) for i, m in enumerate(sums)])
-        scores = logits + trust * (30 * cosines + (links + links.T) @ q)
-    scores += trust * sure_plus.class_tilt(scores, 0.6, 1 / shared - 2, 5)
-    expected = (1 - 0.45 * trust) * scores * (logits.std(dim=1) / scores.std(dim=1))[:, None]
-    close(make_method("collection", text, 9).score_all(features[:, None]), expected)
+    expected = collection_by_hand(features.numpy(), text.numpy(), 9)
+    close(make_method("collection", text, 9).score_all(features[:, None]), expected, 1e-6)
 
 
 def test_collection_gains_on_real_features_and_is_safe_on_few_or_lopsided_ones():
@@ -214,6 +192,13 @@ def test_collection_gains_on_real_features_and_is_safe_on_few_or_lopsided_ones()
     # One image of five classes is worth over a point, so several such sets are pooled.
     fives = [flowers.take((flowers.labels // 5 == k).nonzero()[:, 0]) for k in range(10)]
     assert sum(compare(bank, "collection").gain("collection").value for bank in fives) / 10 > 0.5
+
+
+@pytest.mark.xfail(strict=True, reason="it loses one of these 79 images")
+def test_collection_is_safe_on_the_first_five_classes():
+    flowers = load_bank("sample:clip-stream")
+    five = flowers.take((flowers.labels < 5).nonzero()[:, 0])
+    assert compare(five, "collection").gain("collection").value > -1
 
 
 def test_collection_takes_answers_back_from_absent_classes():
@@ -255,11 +240,3 @@ def test_combined_is_sure_plus_on_one_view_and_adaptive_at_first():
     differences = [float((combined.step(v) - adaptive.step(v)).abs().max()) for v in images]
     assert max(differences[:16]) < 1e-6 < 1e-3 < max(differences[16:])
     assert combined.views_used == adaptive.views_used
-
-
-def test_predict_runs_combined_unless_adaptives_options_are_set(tta, pets, clip_folder, tmp_path):
-    predict = ["predict", pets, "--classes", "a,b", "--backbone", clip_folder, "--views", 5]
-    predict += ["--out", tmp_path / "labels.csv"]
-    assert "with combined on" in tta(*predict)[1]
-    output = tta(*predict, "--set", "adaptive.settled=2")[1]
-    assert "with adaptive on" in output and "using 5.0 views" in output

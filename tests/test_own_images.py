@@ -17,12 +17,12 @@ from PIL import Image
 
 from tta_lib import TTAError, compare, load_bank
 from tta_lib.classify import classifier as prediction
+from tta_lib.classify.folder import predict_folder
 from tta_lib.data import ViewRecipe, load_dataset, make_views
 from tta_lib.data.images import open_image
-from tta_lib.encode import encode_dataset
-from tta_lib.errors import TTAWarning
-from tta_lib.evaluate import predict_folder
+from tta_lib.encode.writer import encode_dataset
 from tta_lib.report import charts, style, tables
+from tta_lib.support.errors import TTAWarning
 
 PHOTO, GREY = picture(0), picture(0).convert("L")
 
@@ -168,9 +168,7 @@ def test_predict_agrees_with_encode_and_evaluate(pets, tiny_clip, tmp_path, meth
     dataset, recipe = load_dataset(pets), ViewRecipe(20)
     bank = encode_dataset(dataset, tmp_path / "bank", backbone=tiny_clip, recipe=recipe)
     expected = compare(bank, [method]).predictions().sort_values("image")
-    table = predict_folder(
-        pets, dataset.class_names, method=method, backbone=tiny_clip, recipe=recipe
-    )
+    table = predict_folder(pets, dataset.class_names, method=method, backbone=tiny_clip, views=20)
     assert (
         table.path.tolist() == dataset.paths
         and table.label.tolist() == expected.prediction_name.tolist()
@@ -256,6 +254,10 @@ def test_a_name_stays_text_everywhere(tmp_path):
     assert "<script>" not in tables.to_html(table) + tables.to_markdown(table)
     assert r"\|\*b\*" in tables.to_markdown(table)
     assert r"\$\textbackslash{}bad\{\$ \& 5\% \#\_" in tables.to_latex(table)
-    figure = charts.bars({names[3]: pd.Series(1.0, names)}, names[3], "x")
+    gains = dict.fromkeys(["gain", "gain_low", "gain_high"], 1.0) | {
+        "dataset": names[3],
+        "backbone": "x",
+    }
+    figure = charts.intervals(pd.DataFrame({"method": names} | gains), "gain", names[3], "x")
     style.add_caption(figure, names[3])
     assert style.render(figure, "png").startswith(b"\x89PNG")  # as maths, it would not parse

@@ -14,8 +14,8 @@ from conftest import contents
 from miniatures import aircraft, write
 
 from tta_lib import TTAError
-from tta_lib.folders import staged_folder
-from tta_lib.ownership import LIST_FILE
+from tta_lib.support.folders import staged_folder
+from tta_lib.support.ownership import LIST_FILE
 
 ROOT = Path(__file__).parent.parent
 FEW = "sample:flickr --limit 4 --views 4"

@@ -7,7 +7,7 @@ import torch
 
 from tta_lib import compare, load_bank
 from tta_lib.evaluate.streams import make_streams
-from tta_lib.plugins import load_plugin
+from tta_lib.registry import load_plugin
 
 METHOD = """import tta_lib
 
@@ -58,7 +58,7 @@ class Vandal(tta_lib.Method):
 """
     )
     load_plugin(tmp_path / "vandal.py")
-    before = [flickr.features[:], flickr.boxes[:], flickr.text_features.clone()]
+    before = [each.clone() for each in (flickr.features, flickr.boxes, flickr.text_features)]
     alone, after = (
         compare(flickr, names).outcomes["entropy"] for names in (["entropy"], ["vandal", "entropy"])
     )
@@ -78,7 +78,10 @@ class Vandal(tta_lib.Method):
         (METHOD.format("return views"), "one score for each class"),
         (METHOD.format("return self.logits(views[0]) * float('nan')"), "not finite"),
         (METHOD.format("pass").replace('"mine"', '"sure"'), "built-in"),
-        (METHOD.format("pass\n    oracle = True"), "never given labels"),
+        (
+            METHOD.format("pass\n    needs = tta_lib.Method.needs._replace(label=True)"),
+            "never given labels",
+        ),
         (METHOD.format("pass").replace("score", "scroe"), "must define score"),
         (
             "import tta_lib\ntta_lib.register_selector('mine')(lambda v, z, b: z)",

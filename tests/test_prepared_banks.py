@@ -8,14 +8,15 @@ from conftest import class_folders, close
 
 from tta_lib import TTAError, compare, load_bank
 from tta_lib.data import ViewRecipe, load_dataset
-from tta_lib.encode import encode_dataset, with_prompts
-from tta_lib.evaluate import base_logits, train_regressor
-from tta_lib.lessons import open_lesson
+from tta_lib.encode.writer import encode_dataset
 from tta_lib.models import text_side
-from tta_lib.names import SAMPLES
-from tta_lib.regressor import BUNDLED, load_regressor
+from tta_lib.models.text_side import with_prompts
+from tta_lib.regressor.stored import BUNDLED, load_regressor
+from tta_lib.regressor.training import base_logits, train_regressor
+from tta_lib.reproduce.lesson import Reproduction
 from tta_lib.reproduce.plan import plan_and_repeats
 from tta_lib.reproduce.settings import resolve_settings
+from tta_lib.support.paths import SAMPLES
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def test_banks_take_their_roles_and_keep_their_own_views(prepare, tmp_path):
     prepare("c", "farm", 3, first_seed=10)
     prepare("deep/d", "long", 1, first_seed=20)
     prepare("regression", "pool", 1, first_seed=30)
-    lesson = open_lesson(laptop(tmp_path, views=8, view_counts=[2, 4, 64]))
+    lesson = Reproduction(**laptop(tmp_path, views=8, view_counts=[2, 4, 64]))
     views = lesson.banks("views")
     assert [(bank.name, bank.views) for bank in views] == [
         ("zoo", 8),
@@ -50,7 +51,7 @@ def test_banks_take_their_roles_and_keep_their_own_views(prepare, tmp_path):
     assert [lesson.view_counts(bank) for bank in views] == [[2, 4, 8], [2, 4, 5], [2, 3]]
     assert [lesson.bank(role).name for role in ("stream", "regression")] == ["long", "pool"]
     assert lesson.bank("photos").fingerprint == views[0].fingerprint
-    chosen = open_lesson(laptop(tmp_path, regression_set="c"))
+    chosen = Reproduction(**laptop(tmp_path, regression_set="c"))
     assert [bank.name for bank in chosen.banks("regression")] == ["farm"]
     assert len(chosen.banks("views")) == 2
 
@@ -87,9 +88,9 @@ def test_clip_banks_run_without_their_model(monkeypatch, tmp_path):
 
     monkeypatch.setattr(text_side, "cached_backbone", refuse)
     shutil.copytree(SAMPLES / "banks/clip-flickr", tmp_path / "data/flickr")
-    lesson = open_lesson(laptop(tmp_path, images=4, prompt_limit=10**6))
+    lesson = Reproduction(**laptop(tmp_path, images=4, prompt_limit=10**6))
     bank = lesson.bank("views")
-    assert lesson.model(like=lesson.bank("photos")) is None
+    assert lesson.load_failure(lesson.bank("photos")) == "ViT-B/16 could not be loaded"
     trials = lesson.trials([bank], {"entropy": "entropy", "TPT": "tpt", "RTA": "rta"})
     assert trials.obstacles == [
         {
@@ -127,8 +128,6 @@ def test_the_samples_fit_their_limits():
     assert 0 < sizes[True] < 45e6 and 0 < sizes[False] < 32e6
 
 
-@pytest.mark.parametrize("backbone", [None, "pocket-rn18"])
-def test_the_sample_profile_is_clip_unless_the_pocket_banks_are_asked_for(backbone):
-    lesson = open_lesson({"backbone": backbone})
+def test_the_sample_profile_is_clip():
     for role in ("views", "stream", "regression", "photos"):
-        assert {bank.backbone for bank in lesson.banks(role)} == {backbone or "ViT-B/16"}
+        assert {bank.backbone for bank in Reproduction().banks(role)} == {"ViT-B/16"}

@@ -10,8 +10,8 @@ import torch
 from conftest import close
 
 from tta_lib import TTAError, load_bank, with_prompts
-from tta_lib.protocols import authors_protocol, compare_as_published
 from tta_lib.report.controls import beside_printed
+from tta_lib.reproduce.protocols import authors_protocol, compare_as_published
 
 
 def test_the_flowers_controls_are_within_a_point_of_the_printed_ones():
@@ -73,7 +73,10 @@ def test_dpe_takes_the_mean_of_the_templates_and_the_sentences(
     [
         ("sample:clip-flickr --methods tda --protocol authors", "is not one"),
         ("sample:clip-stream --methods entropy --protocol authors", "use 64 views"),
-        ("sample:clip-stream --methods tda --protocol authors --prompts 7", "Leave out --prompts"),
+        (
+            "sample:clip-stream --methods tda --protocol authors --prompts basic",
+            "Leave out --prompts",
+        ),
         ("sample:clip-stream --methods tda --protocol authors --baseline tda", "--baseline"),
         ("sample:clip-stream --methods tda --descriptions x.json", "goes with --protocol"),
     ],

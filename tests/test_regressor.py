@@ -5,8 +5,9 @@ import pytest
 from conftest import close, unit
 
 from tta_lib import TTAError, load_bank, make_method
-from tta_lib.evaluate import base_logits, method_for, train_regressor
-from tta_lib.regressor import BUNDLED, load_regressor
+from tta_lib.evaluate import method_for
+from tta_lib.regressor.stored import BUNDLED, load_regressor
+from tta_lib.regressor.training import base_logits, train_regressor
 
 
 @pytest.fixture(scope="module")

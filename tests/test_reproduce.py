@@ -21,7 +21,6 @@ from test_plugins import METHOD
 
 from tta_lib import load_dataset
 from tta_lib.course import checking
-from tta_lib.errors import TTAWarning
 from tta_lib.report.claims import claims
 from tta_lib.reproduce import run as reproduce
 from tta_lib.reproduce import sources as sources_module
@@ -29,6 +28,7 @@ from tta_lib.reproduce.execute import own_kernel
 from tta_lib.reproduce.experiments import Experiments
 from tta_lib.reproduce.plan import plan_sources
 from tta_lib.reproduce.settings import NOTEBOOKS, resolve_settings
+from tta_lib.support.errors import TTAWarning
 
 ROOT = Path(__file__).parent.parent
 LESSONS = sorted(NOTEBOOKS.glob("*.ipynb"))
@@ -71,10 +71,13 @@ def assert_complete(out):
     return manifest
 
 
+@pytest.mark.slow
 def test_the_sample_profile_runs_from_a_wheel_with_no_model_and_makes_a_site(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)  # through an sdist, as pip would
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    banks = {path.name for path in (tmp_path / "site/tta_lib/samples/banks").iterdir()}
+    assert len(banks) == 5 and all(name.startswith("clip-") for name in banks)
     # The user's own "python3" kernel belongs to some other environment.
     miniatures.write(
         tmp_path / "jupyter/kernels/python3/kernel.json",
@@ -123,12 +126,13 @@ def test_the_sample_profile_runs_from_a_wheel_with_no_model_and_makes_a_site(tmp
     assert "entropy, 8 views" in measured and "| - |" not in measured
     assert {bank["backbone"] for bank in manifest["banks"]} == {"ViT-B/16"}
     readings = pd.read_csv(tmp_path / "outputs/sample/tables/claims_other_readings.csv")
-    assert readings.reading.nunique() == 4
+    assert readings.reading.nunique() == 6
     assert "rta" in pd.read_csv(tmp_path / "outputs/sample/tables/07_comparison.csv").method.values
     assert (tmp_path / "outputs/sample/figures/04_graph_evolution.gif").is_file()
     check_site(tmp_path / "outputs/sample", tmp_path / "html")
 
 
+@pytest.mark.slow
 def test_the_paper_profile_on_miniatures_of_all_18_datasets(tta, clip_folder, tmp_path):
     data = miniatures.all_benchmarks(tmp_path / "data")
     class_folders(data / "regression", each=30, first_seed=100)
@@ -230,6 +234,7 @@ def test_the_laptop_profile_shrinks_to_its_time(monkeypatch, tmp_path):
     assert images(25) == [("views", 55), ("views", 55), ("stream", 200)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*benchmarks.ipynb")), ids=lambda p: p.stem)
 def test_a_blank_student_copy_runs_each_cell_twice_and_shows_no_answer(path, tmp_path):
     notebook = nbformat.read(ROOT / "course/student" / path.name, 4)
@@ -251,6 +256,7 @@ def test_a_blank_student_copy_runs_each_cell_twice_and_shows_no_answer(path, tmp
     assert checking.RIGHT not in shown and checking.WRONG not in shown
 
 
+@pytest.mark.slow
 def test_own_data_and_a_plugin_in_a_notebook(tta, pets, clip_folder, tmp_path):
     (tmp_path / "mine.py").write_text(METHOD.format("return self.logits(views).amax(dim=0)"))
     (pets / "cat" / "empty.jpg").touch()
@@ -295,6 +301,7 @@ def stub_lesson(folder, name, last_cell):
     nbformat.write(notebook, folder / f"{name}.ipynb")
 
 
+@pytest.mark.slow
 def test_a_failed_run_leaves_the_previous_results_whole(tta, refused, monkeypatch, tmp_path):
     tmp_path /= "{a}"  # which papermill would take for a parameter
     tmp_path.mkdir()
@@ -323,13 +330,14 @@ def test_a_failed_run_leaves_the_previous_results_whole(tta, refused, monkeypatc
     assert (out / "my-notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_papermill_alone_stops_on_an_unknown_parameter(tmp_path):
     with (
         own_kernel(),
-        pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'views'"),
+        pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'images'"),
     ):
         papermill.execute_notebook(
-            LESSONS[0], tmp_path / "out.ipynb", {"veiws": 8}, progress_bar=False
+            LESSONS[0], tmp_path / "out.ipynb", {"imgaes": 8}, progress_bar=False
         )
 
 

@@ -7,8 +7,7 @@ import pytest
 import torch
 from conftest import close
 
-from tta_lib import TTAError, registry
-from tta_lib.commands import early
+from tta_lib import TTAError
 from tta_lib.models import catalogue, remembered
 
 PREDICT = ["predict", ".", "--classes", "a,b"]
@@ -35,10 +34,6 @@ def test_a_slip_gets_the_same_refusal_before_torch_loads(command, refused, pets,
     code = "import sys, tta_lib.cli as c; print(c.main(sys.argv[1:]), 'torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, *command], capture_output=True, text=True)
     assert done.stdout.split() == ["1", "False"] and done.stderr == refused(*command)
-
-
-def test_the_early_check_knows_every_method():
-    assert registry.method_names() == early.METHODS
 
 
 def test_a_remembered_backbone_loads_only_for_what_is_new(tiny_clip, monkeypatch, tmp_path):

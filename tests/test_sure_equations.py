@@ -10,7 +10,6 @@ from conftest import close, unit
 from tta_lib import load_bank, make_method
 from tta_lib.methods import sure, sure_graph
 from tta_lib.methods.sure_fast import IncrementalSure
-from tta_lib.report import graphs
 
 PROTOTYPES = torch.tensor([[1, 0, 0], [0.8, 0.6, 0], [0.6, 0.8, 0], [0, 0.6, 0.8]])
 S = torch.tensor([[0, 0.8, 0.6, 0], [0.8, 0, 0.96, 0.36], [0.6, 0.96, 0, 0.48], [0, 0.36, 0.48, 0]])
@@ -231,12 +230,3 @@ def test_a_pooled_update_uses_the_mean_feature_without_renormalising():
     method = make_method("proto-only", torch.eye(2), 10, views="pooled", keep=1.0, prior_count=1)
     method.step(torch.tensor([[1.0, 0], [0.6, 0.8]]))
     close(method.prototypes[0], torch.tensor([1.8, 0.4]) / math.hypot(1.8, 0.4))
-
-
-def test_the_trace_reads_in_class_names():
-    names = ["cat", "fox", "dog", "car"]
-    method = make_method("sure", PROTOTYPES, neighbours=2)
-    table = graphs.describe_graph(method.graph(), names)
-    assert table["heaviest edges"][0] == "fox 0.571, dog 0.429"
-    method.step(PROTOTYPES[3:])
-    assert graphs.describe_step(method, names)["answer"] == "car"

@@ -11,8 +11,8 @@ import pytest
 
 import tta_lib
 from tta_lib import TTAError, load_bank
-from tta_lib.errors import TTAWarning
 from tta_lib.report.tables import meaning
+from tta_lib.support.errors import TTAWarning
 
 
 def write_features(path, centre_right, few_right, all_right, images=40, seed=0):
@@ -63,7 +63,7 @@ def test_a_sweep_leaves_out_shared_images_and_records_its_settings(flickr, tmp_p
     assert found.table.options.tolist() == ["threshold=0.5 window=1", "threshold=0.5 window=2"]
     assert found.test.results().seed.tolist() == [7, 7]
     bank = load_bank(write_features(tmp_path / "a.npz", 35, 35, 35))
-    with pytest.warns(TTAWarning, match="share 4 images"):
+    with pytest.warns(TTAWarning, match="4 images of a"):
         tta_lib.sweep(bank.take(range(24)), "entropy", {"keep": 1}, bank.take(range(20, 40)))
 
 

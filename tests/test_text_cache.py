@@ -5,7 +5,7 @@ import pytest
 from conftest import TINY_CLIP, close, save_clip
 from torch.nn.functional import normalize
 
-from tta_lib.encode import load_backbone
+from tta_lib.models.catalogue import load_backbone
 
 
 @pytest.fixture

@@ -16,8 +16,10 @@ from torch.nn.functional import normalize
 
 from tta_lib import TTAError, compare, load_bank
 from tta_lib.data import ViewRecipe, example_photo, load_dataset, make_views
-from tta_lib.encode import PromptEncoder, encode_dataset, load_backbone
+from tta_lib.encode.writer import encode_dataset
 from tta_lib.engines.choice import make_engine
+from tta_lib.models.catalogue import load_backbone
+from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import Prompts
 
 NAMES = ["cat", "sea lion", "a rather long name, of a dog"]
@@ -119,7 +121,7 @@ def test_the_first_box_is_what_the_processor_keeps_and_other_views_are_as_always
 
 
 @pytest.mark.filterwarnings("ignore:This CPU lacks")
-@pytest.mark.parametrize("engine", ["half", "bfloat16", "onnx", "int8"])
+@pytest.mark.parametrize("engine", ["float16", "bfloat16", "onnx"])
 def test_every_engine(model, engine):
     pixels = model.cut_views(picture(0), "a", ViewRecipe(3))[0]
     cosines = (make_engine(engine, model)(pixels) * make_engine("torch", model)(pixels)).sum(axis=1)

@@ -82,7 +82,7 @@ def test_prompt_sets(tmp_path):
         80,
     ]
     assert all(t.endswith(".") and not t.endswith("..") for t in load_templates("ensemble-80"))
-    assert fill_template(load_templates("7")[0], "sea_lion") == "itap of a sea lion."
+    assert fill_template(load_templates("ensemble-7")[0], "sea_lion") == "itap of a sea lion."
     (tmp_path / "own.txt").write_text("{} texture.\nno slot\n")
     with pytest.raises(TTAError, match="'no slot' has no"):
         load_templates(tmp_path / "own.txt")

@@ -1,24 +1,26 @@
 """The eight walkthroughs as a student meets them. test_reproduce.py runs them in batch."""
 
 import ast
-import os
+import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import nbformat
 import pytest
-import torch
 from nbclient import NotebookClient
 
-from tta_lib import load_bank
 from tta_lib.course import checking
-from tta_lib.lessons import open_walkthrough
 from tta_lib.reproduce.execute import own_kernel
-from tta_lib.runtime import pick_device
+from tta_lib.reproduce.experiments import Experiments
+from tta_lib.reproduce.parameters import banks_named, own_parameters, parameters_for
+from tta_lib.reproduce.plan import plan_sources
+from tta_lib.reproduce.settings import resolve_settings
 
 ROOT = Path(__file__).parent.parent
 NAMES = [path.name for path in sorted(ROOT.glob("notebooks/*.ipynb")) if "bench" not in path.name]
-SAVING = re.compile(r"lesson\.(figure|table|save_table|animation)\(")
+SAVING = re.compile(r"lesson\.(figure|table|save)\(")
 SMALL = """
 import tta_lib
 clean_bank, shifted_bank = (
@@ -57,10 +59,11 @@ def test_only_the_set_up_needs_the_harness_and_each_parameter_is_explained(name)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_blank_student_copy_runs_twice_when_pasted_into_an_empty_notebook(name, tmp_path):
     student = ROOT / "course/student" / name
-    parameters, *cells = [pasted(c) for c in code_cells(student) if "open_walkthrough" not in c]
+    parameters, *cells = [pasted(c) for c in code_cells(student) if "Saver(" not in c]
     sources = [parameters + SMALL, *(cell for cell in cells for _ in range(2))]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     with own_kernel():
@@ -69,6 +72,10 @@ def test_a_blank_student_copy_runs_twice_when_pasted_into_an_empty_notebook(name
     shown = str([cell.outputs for cell in notebook.cells])
     assert shown.count(checking.OPEN) == 2 * student.read_text("utf-8").count("### Exercise")
     assert checking.RIGHT not in shown and checking.WRONG not in shown
+    for cell in notebook.cells:  # with no saver, every figure and table still shows
+        kinds = {kind for output in cell.outputs for kind in output.get("data", {})}
+        assert "image/png" in kinds or not re.search(r"(?m)^(figure|grid)\b.* = ", cell.source)
+        assert "text/html" in kinds or not re.search(r"(?m)^show_table\(", cell.source)
     assert "image/png" in shown and list(tmp_path.iterdir()) == []
 
 
@@ -78,24 +85,22 @@ def test_all_29_exercises_are_there():
     )
 
 
-def test_a_batch_runs_parameters_reach_the_variables(monkeypatch, tmp_path):
-    monkeypatch.setenv("TTA_DEVICE", "")
-    plugin = tmp_path / "mine.py"
-    plugin.write_text("import tta_lib\ntta_lib.register_selector('mine')(lambda v, z, b: z[:, 0])")
-    variables = {"clean_bank": "sample:clip-flickr", "stream_bank": "sample:flickr", "keep": "0.5"}
-    variables |= {"backbone": "pocket-rn18", "images": "7", "views": 4, "stream_images": 9}
-    variables |= {"own_methods": ["zero"], "plugin": str(plugin), "device": "cpu"}
-    open_walkthrough(variables)
-    variables["views"] = torch.zeros(4, 512)  # as a lesson's own cell would
-    open_walkthrough(variables)
-    clean = load_bank(variables["clean_bank"])
-    assert (clean.backbone, len(clean), clean.views) == ("pocket-rn18", 7, 4)
-    assert (variables["stream_bank"].name, len(variables["stream_bank"])) == ("flickr-imagenet", 9)
-    assert (variables["keep"], variables["own_methods"]) == (0.5, ["zero", "mine"])
-    assert os.environ["TTA_DEVICE"] == "cpu"
-    monkeypatch.setenv("TTA_DEVICE", "cuda:99")
-    with pytest.raises(ValueError, match="cuda:99"):
-        pick_device()
+def test_a_run_gives_a_walkthrough_plain_values_for_its_own_parameters():
+    run = Experiments(resolve_settings({"images": "7", "views": 4, "orders": 5}))
+    given = {"keep": "0.5", "own_methods": "zero", "shifted_bank": "sample:flickr", "window": 1}
+    given = own_parameters(given, list(ROOT.glob("notebooks/*.ipynb")))
+    values = parameters_for(ROOT / "notebooks" / NAMES[1], given, run, plan_sources(run.settings))
+    assert (values["keep"], values["own_methods"]) == (0.5, ["zero"])
+    assert "orders" not in values and "window" not in values
+    assert json.loads(json.dumps(values)) == values
+    found = [(bank["backbone"], bank["images"], bank["views"]) for bank in banks_named(values)]
+    assert found == [("ViT-B/16", 7, 4), ("pocket-rn18", 7, 4), ("ViT-B/16", 4, 64)]
+
+
+def test_the_saver_loads_no_model_library():
+    code = "import sys; from tta_lib.course import Saver; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"open_clip", "transformers", "tta_lib.reproduce", "tta_lib.models"} & set(loaded)
 
 
 def test_the_executed_copies_can_be_read_with_nothing_installed():

@@ -1,24 +1,25 @@
 """Learn, check and extend test-time adaptation of vision-language models."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tta_lib import handed
-from tta_lib.errors import TTAError
-from tta_lib.moves import MovedModules
+from tta_lib.registry import load_plugin, register_method, register_selector
+from tta_lib.support.errors import TTAError
 
 if TYPE_CHECKING:
-    from tta_lib.bank import Bank, load_bank
-    from tta_lib.classify import Classifier
+    from tta_lib.bank import Bank
+    from tta_lib.classify.classifier import Classifier
+    from tta_lib.classify.folder import predict_folder
     from tta_lib.data import load_dataset
-    from tta_lib.encode import encode_dataset, load_backbone, with_prompts
+    from tta_lib.encode.opening import load_bank
+    from tta_lib.encode.writer import encode_dataset
     from tta_lib.evaluate import compare
+    from tta_lib.evaluate.building import make_method
+    from tta_lib.evaluate.sweeps import sweep
     from tta_lib.methods import Method
-    from tta_lib.plugins import register_method, register_selector
-    from tta_lib.registry import make_method
-    from tta_lib.sweeps import sweep
-    from tta_lib.training import train_regressor
+    from tta_lib.models.catalogue import load_backbone
+    from tta_lib.models.text_side import with_prompts
+    from tta_lib.regressor.training import train_regressor
 
 __all__ = [
     "Bank",
@@ -30,7 +31,9 @@ __all__ = [
     "load_backbone",
     "load_bank",
     "load_dataset",
+    "load_plugin",
     "make_method",
+    "predict_folder",
     "register_method",
     "register_selector",
     "sweep",
@@ -39,36 +42,31 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-# Imported on first use, so that `import tta_lib` loads no model library.
+# Imported on first use, so that `import tta_lib` loads no heavy library.
 _HOMES = {
-    "bank": ["Bank", "load_bank"],
-    "classify": ["Classifier"],
-    "data": ["load_dataset"],
-    "encode": ["encode_dataset", "load_backbone", "with_prompts"],
-    "evaluate": ["compare"],
-    "sweeps": ["sweep"],
-    "training": ["train_regressor"],
-    "methods": ["Method"],
-    "registry": ["make_method"],
-    "plugins": ["register_method", "register_selector"],
+    "Bank": "bank",
+    "Classifier": "classify.classifier",
+    "Method": "methods",
+    "compare": "evaluate",
+    "encode_dataset": "encode.writer",
+    "load_backbone": "models.catalogue",
+    "load_bank": "encode.opening",
+    "load_dataset": "data",
+    "make_method": "evaluate.building",
+    "predict_folder": "classify.folder",
+    "sweep": "evaluate.sweeps",
+    "train_regressor": "regressor.training",
+    "with_prompts": "models.text_side",
 }
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"tta_lib.{home}"), name)
     if name in _HOMES:
+        return getattr(import_module(f"tta_lib.{_HOMES[name]}"), name)
+    if name in ("data", "evaluate", "methods"):
         return import_module(f"tta_lib.{name}")
     raise AttributeError(f"module 'tta_lib' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-
-
-sys.meta_path.append(MovedModules())
-handed.prompt_encoder_for = lambda bank, device: import_module(
-    "tta_lib.models.text_side"
-).prompt_encoder_for(bank, device)
-handed.bank_images = lambda *given: import_module("tta_lib.encode.bank_images").BankImages(*given)

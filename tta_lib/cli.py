@@ -11,9 +11,7 @@ from typing import Any
 
 from tta_lib.commands.arguments import make_parser
 from tta_lib.commands.early import check_early
-from tta_lib.errors import TTAError, TTAWarning
-
-__all__ = ["main"]
+from tta_lib.support.errors import TTAError, TTAWarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,8 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning  # type: ignore[assignment]
-            if "torch" not in sys.modules:  # or the caller may have registered methods
-                check_early(arguments)
+            check_early(arguments)
             import_module(f"tta_lib.commands.{arguments.command}").run(arguments)
     except (TTAError, OSError) as error:
         if os.environ.get("TTA_DEBUG"):

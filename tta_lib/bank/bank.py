@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
-from tta_lib.bank.lazy_rows import LazyRows
 from tta_lib.bank.manifest import Manifest, ModelFacts
 from tta_lib.bank.recipe import Prompts, seeded_subset
-from tta_lib.errors import TTAError
-
-__all__ = ["Bank"]
+from tta_lib.bank.rows import Rows
+from tta_lib.support.errors import TTAError
 
 NATURAL_SHIFTS = ("ImageNet", "ImageNet-A", "ImageNet-V2", "ImageNet-R", "ImageNet-Sketch")
+
+
+class ModelSide(Protocol):
+    """The way back to the model and the images behind a bank, for the methods that need them."""
+
+    def prompt_encoder(self, bank: "Bank", device: str) -> Any: ...
+    def images(self, bank: "Bank", device: str) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +27,7 @@ class Bank:
 
     name: str
     backbone: str
-    features: LazyRows  # (images, views, dim), unit length; view 0 is the centre crop
+    feature_rows: Rows
     labels: Tensor  # (images,); with several labels for an image, a mask (images, classes)
     text_features: Tensor  # (classes, dim), unit length
     class_names: list[str]
@@ -30,16 +35,17 @@ class Bank:
     prompts: str
     paths: list[str]
     hashes: list[str] | None = None
-    boxes: LazyRows | None = None  # (images, views, 4), as `make_views` gives them
+    box_rows: Rows | None = None
     base_text_features: Tensor | None = None  # (1000, dim), for RTA
     benchmark: str | None = None  # which of the papers' datasets this is, if any
     ignored: Tensor | None = None  # a mask (images, classes) of what mAP leaves out
+    model_side: ModelSide | None = None
     _manifest: Manifest | None = None
     _prompt_set: Prompts | None = None
     _model: ModelFacts = ModelFacts()  # noqa: RUF009
 
     def __len__(self) -> int:
-        return len(self.features)
+        return self.feature_rows.shape[0]
 
     def __repr__(self) -> str:
         return (
@@ -49,7 +55,21 @@ class Bank:
 
     @property
     def views(self) -> int:
-        return self.features.shape[1]
+        return self.feature_rows.shape[1]
+
+    @property
+    def features(self) -> Tensor:
+        """(images, views, dim), unit length; view 0 is the centre crop. Read once, on first use."""
+        return self.feature_rows.whole()
+
+    @property
+    def boxes(self) -> Tensor | None:
+        """(images, views, 4), as `make_views` gives them."""
+        return self.box_rows.whole() if self.box_rows else None
+
+    def centres(self) -> Tensor:
+        """`features[:, 0]`, without holding the other views."""
+        return self.take(views=1).features[:, 0]
 
     @property
     def multi_label(self) -> bool:
@@ -116,14 +136,16 @@ class Bank:
             )
         return replace(
             self,
-            features=self.features.narrowed(rows, views),
-            boxes=None if self.boxes is None else self.boxes.narrowed(rows, views),
+            feature_rows=self.feature_rows.narrowed(rows, views),
+            box_rows=self.box_rows.narrowed(rows, views) if self.box_rows else None,
             labels=self.labels[rows],
             ignored=None if self.ignored is None else self.ignored[rows],
             paths=[self.paths[row] for row in rows],
             hashes=None if self.hashes is None else [self.hashes[row] for row in rows],
         )
 
-    def subset(self, limit: int | None, seed: int = 0) -> "Bank":
-        """A seeded random subset of at most `limit` images."""
-        return self.take(seeded_subset(len(self), limit, seed))
+    def subset(self, limit: int | None, seed: int = 0, most_views: int | None = None) -> "Bank":
+        """A seeded random subset of at most `limit` images, and at most `most_views` of each."""
+        return self.take(
+            seeded_subset(len(self), limit, seed), min(most_views or self.views, self.views)
+        )

@@ -9,13 +9,11 @@ import torch
 from torch.nn.functional import normalize
 
 from tta_lib.bank.bank import Bank
-from tta_lib.bank.lazy_rows import LazyRows
 from tta_lib.bank.manifest import unrecorded_facts
 from tta_lib.bank.recipe import MAX_CLASSES, MAX_VIEWS
-from tta_lib.errors import TTAError, first_line
-from tta_lib.text_files import readable
-
-__all__: list[str] = []
+from tta_lib.bank.rows import Rows
+from tta_lib.support.errors import TTAError, first_line
+from tta_lib.support.text_files import readable
 
 _REQUIRED = ("image_features", "labels", "text_features")
 _OPTIONAL = ("class_names", "logit_scale", "backbone", "base_text_features")
@@ -101,7 +99,7 @@ def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, promp
     return Bank(
         name=readable(name),
         backbone=backbone,
-        features=LazyRows(lambda row: unit_tensor(images[row]), images.shape),
+        feature_rows=Rows(lambda row: unit_tensor(images[row]), images.shape),
         labels=torch.from_numpy(labels.astype(np.int64)),
         text_features=unit_tensor(text),
         class_names=arrays.get("class_names", np.arange(len(text))).astype(str).tolist(),

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tta_lib.bank.bank import Bank
+from tta_lib.bank.bank import Bank, ModelSide
 from tta_lib.bank.feature_files import is_feature_cache, lacks_text, load_npz, unit_tensor
-from tta_lib.bank.lazy_rows import LazyRows
 from tta_lib.bank.manifest import (
     TEXT_FILE,
     Manifest,
@@ -19,23 +18,19 @@ from tta_lib.bank.manifest import (
     unrecorded_facts,
 )
 from tta_lib.bank.recipe import Prompts
+from tta_lib.bank.rows import Rows
 from tta_lib.bank.shards import read_arrays, read_row
-from tta_lib.errors import TTAError, some
-from tta_lib.names import find_bank
-
-__all__ = ["load_bank"]
+from tta_lib.support.errors import TTAError, some
+from tta_lib.support.paths import find_bank
 
 _REPAIR = "Run the same `tta encode` command again; it redoes only what is missing or damaged."
 
 
-def load_bank(path: str | Path | Bank) -> Bank:
-    """Open a bank's folder, an .npz of features, or a bundled bank as "sample:NAME"."""
-    if isinstance(path, Bank):
-        return path
+def read_bank(path: str | Path, model_side: ModelSide | None = None) -> Bank:
     path = find_bank(path)
     if is_feature_cache(path):
         raise lacks_text(path)
-    return _load_folder(path.absolute()) if path.is_dir() else load_npz(path)
+    return _load_folder(path.absolute(), model_side) if path.is_dir() else load_npz(path)
 
 
 def _checked(path: Path, tag: str) -> dict[str, np.ndarray]:
@@ -61,7 +56,7 @@ def _mask(manifest: Manifest, labels: Sequence[Any]) -> torch.Tensor:
     return mask
 
 
-def _load_folder(folder: Path) -> Bank:
+def _load_folder(folder: Path, model_side: ModelSide | None) -> Bank:
     manifest = read_manifest(folder)
     if missing := missing_files(folder, manifest):
         raise TTAError(f"{folder} is unfinished: it lacks {some(missing)}. {_REPAIR}")
@@ -83,8 +78,8 @@ def _load_folder(folder: Path) -> Bank:
     return Bank(
         name=bank_title(manifest.dataset, manifest.recipe.shift),
         backbone=manifest.backbone.name,
-        features=LazyRows(lambda image: unit_tensor(read("features", image)), (*size, dim)),
-        boxes=LazyRows(lambda image: torch.tensor(read("boxes", image)), (*size, 4)),
+        feature_rows=Rows(lambda image: unit_tensor(read("features", image)), (*size, dim)),
+        box_rows=Rows(lambda image: torch.tensor(read("boxes", image)), (*size, 4)),
         labels=torch.tensor(labels) if isinstance(labels[0], int) else _mask(manifest, labels),
         ignored=_mask(manifest, [marks.get(i.path, []) for i in manifest.images])
         if marks
@@ -97,6 +92,7 @@ def _load_folder(folder: Path) -> Bank:
         paths=[image.path for image in manifest.images],
         hashes=[image.sha256 for image in manifest.images],
         benchmark=None if manifest.recipe.shift else manifest.benchmark,
+        model_side=model_side,
         _manifest=manifest,
         _model=manifest.backbone.facts or unrecorded_facts(manifest.backbone.source),
         _prompt_set=Prompts(manifest.prompts, manifest.templates, context, manifest.descriptions),

@@ -6,11 +6,9 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from tta_lib.bank.recipe import ViewRecipe
-from tta_lib.errors import TTAError
-from tta_lib.files import check_format, digest
-from tta_lib.text_files import read_json
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
+from tta_lib.support.files import check_format, digest
+from tta_lib.support.text_files import read_json
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"

@@ -14,8 +14,6 @@ import torch
 
 from tta_lib.bank.bank import Bank
 
-__all__: list[str] = []
-
 SKETCH_SIZE = 16  # regressors store sketches, so neither this nor the signs below may change
 _SAME_IMAGE = 0.05  # a distance that allows for another engine's rounding: a cosine of 0.999
 
@@ -23,11 +21,10 @@ _SAME_IMAGE = 0.05  # a distance that allows for another engine's rounding: a co
 @lru_cache(maxsize=64)
 def sketches(bank: Bank) -> np.ndarray:
     """A fixed random projection of the centre views: (images, SKETCH_SIZE)."""
-    dim = bank.features.shape[2]
+    dim = bank.text_features.shape[1]
     bits = np.frombuffer(hashlib.shake_128(b"sketch").digest(dim * SKETCH_SIZE), np.uint8) % 2
     signs = torch.tensor(2.0 * bits - 1).float().view(dim, SKETCH_SIZE) / SKETCH_SIZE**0.5
-    parts = (bank.features[start : start + 4096, 0] for start in range(0, len(bank) + 1, 4096))
-    return torch.cat([part @ signs for part in parts]).numpy()
+    return (bank.centres() @ signs).numpy()
 
 
 def is_among(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -43,7 +40,7 @@ def shared_rows(bank: Bank, other: Bank) -> np.ndarray:
     if bank.hashes is not None and other.hashes is not None:
         known = set(other.hashes)
         return np.array([sha256 in known for sha256 in bank.hashes], dtype=bool)
-    if bank.features.shape[2] != other.features.shape[2]:
+    if bank.text_features.shape[1] != other.text_features.shape[1]:
         return np.zeros(len(bank), dtype=bool)
     return is_among(sketches(bank), sketches(other))
 

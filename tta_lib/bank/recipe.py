@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from tta_lib.errors import TTAError, unknown
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, unknown
 
 MAX_VIEWS = 1024
 MAX_CLASSES = 25_000

@@ -7,9 +7,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from tta_lib.files import write_atomically
-
-__all__: list[str] = []
+from tta_lib.support.files import write_atomically
 
 
 def _checksum(arrays: dict[str, np.ndarray], tag: str) -> str:

@@ -6,9 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta_lib.errors import some
-
-__all__: list[str] = []
+from tta_lib.support.errors import some
 
 # Different classes that ImageNet's usual lists call alike. Its benchmark keeps them apart.
 _IMAGENETS_REPEATS = {"missile", "sunglasses", "crane", "maillot", "cardigan"}

@@ -2,5 +2,3 @@
 
 Build them by name, with `tta_lib.make_method`.
 """
-
-__all__: list[str] = []

@@ -6,16 +6,14 @@ import torch
 from torch import Tensor
 
 from tta_lib.baselines.parts import EntropyCache, Pooled, pool
+from tta_lib.methods.base import Method
 from tta_lib.methods.options import Portion, Positive
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
-
-__all__: list[str] = []
+from tta_lib.methods.selection import Selector, best_views, by_entropy, views_needed
 
 
-class Adapt(ViewSelection):
+class Adapt(Method):
     streaming = heavy = True
     remembers = ("cache", "weights", "means", "directions", "products", "sums", "support")
-    needs_views = False
 
     def __init__(
         self,
@@ -28,7 +26,8 @@ class Adapt(ViewSelection):
         selector: Selector = by_entropy,
         keep: Portion = 0.1,
     ) -> None:
-        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        super().__init__(text_features, logit_scale)
+        self.selector, self.keep = selector, keep
         self.scale, self.follow, self.views_needed = scale, follow, views_needed(views, selector)
         self.reset()
 
@@ -67,7 +66,7 @@ class Adapt(ViewSelection):
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Update, then predict. Views (views, dim) -> logits (classes,)."""
         logits = self.logits(views)
-        kept = self.select(views, logits, boxes)
+        kept = best_views(self.selector, self.keep, views, logits, boxes)
         image = pool(views[kept], logits[kept])
         if self.learn(image) or self.follow == "paper":
             self.support = torch.linalg.vecdot(self.weights, self.cache.features @ image.feature)

@@ -6,8 +6,6 @@ from torch import Tensor
 from tta_lib.baselines.parts import PromptEncoder
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
 
-__all__: list[str] = []
-
 TEMPERATURE, SMOOTHING = 0.5, 0.1
 
 

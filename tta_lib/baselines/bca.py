@@ -6,19 +6,17 @@ It follows public ports, as the authors' code could not be read.
 import torch
 from torch import Tensor
 
-from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.base import Method, Needs, cosine_logits
 from tta_lib.methods.options import Portion, Share, Weight
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
+from tta_lib.methods.selection import Selector, best_views, by_entropy
 from tta_lib.methods.sure import update_prototype
 
-__all__: list[str] = []
 
-
-class Bca(ViewSelection):
+class Bca(Method):
     streaming = True
-    class_tables = 1
+    needs = Needs(class_tables=1)
+    returns = "probabilities"
     remembers = ("prototypes", "prior", "prototype_counts", "prior_counts")
-    needs_views = False
 
     def __init__(
         self,
@@ -32,7 +30,8 @@ class Bca(ViewSelection):
         selector: Selector = by_entropy,
         keep: Portion = 0.1,
     ) -> None:
-        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        super().__init__(text_features, logit_scale)
+        self.selector, self.keep = selector, keep
         self.prototype_threshold, self.prototype_count = prototype_threshold, prototype_count
         self.prior_threshold, self.prior_count = prior_threshold, prior_count
         self.reset()
@@ -48,7 +47,7 @@ class Bca(ViewSelection):
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Predict, then update. Views (views, dim) -> the posterior (classes,)."""
         logits = cosine_logits(views, self.prototypes, self.logit_scale)
-        kept = self.select(views, logits, boxes)
+        kept = best_views(self.selector, self.keep, views, logits, boxes)
         posterior = logits[kept].mean(dim=0).softmax(dim=0) @ self.prior
         label = int(posterior.argmax())
         if posterior[label] > self.prototype_threshold:
@@ -60,6 +59,3 @@ class Bca(ViewSelection):
             self.prior[label] = (count * self.prior[label] + posterior) / (count + 1)
             self.prior_counts[label] += 1
         return posterior
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return scores

@@ -7,8 +7,6 @@ from tta_lib.baselines.tpt import Tpt
 from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import Selector, by_entropy
 
-__all__: list[str] = []
-
 
 class CalibratedTpt(Tpt):
     def __init__(

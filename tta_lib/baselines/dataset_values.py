@@ -9,8 +9,6 @@ from tta_lib.baselines.rlcf import Rlcf
 from tta_lib.baselines.tda import Tda
 from tta_lib.baselines.tps import Tps
 
-__all__: list[str] = []
-
 # TDA's alpha; TDA's and DPE's beta; DPE's alpha, learning rate and lambda.
 _CACHES = {
     "ImageNet": (2, 5, 6, 6e-4, 0.5),

@@ -7,14 +7,13 @@ from torch import Tensor
 
 from tta_lib.baselines.parts import BankImages, PromptEncoder, marginal_entropy
 from tta_lib.baselines.tpt import Tpt
+from tta_lib.methods.base import Needs
 from tta_lib.methods.options import Portion, Slots, Weight
 from tta_lib.methods.selection import keep_lowest
 
-__all__: list[str] = []
-
 
 class DiffTpt(Tpt):
-    needs_image = True
+    needs = Needs(views=True, image=True, text_passes=12, extra=("generated", "generated images"))
 
     def __init__(
         self,

@@ -1,28 +1,24 @@
 """DMN (Zhang et al., 2024), zero-shot: each class is read out of a memory of confident images."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from tta_lib.baselines.parts import EntropyCache, pool
-from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.base import Method, Needs, Sample, cosine_logits
 from tta_lib.methods.options import Portion, Slots, Weight
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
-from tta_lib.methods.whole_set import WholeSet
-
-__all__: list[str] = []
+from tta_lib.methods.selection import Selector, best_views, by_entropy
 
 BETA = 5.5
 ALPHAS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
-class Dmn(ViewSelection):
+class Dmn(Method):
     streaming = True
+    returns = "probabilities"
     remembers = ("memory",)
-    needs_views = False
 
     def __init__(
         self,
@@ -34,7 +30,8 @@ class Dmn(ViewSelection):
         selector: Selector = by_entropy,
         keep: Portion = 0.1,
     ) -> None:
-        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        super().__init__(text_features, logit_scale)
+        self.selector, self.keep = selector, keep
         self.alpha, self.size = alpha, size
         self.reset()
 
@@ -45,7 +42,7 @@ class Dmn(ViewSelection):
     def opinions(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Views (views, dim) -> the text's probabilities and the memory's (2, classes)."""
         logits, centre, text = self.logits(views), views[0], self.text_features
-        kept = self.select(views, logits, boxes)
+        kept = best_views(self.selector, self.keep, views, logits, boxes)
         image = pool(views[kept], logits[kept])
         self.memory.offer(image._replace(feature=centre, label=int(image.probabilities.argmax())))
         recalled = (self.memory.affinities(centre, BETA)[:, None] @ self.memory.features)[:, 0]
@@ -57,27 +54,21 @@ class Dmn(ViewSelection):
         from_text, from_memory = self.opinions(views, boxes)
         return (from_text + self.alpha * from_memory) / (1 + self.alpha)
 
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return scores
 
-
-class DmnOracle(WholeSet):
+class DmnOracle(Method):
     """As its authors report it: with the alpha that turns out best on the test labels."""
 
-    streaming = oracle = True
+    needs = Needs(label=True, whole_set=True)
+    returns = "probabilities"
+    streaming = True
     remembers = ()
-    views_needed = None
 
-    def score_all(self, images: Iterable[Any], labels: Tensor | None = None) -> Tensor:
-        if labels is None:
-            raise ValueError("an oracle needs score_all(images, labels=...)")
+    def score_each(self, samples: Iterable[Sample]) -> Iterator[Tensor]:
         dmn = Dmn(self.text_features, self.logit_scale)
-        opinions = [dmn.opinions(self.read(views), None) for views in images]
+        seen = [(dmn.opinions(self.read(each.views), None), each.label) for each in samples]
+        opinions, labels = [pair for pair, _ in seen], torch.tensor([label for _, label in seen])
         from_text, from_memory = torch.stack(opinions, dim=1)
         answers = ((from_text + alpha * from_memory).argmax(dim=1).cpu() for alpha in ALPHAS)
         alpha = ALPHAS[int(torch.stack([(each == labels).sum() for each in answers]).argmax())]
         self.note = f"alpha chosen on the test labels: {alpha} in the last order"
-        return (from_text + alpha * from_memory) / (1 + alpha)
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return scores
+        yield from (from_text + alpha * from_memory) / (1 + alpha)

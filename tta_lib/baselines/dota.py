@@ -6,19 +6,16 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from tta_lib.methods.base import require
+from tta_lib.methods.base import Method, require
 from tta_lib.methods.options import Portion, Weight
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
-
-__all__: list[str] = []
+from tta_lib.methods.selection import Selector, best_views, by_entropy, views_needed
 
 NEGLIGIBLE = 1e-3  # a class with less of an image than this keeps its covariance
 
 
-class Dota(ViewSelection):
+class Dota(Method):
     streaming = heavy = True
     remembers = ("means", "counts", "covariances", "shared")
-    needs_views = False
 
     def __init__(
         self,
@@ -32,7 +29,8 @@ class Dota(ViewSelection):
         selector: Selector = by_entropy,
         keep: Portion = 0.1,
     ) -> None:
-        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        super().__init__(text_features, logit_scale)
+        self.selector, self.keep = selector, keep
         classes, dim = self.text_features.shape
         require(
             (size := 4e-9 * classes * dim**2) < 4,
@@ -55,7 +53,7 @@ class Dota(ViewSelection):
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Predict, then update. Views (views, dim) -> logits (classes,)."""
         logits = self.logits(views)
-        kept = self.select(views, logits, boxes)
+        kept = best_views(self.selector, self.keep, views, logits, boxes)
         views, logits = views[kept], logits[kept]
         shrunk = (1 - self.epsilon) * self.shared
         shrunk.diagonal().add_(self.epsilon)

@@ -8,17 +8,14 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from tta_lib.baselines.parts import EntropyCache, adamw_step, pool
-from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.base import Method, cosine_logits
 from tta_lib.methods.options import Portion, Weight
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, entropy, views_needed
-
-__all__: list[str] = []
+from tta_lib.methods.selection import Selector, best_views, by_entropy, entropy, views_needed
 
 
-class Dpe(ViewSelection):
+class Dpe(Method):
     streaming = True
     remembers = ("evolved", "evolutions", "cache")
-    needs_views = False
 
     def __init__(
         self,
@@ -34,7 +31,8 @@ class Dpe(ViewSelection):
         selector: Selector = by_entropy,
         keep: Portion = 0.1,
     ) -> None:
-        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        super().__init__(text_features, logit_scale)
+        self.selector, self.keep = selector, keep
         self.alpha, self.beta, self.lr = alpha, beta, lr
         self.alignment, self.pool_again = alignment, pool_again
         self.views_needed = views_needed(views, selector)
@@ -46,7 +44,11 @@ class Dpe(ViewSelection):
         self.cache = EntropyCache(self.text_features, 3)
 
     def kept_views(self, views: Tensor, text: Tensor, boxes: Tensor | None) -> Tensor:
-        return views[self.select(views, cosine_logits(views, text, self.logit_scale), boxes)]
+        return views[
+            best_views(
+                self.selector, self.keep, views, cosine_logits(views, text, self.logit_scale), boxes
+            )
+        ]
 
     def combined(self, feature: Tensor, text: Tensor, visual: Tensor, cached: Tensor) -> Tensor:
         """Text logits (classes,), plus the pull of the `cached` classes' image prototypes."""

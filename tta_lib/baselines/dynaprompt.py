@@ -7,13 +7,13 @@ from torch import Tensor
 
 from tta_lib.baselines.parts import PromptEncoder, adamw_step, marginal_entropy
 from tta_lib.baselines.tpt import Tpt
+from tta_lib.methods.base import Needs
 from tta_lib.methods.options import Portion, Slots, Weight
 from tta_lib.methods.selection import entropy, keep_lowest
 
-__all__: list[str] = []
-
 
 class DynaPrompt(Tpt):
+    needs = Needs(views=True, text_passes=36)
     streaming = True
     remembers = ("residuals", "texts", "queue", "used")
 

@@ -9,12 +9,10 @@ from torch import Tensor
 
 from tta_lib.baselines.parts import PromptEncoder, marginal_entropy
 from tta_lib.baselines.tpt import Tpt
-from tta_lib.methods.base import require
+from tta_lib.methods.base import Needs, require
 from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import entropy, keep_lowest
-from tta_lib.text_files import read_text
-
-__all__: list[str] = []
+from tta_lib.support.text_files import read_text
 
 
 def bound(logits: Tensor, counts: Tensor) -> Tensor:
@@ -45,6 +43,8 @@ def substitute_captions(names: Sequence[str]) -> list[str]:
 
 
 class MlTta(Tpt):
+    needs = Needs(views=True, text_passes=6, extra=("captions", ""))
+
     def __init__(
         self,
         text_features: Tensor,

@@ -7,10 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tta_lib.methods.base import Method
+from tta_lib.methods.base import Method, Needs
 from tta_lib.methods.options import Positive, Weight
-
-__all__: list[str] = []
 
 
 def _settle(update: Callable[[Tensor], Tensor], value: Tensor) -> Tensor:
@@ -22,7 +20,7 @@ def _settle(update: Callable[[Tensor], Tensor], value: Tensor) -> Tensor:
 
 
 class Mta(Method):
-    needs_views = True
+    needs = Needs(views=True)
 
     def __init__(
         self,

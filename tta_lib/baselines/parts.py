@@ -9,8 +9,6 @@ from torch import Tensor
 
 from tta_lib.methods.selection import entropy
 
-__all__: list[str] = []
-
 
 class PromptEncoder(Protocol):
     """The text tower, bound to a task's classes."""

@@ -7,8 +7,6 @@ from tta_lib.baselines.tpt import Tpt
 from tta_lib.methods.base import cosine_logits
 from tta_lib.methods.selection import entropy
 
-__all__: list[str] = []
-
 
 class RobustTpt(Tpt):
     def loss(self, logits: Tensor, text: Tensor) -> Tensor:

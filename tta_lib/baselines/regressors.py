@@ -8,10 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from tta_lib.errors import TTAError, unknown
 from tta_lib.methods.rta import ROUNDS, Predictor, fit_trees
-
-__all__ = ["REGRESSORS", "fit_regressor"]
+from tta_lib.support.errors import TTAError, unknown
 
 REGRESSORS = ("LightGBM", "SVR", "XGBoost", "CatBoost", "MLP")
 

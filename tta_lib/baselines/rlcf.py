@@ -6,13 +6,14 @@ from torch import Tensor
 
 from tta_lib.baselines.parts import BankImages, PromptEncoder
 from tta_lib.baselines.tpt import Tpt
+from tta_lib.methods.base import Needs
 from tta_lib.methods.options import Portion, Slots, Weight
-
-__all__: list[str] = []
 
 
 class Rlcf(Tpt):
-    needs_image = True
+    needs = Needs(
+        views=True, image=True, text_passes=9, extra=("reward", "a stronger model's bank")
+    )
 
     def __init__(
         self,

@@ -11,8 +11,6 @@ from tta_lib.baselines.tpt import Tpt
 from tta_lib.methods.base import Method
 from tta_lib.methods.selection import Selector, by_entropy
 
-__all__: list[str] = []
-
 
 def match_range(adapted: Tensor, zero_shot: Tensor) -> Tensor:
     """Both (classes,). The map is increasing, so it cannot change an answer."""
@@ -24,7 +22,7 @@ def match_range(adapted: Tensor, zero_shot: Tensor) -> Tensor:
 
 class Sals(Method):
     heavy = True
-    needs_views = True
+    needs = Tpt.needs
 
     def __init__(
         self,

@@ -6,17 +6,15 @@ from typing import Literal
 from torch import Tensor
 
 from tta_lib.baselines.parts import EntropyCache, pool
+from tta_lib.methods.base import Method, Needs
 from tta_lib.methods.options import Portion, Weight
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
-
-__all__: list[str] = []
+from tta_lib.methods.selection import Selector, best_views, by_entropy, views_needed
 
 
-class Tda(ViewSelection):
+class Tda(Method):
     streaming = True
-    class_tables = 2
+    needs = Needs(class_tables=2)
     remembers = ("positive", "negative", "suspects")
-    needs_views = False
 
     def __init__(
         self,
@@ -29,7 +27,8 @@ class Tda(ViewSelection):
         selector: Selector = by_entropy,
         keep: Portion = 0.1,
     ) -> None:
-        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        super().__init__(text_features, logit_scale)
+        self.selector, self.keep = selector, keep
         self.alpha, self.beta = alpha, beta
         self.views_needed = views_needed(views, selector)
         self.reset()
@@ -44,7 +43,7 @@ class Tda(ViewSelection):
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Views (views, dim) -> logits (classes,). The caches update first, with this image."""
         logits = self.logits(views)
-        kept = self.select(views, logits, boxes)
+        kept = best_views(self.selector, self.keep, views, logits, boxes)
         image = pool(views[kept], logits[kept])
         self.positive.offer(image)
         # Nats over a base-2 logarithm, as in the authors' code.

@@ -9,8 +9,6 @@ from tta_lib.methods.base import cosine_logits
 from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
 
-__all__: list[str] = []
-
 
 class Tps(ViewSelection):
     def __init__(

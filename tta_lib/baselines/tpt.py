@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from tta_lib.baselines.parts import PromptEncoder, adamw_step, marginal_entropy
-from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.base import Needs, cosine_logits
 from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy
 
-__all__: list[str] = []
-
 
 class Tpt(ViewSelection):
+    needs = Needs(views=True, text_passes=3)
     heavy = True
 
     def __init__(

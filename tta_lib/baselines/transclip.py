@@ -5,8 +5,6 @@ from torch.nn.functional import normalize
 
 from tta_lib.methods.whole_set import Neighbours, WholeSet
 
-__all__: list[str] = []
-
 
 class TransClip(WholeSet):
     def score_set(self, features: Tensor) -> Tensor:

@@ -7,17 +7,18 @@ from pydantic import Field
 from torch import Tensor
 
 from tta_lib.baselines.parts import BankImages, adamw_step
-from tta_lib.methods.base import Method
+from tta_lib.methods.base import Method, Needs
 from tta_lib.methods.options import Slots, Weight
 from tta_lib.methods.selection import entropy
-
-__all__: list[str] = []
 
 BLOCKS, ALPHA = 3, 32
 
 
 class Ttl(Method):
-    heavy = needs_views = needs_image = True
+    needs = Needs(
+        views=True, image=True, transformer=True, extra=("images", "the images themselves")
+    )
+    heavy = True
 
     def __init__(
         self,

@@ -6,11 +6,9 @@ from torch import Tensor
 from tta_lib.methods.options import Portion
 from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, count_votes, keep_lowest
 
-__all__ = ["Zero"]
-
 
 class Zero(ViewSelection):
-    votes = True
+    returns = "votes"
 
     def __init__(
         self,
@@ -50,6 +48,3 @@ class Zero(ViewSelection):
             judge = logits[images, discarded[images, first_backer]]
             votes[images, judge.masked_fill(~tied, -torch.inf).argmax(1)] += tied.sum(1) > 1
         return votes
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return scores / scores.sum(dim=-1, keepdim=True)

@@ -1,12 +1,12 @@
 """Class names and images in, labels out."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,40 +19,36 @@ from tta_lib.classify import stored
 from tta_lib.classify.on_demand import ViewsOnDemand
 from tta_lib.data.class_names import check_class_names, class_list
 from tta_lib.data.images import content_hash, open_image, to_rgb, upright
-from tta_lib.encode.pipeline import map_ahead
+from tta_lib.encode.drift import check_drift
+from tta_lib.encode.pipeline import embed_pixels, map_ahead
+from tta_lib.encode.survey import Survey
 from tta_lib.engines.choice import choose_engine, device_for, make_engine
 from tta_lib.engines.eager import Engine, batch_size
-from tta_lib.engines.names import check_engine
-from tta_lib.errors import TTAError, some
-from tta_lib.evaluate.runner import answer, take_step
-from tta_lib.methods.whole_set import WholeSet
+from tta_lib.engines.names import ENGINES, check_engine
+from tta_lib.evaluate.building import (
+    check_memory,
+    check_options,
+    make_method,
+    needs_of,
+    warn_of_one_view,
+)
+from tta_lib.evaluate.runner import answer
+from tta_lib.methods.base import Sample
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
 from tta_lib.models.descriptions import check_descriptions
 from tta_lib.models.places import found_again
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import load_prompts
-from tta_lib.registry import (
-    check_memory,
-    check_options,
-    make_method,
-    method_class,
-    warn_of_one_view,
-)
-from tta_lib.regressor import Regressor, load_regressor
-from tta_lib.runtime import progress_bar
-
-__all__: list[str] = []
+from tta_lib.models.text_tower import weights_digest
+from tta_lib.registry import plugin_sources
+from tta_lib.regressor.stored import Regressor, load_regressor
+from tta_lib.support.errors import TTAError, some
+from tta_lib.support.files import digest
+from tta_lib.support.runtime import progress_bar, threads
 
 DEFAULT_METHOD = "adaptive"
 Picture = Image.Image | str | PathLike[str]
-
-
-class Answer(NamedTuple):
-    label: int
-    confidence: float
-    features: np.ndarray  # of the views that the method read
-    boxes: np.ndarray  # of all of the views
 
 
 class Classifier:
@@ -80,9 +76,10 @@ class Classifier:
         if not _is_stored:
             check_class_names(self.class_names, "The list of classes")
         self._options, self._method_name = check_options(method, options or {}), method
-        if method_class(method).oracle:
+        needs = needs_of(method, self._options)
+        if needs.label:
             raise TTAError(f"{method} is an oracle: it needs the labels. Choose another method.")
-        if method_class(method).needs_image:
+        if needs.image:
             raise TTAError(f"{method} runs only on a bank from `tta encode`, in `tta evaluate`.")
         check_engine(engine)
         check_memory(method, self._options, len(self.class_names))
@@ -111,7 +108,7 @@ class Classifier:
             **self._options,
         )
         warn_of_one_view(method, self._options, views)
-        self._engine_asked = engine
+        self._engine_asked, self.seed = engine, seed
         self._recipe = replace(recipe, views=min(views, self.method.views_needed or views))
 
     def __repr__(self) -> str:
@@ -136,41 +133,49 @@ class Classifier:
         if self.method.streaming and len(pictures) > 1:
             for _ in map_ahead(_opened, pictures):
                 pass
-        answers = []
         with progress_bar("predicting", len(pictures), progress) as bar:
-            for found in self._answers(pictures):
-                answers.append(self._brief(found))
-                bar.update()
-        return self._table(answers)
-
-    def _answers(self, pictures: Sequence[Picture]) -> Iterator[Answer]:
-        cut = map_ahead(lambda p: self.backbone.cut_views(*_opened(p), self._recipe), pictures)
-        for picture, (pixels, boxes) in zip(pictures, cut, strict=True):
-            views = ViewsOnDemand(pixels, self._engine, batch_size(self.backbone))
-            if isinstance(self.method, WholeSet):  # which answers in `_table`
-                yield Answer(0, 0.0, views[:].numpy(), boxes)
-                continue
-            scores = take_step(self.method, views, torch.from_numpy(boxes))
-            found = answer(self._method_name, self.method, scores, str(picture))
-            yield Answer(*found, np.array(views.encoded), boxes)
-
-    def _brief(self, found: Answer) -> Answer:
-        """Without what `_table` does not need, so that memory stays flat."""
-        width = None if isinstance(self.method, WholeSet) else 0
-        return found._replace(features=found.features[:, :width].copy(), boxes=np.empty((0, 4)))
-
-    def _table(self, answers: Sequence[Answer]) -> pd.DataFrame:
-        pairs = [(found.label, found.confidence) for found in answers]
-        if isinstance(self.method, WholeSet) and answers:
-            scores = self.method.score_all(found.features for found in answers)
-            pairs = [answer(self._method_name, self.method, each, "an image") for each in scores]
-        rows = [(self.class_names[label], confidence) for label, confidence in pairs]
+            rows = list(self.label_samples(self.samples(pictures, lambda _: bar.update())))
         return pd.DataFrame(rows, columns=["label", "confidence"])
+
+    def samples(
+        self, pictures: Iterable[Picture], when_read: Callable[[Sample], object]
+    ) -> Iterator[Sample]:
+        """Each picture's views, encoded as far as the method reads them."""
+        cut = map_ahead(lambda p: self.backbone.cut_views(*_opened(p), self._recipe), pictures)
+        engine = partial(self._embed, torch.get_num_threads())
+
+        def each() -> Iterator[Sample]:
+            for pixels, boxes in cut:
+                yield (sample := Sample(ViewsOnDemand(pixels, engine), torch.from_numpy(boxes)))
+                when_read(sample)
+
+        return each()
+
+    def _embed(self, thread_count: int, pixels: np.ndarray) -> np.ndarray:
+        with threads(thread_count):  # a method's step runs on one, and the model should not
+            return embed_pixels(self._engine, pixels, batch_size(self.backbone))
+
+    def label_samples(self, samples: Iterable[Sample]) -> Iterator[tuple[str, float]]:
+        """Each sample's class and confidence."""
+        for found in answer({self._method_name: self.method}, samples):
+            yield self.class_names[found.labels[0]], float(found.confidences[0])
+
+    def key(self) -> str:
+        """Identifies all that decides its answers, other than the images that it meets."""
+        trees = self._regressor and self._regressor.record.model_sha256
+        run = [self._engine_name, self.backbone.device.type, trees, dict(self.method.built_with)]
+        text = weights_digest([self.method.text_features])
+        return digest(self._record.settings(), run, text, plugin_sources())
+
+    def check_engine_on(self, survey: Survey, progress: bool) -> None:
+        if self._engine_name == "int8":
+            check_drift(self._engine, self.backbone, survey, self._recipe, progress)
 
     def reset(self) -> None:
         """Forget every image seen so far."""
         self.method.reset()
 
+    @cached_property
     def _record(self) -> stored.Record:
         """Everything that decides its answers, other than the images that it has seen."""
         return stored.Record(
@@ -191,7 +196,7 @@ class Classifier:
             state = {"method": self.method.state_dict(), "context": self._prompts.context}
         except ValueError as error:
             raise TTAError(f"Cannot save {self._method_name}: {error}.") from error
-        stored.write(Path(folder).expanduser(), self._record(), state, self._regressor)
+        stored.write(Path(folder).expanduser(), self._record, state, self._regressor)
 
     @classmethod
     def load(
@@ -211,9 +216,12 @@ class Classifier:
                 f"{folder} was saved for the classes {some(record.class_names)}, in that order, "
                 f"and not for {some(list(class_names))}."
             )
+        engine = record.engine if record.engine in ENGINES else "auto"
         if not isinstance(backbone, Backbone):
             source = str(backbone or found_again(record.source, record.fingerprint))
-            backbone = load_backbone(source, device_for(record.engine, device), True)
+            backbone = load_backbone(source, device_for(engine, device), True)
+        if engine == "int8" and not backbone.is_resnet:
+            engine = "auto"
         if backbone.fingerprint != record.fingerprint:
             raise TTAError(
                 f"{folder} was saved for the backbone {record.backbone}, and {backbone.name} has "
@@ -223,10 +231,10 @@ class Classifier:
             record.class_names,
             backbone,
             record.method,
-            options=record.options,
+            options=stored.applied_options(record, state["method"]),
             prompts=Prompts(**record.prompts | {"context": state["context"]}),
             regressor=regressor,
-            engine=record.engine,
+            engine=engine,
             _is_stored=True,
             **record.recipe,
         )
@@ -234,6 +242,7 @@ class Classifier:
             loaded.method.load_state_dict(state["method"])
         except ValueError as error:
             raise TTAError(f"{folder} does not fit {backbone.name}. {error}") from error
+        loaded._record = record.model_copy(update={"source": backbone.source})  # to be saved over
         return loaded
 
 

@@ -1,37 +1,42 @@
 """The answers of an unfinished `tta predict`, so that the same command goes on from them."""
 
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from safetensors.numpy import load, save
 
-from tta_lib.classify.classifier import Answer
-from tta_lib.errors import TTAError
-from tta_lib.folders import cache_folder
+from tta_lib.support.errors import TTAError
+from tta_lib.support.folders import cache_folder
 
-__all__: list[str] = []
-
-JOURNAL_VERSION = 1
+JOURNAL_VERSION = 2
 
 
 class Journal:
+    """Arrays for each image in turn. It ends before the first row that is missing or damaged."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+        self._connection, self.count = connection, 0
         connection.execute("PRAGMA synchronous = OFF")  # a killed process still loses nothing
-        columns = "place INTEGER PRIMARY KEY, label, confidence, arrays"
-        connection.execute(f"CREATE TABLE IF NOT EXISTS answers ({columns})")
+        connection.execute("CREATE TABLE IF NOT EXISTS rows (place INTEGER PRIMARY KEY, data, sum)")
+        for data, checksum in connection.execute("SELECT data, sum FROM rows ORDER BY place"):
+            if not isinstance(data, bytes) or checksum != zlib.crc32(data, self.count):
+                break
+            self.count += 1
 
-    def answers(self) -> Iterator[Answer]:
-        query = "SELECT label, confidence, arrays FROM answers ORDER BY place"
-        for label, confidence, arrays in self._connection.execute(query):
-            yield Answer(label, confidence, **load(arrays))
+    def rows(self) -> Iterator[dict[str, np.ndarray]]:
+        query = "SELECT data FROM rows WHERE place < ? ORDER BY place"
+        return (load(data) for (data,) in self._connection.execute(query, [self.count]))
 
-    def add(self, place: int, found: Answer) -> None:
-        arrays = save({"features": found.features, "boxes": found.boxes})
-        row = (place, found.label, found.confidence, arrays)
-        self._connection.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?)", row)
+    def add(self, **arrays: Any) -> None:
+        data = save({name: np.array(each, ndmin=1) for name, each in arrays.items()})
+        row = (self.count, data, zlib.crc32(data, self.count))
+        self._connection.execute("INSERT OR REPLACE INTO rows VALUES (?, ?, ?)", row)
+        self.count += 1
 
 
 def journal_path(key: str) -> Path:
@@ -39,13 +44,13 @@ def journal_path(key: str) -> Path:
 
 
 @contextmanager
-def open_journal(path: Path) -> Iterator[Journal]:
+def open_journal(path: Path | str) -> Iterator[Journal]:
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as connection:
             yield Journal(connection)
     except sqlite3.DatabaseError as error:
         if not isinstance(error, sqlite3.OperationalError):  # damaged, and not just out of space
-            path.unlink()
+            Path(path).unlink()
         raise TTAError(
             f"Cannot keep the answers so far in {path}: {error}. If the disk is full, free some "
             "space. Then run the same command again."

@@ -11,12 +11,11 @@ from torch.utils._pytree import tree_map_only
 
 from tta_lib.bank.shards import read_arrays, write_arrays
 from tta_lib.data.images import visible_entries
-from tta_lib.errors import TTAError
-from tta_lib.files import check_format, digest, require_folder_path, write_atomically
-from tta_lib.regressor import Regressor, load_regressor
-from tta_lib.text_files import read_json
-
-__all__: list[str] = []
+from tta_lib.methods.state import is_function
+from tta_lib.regressor.stored import Regressor, load_regressor
+from tta_lib.support.errors import TTAError
+from tta_lib.support.files import check_format, digest, require_folder_path, write_atomically
+from tta_lib.support.text_files import read_json
 
 FORMAT_VERSION = 1
 RECORD_FILE, STATE_FILE, REGRESSOR = "classifier.json", "state.safetensors", "regressor"
@@ -37,6 +36,18 @@ class Record(BaseModel):
     def settings(self) -> dict[str, Any]:
         """What a state is valid for. A model's folder may move, and so may its name."""
         return self.model_dump(mode="json", exclude={"source", "backbone"})
+
+
+def applied_options(record: Record, state: dict[str, Any]) -> dict[str, Any]:
+    """The options with which it ran, whatever the defaults have become since.
+
+    A state of format 1 does not hold them, so the defaults of that time are kept beside this file.
+    """
+    if "options" in state:
+        known = {name: value for name, value in state["options"].items() if not is_function(value)}
+        return record.options | known
+    defaults = read_json(Path(__file__).with_name("format_1_defaults.json"))
+    return defaults.get(record.method, {}) | record.options
 
 
 def write(folder: Path, record: Record, state: Any, regressor: Regressor | None) -> None:

@@ -1,3 +1,1 @@
 """What each `tta` command does with its arguments. One is imported only when it runs."""
-
-__all__: list[str] = []

@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from tta_lib import __version__
-from tta_lib.errors import TTAError
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
 
 
 def _flag(name: str, metavar: str | None, text: str, **details: Any) -> tuple[str, dict[str, Any]]:
@@ -50,7 +48,7 @@ _ENCODING = [
     _flag(
         "--engine",
         "NAME",
-        "auto, torch, float16, compiled, half, bfloat16, onnx, or int8, which is inexact",
+        "auto, torch, float16, compiled, bfloat16, onnx, or int8, which is inexact and for ResNets",
         default="auto",
     ),
     _flag("--prompts", "NAME|FILE", _PROMPT_SETS, default="basic"),
@@ -127,7 +125,7 @@ _COMMANDS = {
         _flag("folder", "FOLDER", "images, flat or nested"),
         _flag("--classes", "A,B|FILE", "the class names", required=True),
         _flag("--out", "FILE.csv", "gets path, label and confidence", required=True),
-        _flag("--method", "NAME", "any but an oracle (default: combined)"),
+        _flag("--method", "NAME", "any but an oracle", default="combined"),
         *_ADAPTING,
         *_ENCODING,
     ],

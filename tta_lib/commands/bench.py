@@ -9,19 +9,28 @@ from unittest.mock import patch
 
 import pandas as pd
 
-from tta_lib.bench import accuracy, encoding, gpu, memory, methods, models, startup, sure, text
-from tta_lib.bench.timing import Row, describe_machine
+from tta_lib.commands.benchmarks import (
+    accuracy,
+    encoding,
+    gpu,
+    memory,
+    methods,
+    models,
+    startup,
+    sure,
+    text,
+)
+from tta_lib.commands.benchmarks.timing import Row, describe_machine
 from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.data.photos import varied_photos
 from tta_lib.data.views import ViewRecipe
-from tta_lib.encode import load_backbone, load_bank
-from tta_lib.errors import TTAError, unknown
-from tta_lib.folders import staged_folder
-from tta_lib.ownership import require_ours
+from tta_lib.encode.opening import load_bank
+from tta_lib.models.catalogue import load_backbone
 from tta_lib.report.tables import for_reading, write_csv
-from tta_lib.runtime import pick_device
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, unknown
+from tta_lib.support.folders import staged_folder
+from tta_lib.support.ownership import require_ours
+from tta_lib.support.runtime import pick_device
 
 PARTS = ("encoding", "text", "sure", "methods", "start-up", "memory")
 _FILES = ("speed.csv", "memory.csv", "accuracy.csv")

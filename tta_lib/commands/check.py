@@ -8,9 +8,7 @@ from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.data.images import visible_entries
 from tta_lib.data.label_tables import label_files
 from tta_lib.report.inspection import inspect_dataset
-from tta_lib.runtime import pick_device
-
-__all__: list[str] = []
+from tta_lib.support.runtime import pick_device
 
 
 def run(arguments: Namespace) -> None:

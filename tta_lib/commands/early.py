@@ -4,19 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from tta_lib.engines.names import check_engine
-from tta_lib.errors import TTAError, unknown
 from tta_lib.models.names import check_backbone
-from tta_lib.names import check_device, find_bank
-
-__all__: list[str] = []
-
-# The registry's own list needs torch. A test keeps the two the same.
-METHODS = """
-zero-shot entropy rta max-prob max-prob-base random all-views ceiling wrong-label sure proto-only
-sure-plus rta-plus adaptive collection combined zero mta tda bca tps dpe awt tpt c-tpt r-tpt sals
-dmn dmn-oracle dota adapt transclip dynaprompt ml-tta rlcf difftpt ttl tpt+rta awt+rta dpe+rta
-sure+rta
-""".split()  # noqa: SIM905
+from tta_lib.registry import entry_of
+from tta_lib.support.errors import TTAError
+from tta_lib.support.paths import check_device, find_bank
 
 
 def _given(arguments: Namespace, *flags: str) -> list[str]:
@@ -37,5 +28,5 @@ def check_early(arguments: Namespace) -> None:
         check_backbone(arguments.backbone)
     if not _given(arguments, "plugin"):
         for name in ",".join(_given(arguments, "method", "methods")).split(","):
-            if name.strip() not in ("", *METHODS):
-                raise unknown("method", name.strip(), METHODS)
+            if name.strip():
+                entry_of(name.strip())

@@ -4,12 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from tta_lib.data import ViewRecipe, load_dataset
-from tta_lib.encode import load_bank
+from tta_lib.encode.opening import load_bank
 from tta_lib.encode.ranks import rank_from_environment
 from tta_lib.encode.writer import encode_share
-from tta_lib.errors import TTAError
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
 
 
 def run(arguments: Namespace) -> None:

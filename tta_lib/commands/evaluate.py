@@ -8,21 +8,21 @@ from typing import Any
 
 import pandas as pd
 
+from tta_lib.bank import Bank
 from tta_lib.bank.feature_files import is_feature_cache
 from tta_lib.bank.overlap import image_groups
 from tta_lib.commands.arguments import assignments
-from tta_lib.encode import Bank, load_bank, load_feature_cache, with_prompts
-from tta_lib.errors import TTAError, unknown
+from tta_lib.encode.opening import load_bank
+from tta_lib.encode.tip_adapter import load_feature_cache
 from tta_lib.evaluate import Comparison, compare
-from tta_lib.folders import staged_folder
-from tta_lib.models.text_side import WITH_CUPL
-from tta_lib.plugins import load_plugin
-from tta_lib.protocols import compare_as_published
-from tta_lib.registry import check_options, method_names
+from tta_lib.evaluate.building import check_options
+from tta_lib.models.text_side import WITH_CUPL, with_prompts
+from tta_lib.registry import entry_of, load_plugin
 from tta_lib.report.tables import for_reading, meaning, write_csv
-from tta_lib.text_files import readable
-
-__all__: list[str] = []
+from tta_lib.reproduce.protocols import compare_as_published
+from tta_lib.support.errors import TTAError
+from tta_lib.support.folders import staged_folder
+from tta_lib.support.text_files import readable
 
 _FILES = ("results.csv", "predictions.csv")
 _OF_SEVERAL = ("table.csv", "table.md", "table.tex", "gains.png", "gains.pdf")
@@ -31,8 +31,7 @@ _OF_SEVERAL = ("table.csv", "table.md", "table.tex", "gains.png", "gains.pdf")
 def method_options(names: list[str], settings: list[str]) -> dict[str, dict[str, str]]:
     """Each method's options, from --set METHOD.OPTION=VALUE."""
     for name in names:
-        if name not in method_names():
-            raise unknown("method", name, method_names())
+        entry_of(name)
     options: dict[str, dict[str, str]] = {name: {} for name in names}
     for key, value in assignments(settings, "METHOD.OPTION=VALUE").items():
         method, _, option = key.partition(".")

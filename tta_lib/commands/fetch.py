@@ -5,8 +5,6 @@ from argparse import Namespace
 from tta_lib.data import load_dataset
 from tta_lib.data.fetch import fetch_dataset
 
-__all__: list[str] = []
-
 
 def run(arguments: Namespace) -> None:
     dataset = load_dataset(fetch_dataset(arguments.name, arguments.out))

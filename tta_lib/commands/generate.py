@@ -6,8 +6,6 @@ from pathlib import Path
 from tta_lib.data import load_dataset
 from tta_lib.encode.variations import generate_variations
 
-__all__: list[str] = []
-
 
 def run(arguments: Namespace) -> None:
     dataset = load_dataset(arguments.dataset, arguments.classes, arguments.split)

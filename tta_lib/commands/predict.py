@@ -11,20 +11,16 @@ from tta_lib.commands.evaluate import method_options
 from tta_lib.data.dataset import unlabelled_dataset
 from tta_lib.encode.survey import refuse_oversized
 from tta_lib.engines.choice import device_for
-from tta_lib.errors import TTAError
-from tta_lib.folders import staged_folder
 from tta_lib.models.remembered import remembered_backbone
-from tta_lib.ownership import require_ours
-from tta_lib.plugins import load_plugin
+from tta_lib.registry import load_plugin
 from tta_lib.report.tables import write_csv
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
+from tta_lib.support.folders import staged_folder
+from tta_lib.support.ownership import require_ours
 
 
 def run(arguments: Namespace) -> None:
-    sets_adaptive = any(setting.strip().startswith("adaptive.") for setting in arguments.set)
-    method = arguments.method or ("adaptive" if sets_adaptive else "combined")
-    out = Path(arguments.out).expanduser()
+    method, out = arguments.method, Path(arguments.out).expanduser()
     if out.is_dir() or out.suffix.lower() != ".csv":
         raise TTAError(f"--out must name a .csv file, not {out}.")
     for path in arguments.plugin:

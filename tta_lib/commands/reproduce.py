@@ -6,8 +6,6 @@ from pathlib import Path
 from tta_lib.commands.arguments import assignments
 from tta_lib.reproduce.run import reproduce
 
-__all__: list[str] = []
-
 
 def run(arguments: Namespace) -> None:
     flags = {name: getattr(arguments, name) for name in ("profile", "data", "backbone", "device")}

@@ -5,14 +5,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from tta_lib.commands.evaluate import method_options, open_bank, print_results, running
-from tta_lib.errors import TTAError
-from tta_lib.folders import staged_folder
-from tta_lib.plugins import load_plugin
+from tta_lib.evaluate.sweeps import sweep
+from tta_lib.registry import load_plugin
 from tta_lib.report import charts, style
 from tta_lib.report.tables import for_reading, write_csv
-from tta_lib.sweeps import sweep
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
+from tta_lib.support.folders import staged_folder
 
 _MOST_DRAWN = 40
 

@@ -3,11 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tta_lib.encode import load_bank
-from tta_lib.regressor import check_regressor_folder
-from tta_lib.training import train_regressor
-
-__all__: list[str] = []
+from tta_lib.encode.opening import load_bank
+from tta_lib.regressor.stored import check_regressor_folder
+from tta_lib.regressor.training import train_regressor
 
 
 def run(arguments: Namespace) -> None:

@@ -1,6 +1,18 @@
-"""The lessons' exercises and explorers."""
+"""What a lesson needs: showing and saving a result, exercise checkers and explorers."""
 
 from tta_lib.course.checking import check, check_prediction
 from tta_lib.course.explorers import GraphExplorer, ViewExplorer
+from tta_lib.course.saver import Saver
+from tta_lib.course.showing import say, show_animation, show_source, show_table
 
-__all__ = ["GraphExplorer", "ViewExplorer", "check", "check_prediction"]
+__all__ = [
+    "GraphExplorer",
+    "Saver",
+    "ViewExplorer",
+    "check",
+    "check_prediction",
+    "say",
+    "show_animation",
+    "show_source",
+    "show_table",
+]

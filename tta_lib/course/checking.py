@@ -10,10 +10,8 @@ from torch import Tensor
 
 from tta_lib.course.counterexamples import COUNTEREXAMPLES
 from tta_lib.course.equations import EQUATIONS, Equation
-from tta_lib.errors import first_line, unknown
-from tta_lib.lessons.output import say
-
-__all__: list[str] = []
+from tta_lib.course.showing import say
+from tta_lib.support.errors import first_line, unknown
 
 RIGHT, WRONG, OPEN = "**✓ Right.**", "**✗ Not yet.**", "**○ Not started.**"
 

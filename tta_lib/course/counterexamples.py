@@ -13,8 +13,6 @@ from tta_lib.methods.ceiling import label_loss
 from tta_lib.methods.rta import Predictor
 from tta_lib.methods.selection import entropy, keep_lowest, pseudo_label_loss
 
-__all__: list[str] = []
-
 
 def _numbers(answer: Any, *shape: int) -> Tensor:
     values = torch.as_tensor(answer).float()

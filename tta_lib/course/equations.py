@@ -5,6 +5,7 @@ An exercise's first case is small enough to work by hand, and tells its mistakes
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,9 @@ from torch.nn.functional import normalize
 
 from tta_lib.evaluate.average_precision import map_statistic
 from tta_lib.evaluate.metrics import calibration_statistic
-from tta_lib.methods import cosine_logits, sure_graph, sure_plus
+from tta_lib.methods import cosine_logits, sure_graph
+from tta_lib.methods.ours import relabelling
 from tta_lib.methods.selection import entropy, keep_lowest
-
-__all__: list[str] = []
 
 
 class Equation(NamedTuple):
@@ -290,13 +290,16 @@ _CALIBRATION = Equation(
 )
 
 
+_soft_labels = partial(relabelling.soft_labels, steps=1)
+
+
 def _tilted(logits: Tensor, softness: float, balance: float) -> Tensor:
     labels = (softness * logits).softmax(dim=1)
     return labels / labels.sum(dim=0) ** balance
 
 
 _SOFT_LABELS = Equation(
-    sure_plus.soft_labels,
+    _soft_labels,
     lambda: [
         (tensor([[4.0, 0], [3, 0], [0, 1]]), 0.4, 0.7),
         (8 * _draw(20, 4) + tensor([3, 0, 0, 1]), 1.0, 0.3),
@@ -304,16 +307,14 @@ _SOFT_LABELS = Equation(
     {
         "Each image's labels must sum to one again at the end.": _tilted,
         "Nothing is tilted. A class's size is a sum over images, and not over classes.": (
-            lambda z, tau, beta: sure_plus.soft_labels(z, tau, 0)
+            lambda z, tau, beta: _soft_labels(z, tau, 0)
         ),
         "You favour the large classes. Divide by their size.": (
-            lambda z, tau, beta: sure_plus.soft_labels(z, tau, -beta)
+            lambda z, tau, beta: _soft_labels(z, tau, -beta)
         ),
-        "The power beta is missing.": lambda z, tau, beta: sure_plus.soft_labels(z, tau, 1),
-        "You never use tau.": lambda z, tau, beta: sure_plus.soft_labels(z, 1, beta),
-        "Here tau multiplies the logits.": (
-            lambda z, tau, beta: sure_plus.soft_labels(z, 1 / tau, beta)
-        ),
+        "The power beta is missing.": lambda z, tau, beta: _soft_labels(z, tau, 1),
+        "You never use tau.": lambda z, tau, beta: _soft_labels(z, 1, beta),
+        "Here tau multiplies the logits.": (lambda z, tau, beta: _soft_labels(z, 1 / tau, beta)),
     },
     tolerance=1e-3,  # the library adds a little to each class's size
 )

@@ -8,6 +8,7 @@ from typing import Any
 
 import ipywidgets
 import PIL.Image
+import torch
 from IPython import get_ipython
 from IPython.display import Image, display
 from matplotlib.figure import Figure
@@ -15,12 +16,11 @@ from matplotlib.figure import Figure
 from tta_lib.bank import Bank
 from tta_lib.evaluate import method_for, stream_order
 from tta_lib.methods import Selector
+from tta_lib.methods.selection import keep_lowest
 from tta_lib.methods.sure import Sure
 from tta_lib.report import graphs, pictures, style
 from tta_lib.report.view_analysis import describe_views, view_logits
-from tta_lib.runtime import threads
-
-__all__: list[str] = []
+from tta_lib.support.runtime import threads
 
 _LATEST = -1  # in place of a class: whichever the latest image was given
 _WIDE_LABEL = {"style": {"description_width": "110px"}, "layout": {"width": "400px"}}
@@ -68,7 +68,7 @@ class GraphExplorer(_Explorer):
 
     def __init__(self, bank: Bank, seed: int = 0, images: int = 400, **options: Any) -> None:
         self.bank = bank.take(stream_order(len(bank), seed)[:images], views=1)
-        self._images, self._fixed = self.bank.features[:], options
+        self._images, self._fixed = self.bank.features, options
         self._method: Any = None
         self._options: dict[str, Any] = {}
         self._updates = 0
@@ -190,7 +190,7 @@ class ViewExplorer(_Explorer):
         by = "label loss (oracle)" if ranking == "label loss" else ranking
         shift = "Synthetic shift. " if "small-object" in photo.paths[0] else ""
         own = self._views[self._views.image == values["image"]].set_index("view")
-        kept = own.index[own[f"kept by {ranking}"]].tolist()
+        kept = keep_lowest(torch.tensor(own[ranking].tolist())).tolist()
         confidence, answer = (
             view_logits(photo, 0, "cpu")[kept].mean(dim=0).softmax(dim=0).max(dim=0)
         )

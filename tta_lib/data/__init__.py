@@ -1,7 +1,5 @@
 """Images, dataset layouts, views and prompts."""
 
-from functools import partial
-
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.fetch import fetch_dataset
 from tta_lib.data.imagenet import imagenet_names
@@ -9,7 +7,6 @@ from tta_lib.data.layouts import load_dataset
 from tta_lib.data.photos import example_photo
 from tta_lib.data.prompts import fill_template, load_templates
 from tta_lib.data.views import ViewRecipe, make_views, small_object
-from tta_lib.moves import moved
 
 __all__ = [
     "Dataset",
@@ -23,5 +20,3 @@ __all__ = [
     "make_views",
     "small_object",
 ]
-
-__getattr__ = partial(moved, __name__)

@@ -6,8 +6,6 @@ from typing import Literal, NamedTuple
 
 from tta_lib.data.lines import tidy_name
 
-__all__ = ["BENCHMARKS", "Benchmark"]
-
 _COOP_GUIDE = "https://github.com/KaiyangZhou/CoOp/blob/main/DATASETS.md"
 
 

@@ -14,10 +14,8 @@ from tta_lib.data import spreadsheets
 from tta_lib.data.imagenet import imagenet_names, is_wordnet_id, wordnet_ids
 from tta_lib.data.lines import tidy_name
 from tta_lib.data.spreadsheets import ID_HEADINGS, NAME_HEADINGS, as_key, column_headed
-from tta_lib.errors import TTAError, first_line
-from tta_lib.text_files import read_text
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, first_line
+from tta_lib.support.text_files import read_text
 
 MAX_MB = 5
 _HEADINGS = f"{NAME_HEADINGS} {ID_HEADINGS}"

@@ -12,9 +12,7 @@ from tta_lib.data.benchmarks import plain
 from tta_lib.data.class_files import ClassFile, read_class_file
 from tta_lib.data.imagenet import is_wordnet_id
 from tta_lib.data.spreadsheets import as_key
-from tta_lib.errors import TTAError, some
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, some
 
 
 def class_list(classes: str | Path) -> list[str]:

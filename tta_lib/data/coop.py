@@ -7,10 +7,8 @@ from tta_lib.data.benchmarks import benchmark_at, benchmark_named
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import visible_entries
 from tta_lib.data.lines import read_lines, tidy_name
-from tta_lib.errors import TTAError, some, warn
-from tta_lib.text_files import read_json
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, some, warn
+from tta_lib.support.text_files import read_json
 
 FETCHED_SPLIT = "split_torchvision.json"  # written by `tta fetch`, in the same form
 _PREFIX = "split_zhou_"

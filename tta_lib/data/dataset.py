@@ -7,9 +7,7 @@ from typing import Any
 
 from tta_lib.bank.recipe import seeded_subset
 from tta_lib.data.images import find_images, warn_of_other_files
-from tta_lib.errors import TTAError
-
-__all__ = ["Dataset"]
+from tta_lib.support.errors import TTAError
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,6 @@ from tta_lib.data.benchmarks import benchmark_at
 from tta_lib.data.images import is_image, visible_entries
 from tta_lib.data.layouts import listed_layout
 
-__all__: list[str] = []
-
 
 def _is_dataset(folder: Path) -> bool:
     folders = (entry for entry in visible_entries(folder) if entry.is_dir())

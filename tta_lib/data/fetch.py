@@ -12,12 +12,10 @@ from typing import Any
 from tta_lib.data.benchmarks import BENCHMARKS, benchmark_named
 from tta_lib.data.coop import FETCHED_SPLIT
 from tta_lib.data.images import find_images
-from tta_lib.errors import TTAError, first_line, unknown
-from tta_lib.files import require_folder_path
-from tta_lib.folders import staged_folder
-from tta_lib.ownership import require_ours
-
-__all__ = ["fetch_dataset"]
+from tta_lib.support.errors import TTAError, first_line, unknown
+from tta_lib.support.files import require_folder_path
+from tta_lib.support.folders import staged_folder
+from tta_lib.support.ownership import require_ours
 
 _RESPLIT = "this is torchvision's test split, not the papers' (CoOp's), so accuracies will differ."
 _UNSPLIT = "torchvision has no test split, so this is every image, not the papers' (CoOp's) split."

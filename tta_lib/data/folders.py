@@ -10,10 +10,8 @@ from tta_lib.data.dataset import Dataset
 from tta_lib.data.imagenet import imagenet_names, is_wordnet_id, wordnet_ids
 from tta_lib.data.images import warn_of_other_files
 from tta_lib.data.splits import labelled_images
-from tta_lib.errors import TTAError, some, warn
-from tta_lib.text_files import readable
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, some, warn
+from tta_lib.support.text_files import readable
 
 
 def load_folders(root: Path, class_file: Path | None) -> Dataset:

@@ -4,8 +4,6 @@ import re
 from functools import cache
 from importlib.resources import files
 
-__all__: list[str] = []
-
 
 def is_wordnet_id(name: str) -> bool:
     return re.fullmatch(r"n\d{8}", name) is not None

@@ -12,9 +12,7 @@ import numpy as np
 import pi_heif
 from PIL import Image, ImageOps, PngImagePlugin
 
-from tta_lib.errors import TTAError, first_line, some, warn
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, first_line, some, warn
 
 _SUFFIXES = "jpg jpeg jpe jfif mpo png apng gif webp avif heic heif hif bmp dib tif tiff "
 IMAGE_SUFFIXES = frozenset(f".{s}" for s in (_SUFFIXES + "ppm pgm pbm pnm jp2 j2k jpx").split())

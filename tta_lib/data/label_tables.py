@@ -12,10 +12,8 @@ from tta_lib.data import spreadsheets
 from tta_lib.data.images import IMAGE_SUFFIXES, visible_entries
 from tta_lib.data.lines import tidy_name
 from tta_lib.data.spreadsheets import as_key, column_headed
-from tta_lib.errors import TTAError, first_line, some, warn
-from tta_lib.text_files import read_text
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, first_line, some, warn
+from tta_lib.support.text_files import read_text
 
 MAX_MB = 100
 _LABELS = "labelname classname label class labels category breed species target classid labelid"

@@ -12,10 +12,8 @@ from tta_lib.data.dataset import Dataset
 from tta_lib.data.folders import load_folders
 from tta_lib.data.images import visible_entries
 from tta_lib.data.multi_label import load_coco, load_nus_wide, load_voc
-from tta_lib.errors import TTAError, warn
-from tta_lib.text_files import readable
-
-__all__ = ["load_dataset"]
+from tta_lib.support.errors import TTAError, warn
+from tta_lib.support.text_files import readable
 
 # A reader, what gives its layout away, and the folders in which archives nest it.
 _LISTED_LAYOUTS = [

@@ -4,10 +4,8 @@ import re
 import unicodedata
 from pathlib import Path
 
-from tta_lib.errors import TTAError
-from tta_lib.text_files import read_text
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
+from tta_lib.support.text_files import read_text
 
 
 def tidy_name(name: str) -> str:

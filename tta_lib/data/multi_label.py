@@ -8,10 +8,8 @@ from xml.etree import ElementTree
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import visible_entries
 from tta_lib.data.lines import read_lines, tidy_name
-from tta_lib.errors import TTAError, first_line
-from tta_lib.text_files import read_json, read_text
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, first_line
+from tta_lib.support.text_files import read_json, read_text
 
 VOC_CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",

@@ -1,17 +1,14 @@
 """The pictures in the lessons: photos that scikit-image ships, plain and shifted."""
 
 import io
-from itertools import product
 from pathlib import Path
 
 from PIL import Image
 
 from tta_lib.data.views import small_object
-from tta_lib.errors import unknown
-from tta_lib.files import write_atomically
-from tta_lib.folders import cache_folder
-
-__all__ = ["example_photo", "write_example_photos"]
+from tta_lib.support.errors import unknown
+from tta_lib.support.files import write_atomically
+from tta_lib.support.folders import cache_folder
 
 # Model-labelled with the nearest ImageNet class: tabby cat and espresso.
 _WORDNET_IDS = {"cat": "n02123045", "coffee": "n07920052"}
@@ -42,34 +39,12 @@ def varied_photos() -> dict[str, Image.Image]:
     return {name: Image.fromarray(array).convert("RGB") for name, array in arrays.items()}
 
 
-def write_example_photos(folder: Path | None = None, varied: bool = False) -> Path:
-    """Lay the photos out as a dataset, by default in the cache, and return its root.
-
-    They go in WordNet-id folders; if `varied`, four subjects go in class folders, each also as
-    three small objects.
-    """
-    from skimage import data
-
-    root = (folder or cache_folder("photos")) / (
-        "scikit-image-examples" if varied else PHOTOS_DATASET
-    )
-    if varied:
-        photos = {
-            name: Image.fromarray(getattr(data, name)())
-            for name in (*_WORDNET_IDS, "rocket", "astronaut")
-        }
-        images = {f"{name}/plain.png": photo for name, photo in photos.items()}
-        for name, index in product(photos, "123"):
-            images[f"{name}/small-object-{index}.png"] = small_object(photos[name], name + index)
-    else:
-        images = {
-            f"{_WORDNET_IDS[name.partition('-')[0]]}/{name}.png": example_photo(name)
-            for name in PHOTO_NAMES
-        }
-    for name, image in images.items():
-        if not (root / name).exists():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            content = io.BytesIO()
-            image.save(content, "PNG")
-            write_atomically(root / name, content.getvalue())
+def write_example_photos(folder: Path | None = None) -> Path:
+    """Lay the photos out in WordNet-id folders, by default in the cache, and return their root."""
+    root = (folder or cache_folder("photos")) / PHOTOS_DATASET
+    for name in PHOTO_NAMES:
+        if not (path := root / _WORDNET_IDS[name.partition("-")[0]] / f"{name}.png").exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            example_photo(name).save(content := io.BytesIO(), "PNG")
+            write_atomically(path, content.getvalue())
     return root

@@ -3,14 +3,11 @@
 from pathlib import Path
 
 from tta_lib.data.lines import read_lines
-from tta_lib.errors import TTAError
-
-__all__ = ["fill_template", "load_templates"]
+from tta_lib.support.errors import TTAError
 
 BASIC_TEMPLATE = "a photo of a {}."
 MAX_TEMPLATES = 1000
 PROMPT_SETS = ("basic", "ensemble-7", "ensemble-80")
-_SHORT_NAMES = {"7": "ensemble-7", "80": "ensemble-80"}
 # What TDA, DOTA and DPE use on each benchmark. Any other has ensemble-7.
 _OWN_TEMPLATES = {
     "ImageNet-R": "ensemble-80",
@@ -30,14 +27,9 @@ def benchmark_templates(benchmark: str) -> list[str]:
     return load_templates(own) if own in PROMPT_SETS else [own]
 
 
-def prompts_name(prompts: str | Path) -> str:
-    """What manifests and tables call these prompts."""
-    return _SHORT_NAMES.get(str(prompts), Path(prompts).name)
-
-
 def load_templates(prompts: str | Path) -> list[str]:
     """The templates of a named set, or of a file that has one on each line."""
-    name = _SHORT_NAMES.get(str(prompts), str(prompts))
+    name = str(prompts)
     if name == "basic":
         return [BASIC_TEMPLATE]
     if name in PROMPT_SETS:

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from tta_lib.data.images import find_images, is_image, visible_entries
 from tta_lib.data.label_tables import images_by_label, label_files
-from tta_lib.errors import TTAError, some, warn
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, some, warn
 
 Groups = dict[str, list[Path]]
 _SPLIT = r"(?:seg_)?(test|val|dev|eval|train)(?:ing|id|idation)?[-_ ]?(?:set|data|images|\d{0,4})"

@@ -8,9 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from tta_lib.data.lines import tidy_name
-from tta_lib.errors import TTAError, first_line
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, first_line
 
 # A heading, in lower case and without spaces, - or _. The likelier ones come first.
 NAME_HEADINGS = (

@@ -9,8 +9,6 @@ from PIL import Image, ImageFilter, ImageOps
 
 from tta_lib.bank.recipe import ViewRecipe
 
-__all__ = ["ViewRecipe", "make_views", "small_object"]
-
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 FirstView = Callable[[Image.Image, int], tuple[Image.Image, Box]]
 

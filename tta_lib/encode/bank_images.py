@@ -9,17 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tta_lib.bank import Bank, load_bank
+from tta_lib.bank import Bank
+from tta_lib.bank.loading import read_bank
 from tta_lib.data.images import content_hash, find_images, open_image
 from tta_lib.encode.pipeline import embed_pixels
 from tta_lib.engines.adaptable import AdaptableTower
 from tta_lib.engines.eager import TorchEngine
-from tta_lib.errors import TTAError, some
 from tta_lib.evaluate import compare
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.text_side import model_of
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, some
 
 
 class BankImages:
@@ -82,7 +81,7 @@ class BankImages:
 
     def second_opinion(self, path: str) -> tuple[Callable[[str], Tensor], str]:
         """An image's hash -> another bank's cosines (views, classes); and how good it is alone."""
-        ours, other = self._bank, load_bank(path)
+        ours, other = self._bank, read_bank(path)
         rows = {image: row for row, image in enumerate(other.hashes or [])}
         recipes = [b._manifest and replace(b._manifest.recipe, views=1) for b in (ours, other)]
         faults = {
@@ -103,4 +102,4 @@ class BankImages:
             f"rewarded by {other.backbone}, whose own zero-shot {name} is "
             f"{score:.1f} [{alone.ci_low:.1f}, {alone.ci_high:.1f}]"
         )
-        return lambda image: other.features[rows[image]] @ other.text_features.T, control
+        return lambda image: other.feature_rows.one(rows[image]) @ other.text_features.T, control

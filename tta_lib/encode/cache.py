@@ -6,13 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tta_lib.data import Dataset, ViewRecipe
-from tta_lib.files import digest
-from tta_lib.folders import cache_folder
 from tta_lib.models.names import OPENAI_MODELS, POCKET_MODELS
 from tta_lib.models.prompt_sets import load_prompts
-from tta_lib.runtime import pick_device
-
-__all__: list[str] = []
+from tta_lib.support.files import digest
+from tta_lib.support.folders import cache_folder
+from tta_lib.support.runtime import pick_device
 
 
 def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int]]:

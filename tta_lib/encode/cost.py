@@ -1,7 +1,5 @@
 """Rough costs of encoding, for planning. They are never reported as measurements."""
 
-__all__: list[str] = []
-
 # Seconds for one view on two CPU cores, and the width of an embedding.
 _COSTS = {
     "pocket-rn18": (0.023, 512),

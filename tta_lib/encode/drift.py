@@ -11,11 +11,9 @@ from tta_lib.data.images import open_image
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.survey import Survey
 from tta_lib.engines.eager import Engine, TorchEngine
-from tta_lib.errors import warn
 from tta_lib.methods.base import cosine_logits
 from tta_lib.models.backbone import Backbone
-
-__all__: list[str] = []
+from tta_lib.support.errors import warn
 
 IMAGES = 8
 LEAST_COSINE = 0.98

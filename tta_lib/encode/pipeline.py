@@ -13,10 +13,8 @@ from PIL import Image
 from tta_lib.bank.recipe import ViewRecipe
 from tta_lib.engines.eager import Engine, batch_size
 from tta_lib.engines.on_device import DeviceEngine
-from tta_lib.errors import TTAError
 from tta_lib.models.backbone import Backbone
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from tta_lib.errors import TTAError
-from tta_lib.runtime import pick_device
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
+from tta_lib.support.runtime import pick_device
 
 
 class Rank(NamedTuple):

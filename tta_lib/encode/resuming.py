@@ -6,9 +6,7 @@ from pathlib import Path
 
 from tta_lib.bank.manifest import MANIFEST_FILE, TEXT_FILE, Manifest, read_manifest, shard_file
 from tta_lib.bank.shards import read_arrays
-from tta_lib.files import write_atomically
-
-__all__: list[str] = []
+from tta_lib.support.files import write_atomically
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -6,10 +6,8 @@ from typing import NamedTuple
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import MAX_PIXELS, content_hash, is_too_large, open_image
 from tta_lib.encode.pipeline import map_ahead
-from tta_lib.errors import TTAError, some, warn
-from tta_lib.runtime import progress_bar
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, some, warn
+from tta_lib.support.runtime import progress_bar
 
 
 class Survey(NamedTuple):

@@ -9,13 +9,10 @@ from tta_lib.bank.bank import Bank
 from tta_lib.bank.feature_files import bank_from_arrays, lacks_text
 from tta_lib.data.class_names import class_list
 from tta_lib.data.layouts import load_dataset
-from tta_lib.data.prompts import prompts_name
-from tta_lib.errors import TTAError
 from tta_lib.models.catalogue import load_backbone
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import load_prompts
-
-__all__ = ["load_feature_cache"]
+from tta_lib.support.errors import TTAError
 
 
 def _array(path: Path) -> np.ndarray:
@@ -67,5 +64,5 @@ def load_feature_cache(
         arrays["base_text_features"] = model.base_text_features.numpy()
         arrays["logit_scale"], backbone = np.array(model.logit_scale), model.name
     arrays["backbone"] = np.array(backbone or "unnamed")
-    source = "as stored" if text_features else prompts_name(prompts)
+    source = "as stored" if text_features else Path(prompts).name
     return bank_from_arrays(arrays, path, path.absolute().parent.name, source)

@@ -9,11 +9,9 @@ from torchvision.transforms import functional
 
 from tta_lib.data import Dataset
 from tta_lib.data.images import content_hash, open_image
-from tta_lib.errors import TTAError, first_line
-from tta_lib.files import digest, require_folder_path, write_atomically
-from tta_lib.runtime import pick_device, progress_bar
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, first_line
+from tta_lib.support.files import digest, require_folder_path, write_atomically
+from tta_lib.support.runtime import pick_device, progress_bar
 
 
 def _pipeline(model: str, device: torch.device) -> Any:

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from tta_lib.bank.bank import Bank
-from tta_lib.bank.loading import load_bank, missing_files
+from tta_lib.bank.loading import missing_files
 from tta_lib.bank.manifest import (
     MANIFEST_FILE,
     TEXT_FILE,
@@ -29,6 +29,7 @@ from tta_lib.data.prompts import BASIC_TEMPLATE
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.cache import cached_bank_path
 from tta_lib.encode.drift import check_drift
+from tta_lib.encode.opening import load_bank
 from tta_lib.encode.pipeline import embed_images
 from tta_lib.encode.ranks import Rank, manifest_lock, writing_as
 from tta_lib.encode.resuming import differences, is_whole, write_manifest
@@ -41,16 +42,14 @@ from tta_lib.engines.choice import (
 )
 from tta_lib.engines.eager import Engine
 from tta_lib.engines.names import check_engine
-from tta_lib.errors import TTAError
-from tta_lib.files import PARTIAL_SUFFIX, require_folder_path
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
 from tta_lib.models.descriptions import check_descriptions
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import Prompts, load_prompts
-from tta_lib.runtime import progress_bar
-
-__all__ = ["encode_dataset"]
+from tta_lib.support.errors import TTAError
+from tta_lib.support.files import PARTIAL_SUFFIX, require_folder_path
+from tta_lib.support.runtime import progress_bar
 
 
 def encode_dataset(

@@ -1,3 +1,1 @@
 """Engines run a backbone's image tower: uint8 (batch, size, size, 3) -> float32 (batch, dim)."""
-
-__all__: list[str] = []

@@ -7,10 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from tta_lib.engines.plain_vit import PlainBlock, with_plain_blocks
-from tta_lib.errors import TTAError
 from tta_lib.models.backbone import Backbone
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
 
 
 def _add(change: Tensor, layer: nn.Module, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:

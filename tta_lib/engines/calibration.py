@@ -10,8 +10,6 @@ import onnxruntime
 from tta_lib.data.photos import varied_photos
 from tta_lib.data.views import ViewRecipe, make_views
 
-__all__: list[str] = []
-
 
 def calibration_batches(image_size: int, views: int) -> list[np.ndarray]:
     photos = varied_photos().items()

@@ -8,10 +8,8 @@ from tta_lib.engines.names import CPU_ENGINES, ENGINES, check_engine
 from tta_lib.engines.on_device import DeviceEngine
 from tta_lib.engines.packed import pack_linear_layers
 from tta_lib.engines.plain_vit import with_plain_blocks
-from tta_lib.errors import TTAError, warn
 from tta_lib.models.backbone import Backbone
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, warn
 
 # Quoted for ViT-B/16 on an H200: 26 s of compiling take it from 8,900 views a second to 11,350.
 VIEWS_THAT_REPAY_COMPILING = 26 / (1 / 8900 - 1 / 11350)
@@ -28,6 +26,8 @@ def choose_engine(name: str, backbone: Backbone, begun_with: str | None = None) 
     A rule and not a race, so that every rank chooses alike. docs/backbones.md has its reasons.
     """
     check_engine(name)
+    if name == "int8" and not backbone.is_resnet:
+        raise TTAError(f"The int8 engine is for ResNets, and {backbone.name} is not one. Use auto.")
     if name != "auto":
         return name
     if begun_with in ENGINES and begun_with != "int8":
@@ -42,8 +42,8 @@ def choose_engine(name: str, backbone: Backbone, begun_with: str | None = None) 
 
 
 def make_engine(name: str, backbone: Backbone) -> Engine:
-    if name in ("torch", "half"):
-        return TorchEngine(backbone, half=name == "half")
+    if name == "torch":
+        return TorchEngine(backbone)
     if name in ("float16", "compiled"):
         return DeviceEngine(backbone, compiled=name == "compiled")
     if name == "bfloat16":

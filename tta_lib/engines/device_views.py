@@ -7,8 +7,6 @@ view is `down @ image @ across.T`, and all of an image's views are two matrix pr
 import torch
 from torch import Tensor
 
-__all__: list[str] = []
-
 _MOST_VALUES = 2**26  # in the product between the two, so that a huge photo is cut in parts
 
 

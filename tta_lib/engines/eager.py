@@ -1,4 +1,4 @@
-"""The engines that run in eager torch: float32, half and bfloat16."""
+"""The engines that run in eager torch: float32 and bfloat16."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,10 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from tta_lib.errors import TTAError
 from tta_lib.models.backbone import Backbone, ImageTower
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
 
 Engine = Callable[[np.ndarray], np.ndarray]
 Result = TypeVar("Result")
@@ -46,10 +44,8 @@ def halving(engine: Any, work: Callable[[], Result]) -> Result:
 class TorchEngine:
     """Eager torch, on the backbone's image tower or on a rewritten `tower`."""
 
-    def __init__(
-        self, backbone: Backbone, half: bool = False, tower: ImageTower | None = None
-    ) -> None:
-        self.backbone, self.half, self.tower = backbone, half, tower or backbone.image_tower
+    def __init__(self, backbone: Backbone, tower: ImageTower | None = None) -> None:
+        self.backbone, self.tower = backbone, tower or backbone.image_tower
         self.batch = batch_size(backbone)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
@@ -58,14 +54,8 @@ class TorchEngine:
 
     @torch.inference_mode()
     def _embed(self, pixels: torch.Tensor) -> np.ndarray:
-        device, tower = self.backbone.device, self.tower
+        device = self.backbone.device
         if device.type == "cuda":
             with torch.cuda.device(device):  # or every rank would claim memory on the first GPU
                 pixels = pixels.pin_memory().to(device, non_blocking=True)
-        pixels = pixels.to(device)
-        if self.half:
-            with torch.autocast(device.type, torch.float16):
-                features = tower(pixels)
-            if features.isfinite().all():  # otherwise float16 overflowed
-                return features.cpu().numpy()
-        return tower(pixels).cpu().numpy()
+        return self.tower(pixels.to(device)).cpu().numpy()

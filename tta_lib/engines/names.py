@@ -1,11 +1,9 @@
 """The engines' names. This loads no heavy library, so that a mistyped one is refused at once."""
 
-from tta_lib.errors import unknown
-
-__all__: list[str] = []
+from tta_lib.support.errors import unknown
 
 CPU_ENGINES = ("onnx", "int8")
-ENGINES = ("auto", "torch", "float16", "compiled", "half", "bfloat16", *CPU_ENGINES)
+ENGINES = ("auto", "torch", "float16", "compiled", "bfloat16", *CPU_ENGINES)
 
 
 def check_engine(name: str) -> None:

@@ -13,10 +13,8 @@ from tta_lib.data.views import ViewRecipe, as_fractions, plan_views
 from tta_lib.engines.device_views import crops
 from tta_lib.engines.eager import TorchEngine, halving
 from tta_lib.engines.plain_vit import with_plain_blocks
-from tta_lib.errors import TTAError, first_line
 from tta_lib.models.backbone import Backbone
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, first_line
 
 
 class Upload(NamedTuple):

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
 import torch
 from filelock import FileLock
@@ -14,13 +13,11 @@ from filelock import FileLock
 from tta_lib.data.images import content_hash
 from tta_lib.engines.eager import Engine
 from tta_lib.engines.plain_vit import with_plain_blocks
-from tta_lib.errors import TTAError, first_line
-from tta_lib.files import write_atomically
-from tta_lib.folders import cache_folder
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.logs import without_library_logs
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, first_line
+from tta_lib.support.files import write_atomically
+from tta_lib.support.folders import cache_folder
 
 
 def float_engine(backbone: Backbone) -> Engine:
@@ -29,16 +26,11 @@ def float_engine(backbone: Backbone) -> Engine:
 
 def int8_engine(backbone: Backbone) -> Engine:
     def build() -> bytes:
-        from tta_lib.engines import quantise, quantise_linear
+        from tta_lib.engines import quantise
 
-        recipe = quantise.convolutions if backbone.is_resnet else quantise_linear.linear_layers
-        return recipe(_exported(backbone), backbone.image_size)
+        return quantise.convolutions(_exported(backbone), backbone.image_size)
 
-    if backbone.is_resnet:
-        return _open(_cached(backbone, "int8-v1", build))
-    # One view at a time, so that the many passes over a layer's inputs stay in the cache.
-    run = _open(_cached(backbone, "int8-v2", build))
-    return lambda pixels: np.concatenate([run(view[None]) for view in pixels])
+    return _open(_cached(backbone, "int8-v1", build))
 
 
 def _exported(backbone: Backbone) -> Path:

@@ -5,8 +5,6 @@ from torch import Tensor, nn
 
 from tta_lib.models.backbone import ImageTower
 
-__all__: list[str] = []
-
 _USUAL_ROWS = 8 * 197  # a batch of ViT-B/16's tokens; it only guides the layout
 
 

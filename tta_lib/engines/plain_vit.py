@@ -12,8 +12,6 @@ from torch import Tensor, nn
 
 from tta_lib.models.backbone import ImageTower
 
-__all__: list[str] = []
-
 _QUICK_GELU = 1.702  # x sigmoid(1.702 x) is silu(1.702 x) / 1.702, and both factors fold away
 _USUAL_LAYERS = {"ResidualAttentionBlock", "Attention", "MultiheadAttention", "Sequential"}
 _USUAL_LAYERS |= {"LayerNorm", "Linear", "NonDynamicallyQuantizableLinear", "Identity", "Dropout"}

@@ -15,8 +15,6 @@ from tta_lib.engines.calibration import calibration_batches, inner_values
 from tta_lib.engines.rounding import PatchMoments, rounded_layer
 from tta_lib.models.logs import without_library_logs
 
-__all__: list[str] = []
-
 
 class _Batches(quantization.CalibrationDataReader):
     def __init__(self, batches: Sequence[np.ndarray]) -> None:

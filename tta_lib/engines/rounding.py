@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import unfold
 
-__all__: list[str] = []
-
 # Seven bits. With eight, x86's fast product overflows on a CPU without VNNI.
 LEVELS = 64
 _DAMPING = 0.05  # the covariance comes from few images

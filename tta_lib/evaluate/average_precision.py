@@ -6,8 +6,6 @@ import numpy as np
 
 from tta_lib.evaluate.metrics import Interval, bootstrap_interval
 
-__all__ = ["map_difference", "mean_average_precision"]
-
 Mask = np.ndarray | None
 Statistic = Callable[[np.ndarray], float]
 

@@ -9,20 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tta_lib.bank import Bank
 from tta_lib.baselines.zero import Zero
-from tta_lib.methods import rta_plus, selection
-from tta_lib.methods.base import Method, ZeroShot
+from tta_lib.methods import selection
+from tta_lib.methods.base import Method, Sample, ZeroShot
 from tta_lib.methods.ceiling import Ceiling
+from tta_lib.methods.ours import rta_plus
 from tta_lib.methods.rta import RegressedLoss
 from tta_lib.methods.selection import ViewSelection, keep_lowest
 
-__all__: list[str] = []
-
 
 class Block:
-    def __init__(self, reader: Method, bank: Bank, rows: slice) -> None:
-        self.bank, self.rows, views = bank, rows, bank.features[rows][:, : reader.views_needed]
+    def __init__(self, reader: Method, samples: list[Sample]) -> None:
+        self.samples = samples
+        views = torch.stack([sample.views[: reader.views_needed] for sample in samples])
         self.views = reader.read(views.flatten(0, 1)).view(views.shape)
         self.images = torch.arange(len(views), device=self.views.device)
         self.logits = reader.logits(self.views)
@@ -53,12 +52,13 @@ def _selection(method: ViewSelection, block: Block) -> Tensor:
 
 
 def _ceiling(method: Ceiling, block: Block) -> Tensor:
-    losses = -block.log_probabilities[block.images, :, block.bank.labels[block.rows]]
+    losses = -block.log_probabilities[block.images, :, [each.label for each in block.samples]]
     return block.kept(losses, method.keep).mean(dim=1)
 
 
 def _rta_plus(method: rta_plus.RtaPlus, block: Block) -> Tensor:
-    boxes = None if block.bank.boxes is None else method.on_device(block.bank.boxes[block.rows])
+    known = [each.boxes for each in block.samples if each.boxes is not None]
+    boxes = method.on_device(torch.stack(known)) if known else None
     cues = rta_plus.cues_from(block.probabilities, block.entropy, boxes)
     return rta_plus.pooled(block.probabilities, cues, method.cue_weights)
 

@@ -8,21 +8,19 @@ from typing import Any
 import torch
 from torch.nn.functional import normalize
 
-from tta_lib import handed
 from tta_lib.bank import Bank
 from tta_lib.bank.ties import describe_ties
 from tta_lib.baselines.dataset_values import dataset_values
-from tta_lib.errors import TTAError, blaming_plugins, warn
 from tta_lib.evaluate.blocks import can_share
+from tta_lib.evaluate.building import Supplies, build_method, check_options, warn_of_one_view
 from tta_lib.evaluate.results import ZERO_SHOT, Comparison
-from tta_lib.evaluate.runner import run, run_together
+from tta_lib.evaluate.runner import outcomes_on
 from tta_lib.evaluate.streams import make_streams
 from tta_lib.methods.base import Method
 from tta_lib.methods.rta import Predictor
-from tta_lib.registry import Supplies, build_method, check_options, method_class, warn_of_one_view
-from tta_lib.runtime import pick_device, progress_bar
-
-__all__ = ["compare", "method_for"]
+from tta_lib.registry import method_class
+from tta_lib.support.errors import TTAError, blaming_plugins, warn
+from tta_lib.support.runtime import pick_device, progress_bar
 
 # A method's name, or its name and options, or a method that is already built.
 Choice = str | tuple[str, Mapping[str, Any]] | Method
@@ -45,10 +43,11 @@ def method_for(
     published = dataset_values(method_class(name), bank.benchmark)
     own = {option: value for option, value in published.items() if option not in options}
     text, base = bank.text_features.to(pick_device(device)), bank.base_text_features
-    get_encoder = partial(handed.prompt_encoder_for, bank, device)
+    side = bank.model_side
+    get_encoder = partial(side.prompt_encoder, bank, device) if side else lambda: None
     supplies = Supplies(text, bank.logit_scale, base, regressor, get_encoder, bank)
-    if method_class(name).needs_image and bank.hashes:
-        supplies.bank_images = handed.bank_images(bank, device)
+    if side and method_class(name).needs.image:
+        supplies.bank_images = side.images(bank, device)
     method = build_method(name, supplies, own | options)
     if own:
         values = ", ".join(f"{option} {value}" for option, value in own.items())
@@ -93,10 +92,10 @@ def compare(
         warn(f"{bank.name}: {ties}")
     # All are built before any runs, so that a mistake costs no waiting.
     built = {label: build(choice) for label, choice in {ZERO_SHOT: ZERO_SHOT, **choices}.items()}
-    oracles = [label for label, method in built.items() if method.oracle]
+    oracles = [label for label, method in built.items() if method.needs.label]
     if bank.multi_label and oracles:
         raise TTAError(f"{oracles[0]} needs one label for each image, and {bank.name} has several.")
-    voters = [label for label, method in built.items() if method.votes]
+    voters = [label for label, method in built.items() if method.returns == "votes"]
     if bank.multi_label and voters:
         raise TTAError(
             f"{voters[0]} answers in votes, which cannot rank images for the mAP of {bank.name}. "
@@ -105,11 +104,13 @@ def compare(
     plans = {label: streams if method.streaming else streams[:1] for label, method in built.items()}
     sharing = {n: each for n, each in built.items() if can_share(each, built[ZERO_SHOT])}
     with progress_bar("evaluating", len(bank) * sum(map(len, plans.values())), progress) as bar:
-        outcomes = run_together(sharing, bank, bar.update) if sharing and in_blocks else {}
+        outcomes = {}
+        if sharing and in_blocks:
+            outcomes = outcomes_on(bank, sharing, [range(len(bank))], True, bar.update)
         for label, method in built.items():
             bar.set_postfix_str(label, refresh=False)
             if label not in outcomes:
-                outcomes[label] = run(label, method, bank, plans[label], bar.update)
+                outcomes |= outcomes_on(bank, {label: method}, plans[label], False, bar.update)
     options = {label: each[1] for label, each in choices.items() if isinstance(each, tuple)}
     comparison = Comparison(bank, list(choices), outcomes, streams, stream, seed, options)
     if not bank.multi_label:

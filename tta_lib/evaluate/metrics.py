@@ -5,23 +5,10 @@ images in more orders averages the order away, but does not make the sample larg
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-
-from tta_lib.moves import moved
-
-__all__ = [
-    "Interval",
-    "accuracy_interval",
-    "calibration_error",
-    "order_deviation",  # noqa: F822
-    "paired_difference",
-]
-
-__getattr__ = partial(moved, __name__)
 
 Z = 1.959964
 ECE_BINS = 15

@@ -11,7 +11,6 @@ import pandas as pd
 
 from tta_lib.bank.bank import Bank
 from tta_lib.bank.ties import merged_classes
-from tta_lib.errors import unknown
 from tta_lib.evaluate.average_precision import map_difference, mean_average_precision
 from tta_lib.evaluate.metrics import (
     Interval,
@@ -22,8 +21,7 @@ from tta_lib.evaluate.metrics import (
     paired_difference,
 )
 from tta_lib.evaluate.runner import Outcome
-
-__all__ = ["Comparison"]
+from tta_lib.support.errors import unknown
 
 ZERO_SHOT = "zero-shot"
 _ROWS_AT_ONCE = 5000

@@ -1,9 +1,9 @@
-"""Running methods on one bank: along its streams, or together on blocks of its images."""
+"""The one way to run a method: samples in, answers out."""
 
-import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +11,20 @@ import torch
 from torch import Tensor
 
 from tta_lib.bank.bank import Bank
-from tta_lib.errors import TTAError, blaming_plugins
 from tta_lib.evaluate.blocks import FORMS, Block
-from tta_lib.methods.base import Method, cosine_logits
-from tta_lib.methods.ceiling import Ceiling
-from tta_lib.methods.whole_set import WholeSet
-from tta_lib.runtime import threads
+from tta_lib.methods.base import Method, Sample, cosine_logits
+from tta_lib.support.errors import TTAError, blaming_plugins
+from tta_lib.support.runtime import threads
 
-__all__ = ["walk"]
+
+class Answers(NamedTuple):
+    """One method's, for the next few samples."""
+
+    name: str
+    scores: Tensor  # (samples, classes)
+    labels: np.ndarray
+    confidences: np.ndarray
+    seconds: float  # for each, without encoding or reading, nor what a block shares
 
 
 class Outcome(NamedTuple):
@@ -27,135 +33,149 @@ class Outcome(NamedTuple):
     predicted: np.ndarray
     confidence: np.ndarray
     scores: np.ndarray | None  # (orders, images, classes), kept only for mAP
-    views_used: float  # for each image, on average
+    seconds: np.ndarray
     oracle: bool
-    seconds: np.ndarray  # of each step, without encoding or reading, nor what a block shares
-    note: str
-    transductive: bool = False
+    transductive: bool
+    views_used: float = 0  # for each image, on average
+    note: str = ""
 
 
-def take_step(method: Method, views: Any, boxes: Tensor | None, **extra: Any) -> Tensor:
-    with nullcontext() if method.heavy else threads(1), blaming_plugins():
-        try:
-            return method.step(views, boxes=boxes, **extra)
-        except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
-            raise TTAError(
-                f"{type(method).__name__} met a matrix that it cannot invert. "
-                "Set its options nearer to their defaults."
-            ) from error
+def answer(
+    methods: Mapping[str, Method], samples: Iterable[Sample], block: int = 0
+) -> Iterator[Answers]:
+    """Run one method along `samples`, or several that `can_share`, a `block` at a time."""
+    scored = _in_blocks(methods, iter(samples), block) if block else _in_turn(methods, samples)
+    for name, scores, seconds in scored:
+        method = methods[name]
+        if not isinstance(scores, Tensor) or scores.shape[1:] != method.text_features.shape[:1]:
+            raise TTAError(f"{name} must return a tensor with one score for each class.")
+        scores, best = scores.detach(), scores.argmax(dim=1)
+        with blaming_plugins():  # a plug-in's own `probabilities` takes one image's scores
+            each = method.probabilities(scores) if block else method.probabilities(scores[0])[None]
+        confidences = each.gather(1, best[:, None])[:, 0].cpu().numpy()
+        if not np.isfinite(confidences).all():
+            raise TTAError(f"{name} gave scores that are not finite.")
+        yield Answers(name, scores, best.cpu().numpy(), confidences, seconds / len(scores))
 
 
-def walk(
-    method: Method, bank: Bank, rows: Sequence[int], seconds: list[float] | None = None
-) -> Iterator[tuple[int, Tensor]]:
-    """Reset `method`, then yield each row and its scores. Only our oracles are given labels."""
-    with blaming_plugins():
-        method.reset()
-    if isinstance(method, WholeSet):
-        labels = {"labels": bank.labels[list(rows)]} if method.oracle else {}
+def _in_turn(
+    methods: Mapping[str, Method], samples: Iterable[Sample]
+) -> Iterator[tuple[str, Any, float]]:
+    ((name, method),) = methods.items()
+    device, start, spent = method.text_features.device, time.perf_counter(), 0.0
+
+    def off_the_clock() -> Iterator[Sample]:
+        nonlocal start, spent
+        spent += time.perf_counter() - start
+        for sample in samples:
+            start = time.perf_counter()
+            yield sample
+            spent += time.perf_counter() - start
         start = time.perf_counter()
-        with blaming_plugins():
-            together = method.score_all(bank.take(rows).features, **labels)
-        if seconds is not None:
-            seconds += [(time.perf_counter() - start) / len(rows)] * len(rows)
-        yield from zip(rows, together, strict=True)
-        return
-    wants_boxes, device = method.views_needed != 1, method.text_features.device
+
+    results, end = method.score_each(off_the_clock()), object()
+    while True:
+        with nullcontext() if method.heavy else threads(1), blaming_plugins():
+            try:
+                scores = next(results, end)
+            except torch.linalg.LinAlgError as error:
+                raise TTAError(
+                    f"{name} met a matrix that it cannot invert. Set its options nearer to their "
+                    "defaults."
+                ) from error
+        if scores is end:
+            return
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        seconds, spent = spent + time.perf_counter() - start, 0.0
+        yield name, scores[None] if isinstance(scores, Tensor) else scores, seconds
+        start = time.perf_counter()
+
+
+def _in_blocks(
+    methods: Mapping[str, Method], samples: Iterator[Sample], size: int
+) -> Iterator[tuple[str, Any, float]]:
+    reader = max(methods.values(), key=lambda method: method.views_needed is None)
+    while few := list(islice(samples, size)):
+        counts = {name: method.views_used for name, method in methods.items()}
+        block = Block(reader, few)
+        for name, method in methods.items():
+            start = time.perf_counter()
+            with torch.no_grad():
+                scores = FORMS[type(method)](method, block)
+            method.views_used = counts[name] + block.views[:, : method.views_needed, 0].numel()
+            yield name, scores, time.perf_counter() - start
+
+
+def samples_of(bank: Bank, rows: Iterable[int], methods: Collection[Method]) -> Iterator[Sample]:
+    """With only what these methods may have: no label, unless one of them is an oracle."""
+    device = next(iter(methods)).text_features.device
+    boxes = bank.box_rows if any(method.views_needed != 1 for method in methods) else None
+    is_told = any(method.needs.label for method in methods)
     for row in rows:
-        extra: dict = {"label": int(bank.labels[row])} if isinstance(method, Ceiling) else {}
-        extra |= {"image": bank.hashes[row]} if method.needs_image and bank.hashes else {}
-        boxes = bank.boxes[row].to(device) if bank.boxes is not None and wants_boxes else None
-        # Each read is a fresh copy, so no method can alter what the next one gets.
-        views, start = bank.features[row].to(device), time.perf_counter()
-        scores = take_step(method, views, boxes, **extra)
-        if seconds is not None:
-            if device.type != "cpu":
-                torch.accelerator.synchronize()
-            seconds.append(time.perf_counter() - start)
-        yield row, scores
-
-
-def answer(name: str, method: Method, scores: Tensor, path: str) -> tuple[int, float]:
-    """The best class and its probability."""
-    if not isinstance(scores, Tensor) or scores.shape != method.text_features.shape[:1]:
-        raise TTAError(f"{name} must return a tensor with one score for each class.")
-    with blaming_plugins():
-        best = int(scores.argmax())
-        confidence = float(method.probabilities(scores.detach())[best])
-    if not math.isfinite(confidence):
-        raise TTAError(f"{name} gave scores that are not finite for {path}.")
-    return best, confidence
+        yield Sample(
+            bank.feature_rows.one(row).to(device),
+            boxes.one(row).to(device) if boxes else None,
+            int(bank.labels[row]) if is_told else None,
+            bank.hashes[row] if bank.hashes else None,
+        )
 
 
 def as_logits(method: Method, scores: Tensor, centre_logits: Tensor) -> np.ndarray:
-    """Scores (..., classes) on the one scale on which mAP ranks the images.
+    """Scores (images, classes) on the one scale on which mAP ranks the images.
 
     A softmax takes away how high an image's logits are on the whole. Probabilities get that back
     from the centre view, so a method that changes nothing has zero-shot's scores exactly.
     """
-    scores = scores.detach().float().cpu()
     if type(method).probabilities is not Method.probabilities:
-        scores = method.probabilities(scores.to(method.text_features.device)).cpu()
-    if scores.min() >= 0 and (scores.sum(dim=-1) - 1).abs().max() < 1e-4:
+        scores = torch.stack([method.probabilities(each) for each in scores])
+    scores = scores.float().cpu()
+    # By their values, since a plug-in need not say what it returns.
+    if scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < 1e-4:
         scores = scores.clamp_min(1e-38).log()
-    if scores.logsumexp(dim=-1).abs().max() < 1e-4:
-        scores = scores + centre_logits.logsumexp(dim=-1, keepdim=True)
+    if scores.logsumexp(dim=1).abs().max() < 1e-4:
+        scores = scores + centre_logits.logsumexp(dim=1, keepdim=True)
     return scores.numpy()
 
 
-def _centre_logits(bank: Bank, rows: int | slice) -> Tensor:
-    return cosine_logits(bank.features[rows, 0], bank.text_features, bank.logit_scale)
-
-
 def _blank(method: Method, bank: Bank, orders: int) -> Outcome:
-    shape = orders, len(bank)
+    shape, needs = (orders, len(bank)), method.needs
     kept = np.zeros((orders, *bank.labels.shape), np.float32) if bank.multi_label else None
-    predicted, seconds = np.zeros(shape, np.int64), np.zeros(len(bank))
-    views = float(min(bank.views, method.views_needed or bank.views))
-    about = method.oracle, seconds, method.note, isinstance(method, WholeSet)
-    return Outcome(predicted, np.zeros(shape), kept, views, *about)
+    arrays = np.zeros(shape, np.int64), np.zeros(shape), kept, np.zeros(shape)
+    return Outcome(*arrays, needs.label, needs.whole_set)
 
 
-def run(
-    name: str, method: Method, bank: Bank, orders: Sequence[Sequence[int]], tick: Callable
-) -> Outcome:
-    found, views_used = _blank(method, bank, len(orders)), 0
-    seconds: list[float] = []
-    for order, rows in enumerate(orders):
-        for row, scores in walk(method, bank, rows, seconds):
-            found.predicted[order, row], found.confidence[order, row] = answer(
-                name, method, scores, bank.paths[row]
-            )
-            if found.scores is not None:
-                found.scores[order, row] = as_logits(method, scores, _centre_logits(bank, row))
-            tick()
-        views_used += method.views_used
-    views = views_used / found.predicted.size
-    return found._replace(views_used=views, seconds=np.array(seconds), note=method.note)
-
-
-@torch.no_grad()
-def run_together(methods: Mapping[str, Method], bank: Bank, tick: Callable) -> dict[str, Outcome]:
-    """For methods that `can_share`."""
-    found = {name: _blank(method, bank, 1) for name, method in methods.items()}
-    reader = max(methods.values(), key=lambda method: method.views_needed is None)
-    text = reader.text_features
+def outcomes_on(
+    bank: Bank,
+    methods: Mapping[str, Method],
+    orders: Sequence[Sequence[int]],
+    in_blocks: bool,
+    tick: Callable[[int], object],
+) -> dict[str, Outcome]:
+    """`answer` on each order of a bank, from a fresh start."""
+    found = {name: _blank(method, bank, len(orders)) for name, method in methods.items()}
+    views, text = dict.fromkeys(methods, 0), next(iter(methods.values())).text_features
     values = 2**20 if text.device.type == "cpu" else 2**24  # what a CPU's cache holds
-    size = max(1, values // (bank.views * max(text.shape)))
-    for rows in (slice(start, start + size) for start in range(0, len(bank), size)):
-        block = Block(reader, bank, rows)
-        for name, method in methods.items():
-            start, outcome = time.perf_counter(), found[name]
-            scores = FORMS[type(method)](method, block)
-            best = scores.argmax(dim=1)
-            confidence = method.probabilities(scores)[block.images, best].cpu().numpy()
-            for row in np.flatnonzero(~np.isfinite(confidence)):
-                answer(name, method, scores[row], bank.paths[rows][row])  # which says so
-            outcome.predicted[0, rows], outcome.confidence[0, rows] = best.cpu().numpy(), confidence
-            outcome.seconds[rows] = (time.perf_counter() - start) / len(best)
+    block = in_blocks * max(1, values // (bank.views * max(text.shape)))
+    centres = bank.centres() if bank.multi_label else torch.empty(0)
+    for order, rows in enumerate(orders):
+        done = dict.fromkeys(methods, 0)
+        with blaming_plugins():
+            for method in methods.values():
+                method.reset()
+        for each in answer(methods, samples_of(bank, rows, methods.values()), block):
+            outcome, start = found[each.name], done[each.name]
+            part = rows[start : start + len(each.labels)]
+            outcome.predicted[order, part] = each.labels
+            outcome.confidence[order, part] = each.confidences
+            outcome.seconds[order, part] = each.seconds
             if outcome.scores is not None:
-                outcome.scores[0, rows] = as_logits(method, scores, _centre_logits(bank, rows))
-            tick(len(best))
-    for name, method in methods.items():
-        method.views_used = int(found[name].views_used * len(bank))
-    return found
+                plain = cosine_logits(centres[part], bank.text_features, bank.logit_scale)
+                outcome.scores[order, part] = as_logits(methods[each.name], each.scores, plain)
+            done[each.name] += len(part)
+            tick(len(part))
+        views = {name: views[name] + method.views_used for name, method in methods.items()}
+    return {
+        name: each._replace(views_used=views[name] / each.predicted.size, note=methods[name].note)
+        for name, each in found.items()
+    }

@@ -4,9 +4,7 @@ import random
 from collections import defaultdict
 
 from tta_lib.bank.bank import Bank
-from tta_lib.errors import TTAError, unknown
-
-__all__ = ["stream_order"]
+from tta_lib.support.errors import TTAError, unknown
 
 STREAMS = ("shuffled", "sorted", "imbalanced")
 MAX_ORDERS = 100

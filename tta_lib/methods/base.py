@@ -1,15 +1,18 @@
 """What every method shares, and the simplest one: no adaptation at all."""
 
 import math
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tta_lib.methods.state import exported, restored
+from tta_lib.methods.state import check_memory_names, exported, restored
 
-__all__ = ["Method", "ZeroShot", "cosine_logits"]
+STATE_VERSION = 2  # 1 did not say so, and did not hold the options
+_NOT_STATE = ("text_features", "logit_scale", "built_with", "returns")
 
 
 def cosine_logits(features: Tensor, text_features: Tensor, logit_scale: float) -> Tensor:
@@ -26,22 +29,49 @@ def require(condition: bool, message: str) -> None:
         raise ValueError(message)
 
 
+class Needs(NamedTuple):
+    """What a method needs, beyond one image's centre view and the text features."""
+
+    views: bool = False  # it has nothing to work with in the centre view alone
+    label: bool = False  # it is an oracle
+    image: bool = False  # the image's hash, by which it finds more than the features
+    whole_set: bool = False  # it is transductive: it sees every image before it answers
+    transformer: bool = False  # it tunes the image encoder, which must be one
+    text_passes: int = 0  # through the text encoder, for each image and class; a gradient costs 3
+    class_tables: int = 0  # how many tables of classes by classes it holds at once
+    classes: int = 2  # at least this many
+    extra: tuple[str, str] = ("", "")  # an option that names a path, and what must be there
+
+
+class Sample(NamedTuple):
+    """One image, as a method meets it. Only a method that needs the last two is given them."""
+
+    views: Any  # anything that slices like (views, dim)
+    boxes: Tensor | None = None  # (views, 4)
+    label: int | None = None
+    image: str | None = None
+
+
 class Method:
     """One image at a time: `step` scores it, and `reset` forgets every image seen so far.
 
     A subclass implements `score`. One that keeps state sets `streaming` and extends `reset`.
     """
 
+    needs = Needs()
+    returns: Literal["logits", "probabilities", "votes"] = "logits"  # what its scores are
     streaming = False  # True if an image's scores depend on the images before it
-    oracle = False  # True if `step` takes the label
-    needs_views = False  # True if it has nothing to work with in the centre view alone
-    needs_image = False  # True if `step` takes the image's hash, to find more than its features
+    views_needed: int | None = None  # None: every view that is offered
     heavy = False  # True if one step is enough work to share between CPU threads
-    votes = False  # True if its scores count votes, which say nothing of how sure each voter was
     note = ""  # anything that a reader of its results should know
     warning = ""  # why it cannot work as it is set, if so
-    class_tables = 0  # how many tables of classes by classes it holds at once
-    views_needed: int | None = None  # None: every view that is offered
+    built_with: Mapping[str, Any] = MappingProxyType({})  # its options, if it was made by name
+
+    @classmethod
+    def needs_with(cls, options: Mapping[str, Any]) -> Needs:
+        """`needs`, once these options are set."""
+        chooses = isinstance(options.get("selector"), str) or options.get("views") == "pooled"
+        return cls.needs._replace(views=cls.needs.views or chooses)
 
     def __init__(self, text_features: Tensor, logit_scale: float = 100.0) -> None:
         text = torch.as_tensor(text_features).detach()
@@ -63,9 +93,18 @@ class Method:
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define score(self, views, boxes)")
 
+    def score_each(self, samples: Iterable[Sample]) -> Iterator[Tensor]:
+        """The way in for every caller: each sample's scores (classes,), in turn."""
+        told = [name for name in ("label", "image") if getattr(self.needs, name)]
+        for sample in samples:
+            extra = {name: getattr(sample, name) for name in told}
+            yield self.step(sample.views, boxes=sample.boxes, **extra)
+
     def probabilities(self, scores: Tensor) -> Tensor:
         """Scores (..., classes) -> probabilities, for confidence and calibration."""
-        return scores.softmax(dim=-1)
+        if self.returns == "votes":
+            return scores / scores.sum(dim=-1, keepdim=True)
+        return scores.softmax(dim=-1) if self.returns == "logits" else scores
 
     def reset(self) -> None:
         self.views_used = 0
@@ -74,24 +113,27 @@ class Method:
     def remembers(self) -> tuple[str, ...]:
         """The attributes that make up its state. By default, all but its functions."""
         own = (name for name, value in vars(self).items() if self.streaming and not callable(value))
-        return tuple(name for name in own if name not in ("text_features", "logit_scale"))
+        return tuple(name for name in own if name not in _NOT_STATE)
 
     def is_exactly(self, kind: type) -> bool:
         """Whether a shortcut that was written for `kind` goes round nobody's own code."""
         return type(self) is kind and not any(callable(getattr(kind, n, None)) for n in vars(self))
 
     def _settings(self) -> dict[str, Any]:
-        others = {*self.remembers, "views_used", "note", "warning", "votes"}
+        others = {*self.remembers, "views_used", "note", "warning", "returns"}
         plain = {n: v for n, v in vars(self).items() if isinstance(v, int | float | str)}
         return {"kind": type(self).__name__} | {n: v for n, v in plain.items() if n not in others}
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of what it remembers, and of what that is valid for."""
         given = {"text_features": exported(self.text_features), "settings": self._settings()}
+        given |= {"format_version": STATE_VERSION, "options": dict(self.built_with)}
         return given | {"views_used": self.views_used, "memory": exported(self)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from where the same method, on these classes and this backbone, was."""
+        version = state.get("format_version", 1)
+        require(version in range(1, STATE_VERSION + 1), f"State format {version} is not known.")
         ours, theirs = self.text_features, state["text_features"].to(self.text_features)
         require(
             ours.shape == theirs.shape,
@@ -102,9 +144,16 @@ class Method:
             torch.allclose(ours, theirs, atol=2e-3),
             "The state is for other classes, prompts or another backbone: its prototypes differ.",
         )
-        for name, value in self._settings().items():
-            saved = state["settings"].get(name, value)
-            require(saved == value, f"The state's {name} is {saved}, and this method's {value}.")
+        pairs = (self._settings(), state["settings"]), (self.built_with, state.get("options", {}))
+        for wanted, saved in pairs:
+            for name in filter(saved.__contains__, wanted):
+                value = wanted[name]
+                require(
+                    saved[name] == value,
+                    f"The state's {name} is {saved[name]}, and this method's {value}.",
+                )
+        is_declared = type(self).remembers is not Method.remembers
+        check_memory_names(state["memory"], self, allow_more=not is_declared)
         self.reset()
         self.text_features, self.views_used = theirs.clone(), state["views_used"]
         for name, value in state["memory"].items():

@@ -6,11 +6,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from tta_lib.methods.base import Method
+from tta_lib.methods.base import Method, Needs
 from tta_lib.methods.options import Portion
 from tta_lib.methods.selection import keep_lowest
-
-__all__ = ["Ceiling", "WrongLabel", "label_loss"]
 
 
 def label_loss(logits: Tensor, label: int) -> Tensor:
@@ -21,8 +19,7 @@ def label_loss(logits: Tensor, label: int) -> Tensor:
 class Ceiling(Method):
     """RTA section 4.1. It is told the answer, so it is a bound to study, not a method to use."""
 
-    oracle = True
-    needs_views = True
+    needs = Needs(views=True, label=True)
 
     def __init__(
         self, text_features: Tensor, logit_scale: float = 100.0, *, keep: Portion = 0.1

@@ -4,8 +4,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-__all__: list[str] = []
-
 Share = Annotated[float, Field(ge=0, le=1)]
 Portion = Annotated[float, Field(gt=0, le=1)]  # a share that cannot be nothing
 Weight = Annotated[float, Field(ge=0, le=10**9)]

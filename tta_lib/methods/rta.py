@@ -16,14 +16,6 @@ from tta_lib.methods.selection import pseudo_label_loss
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-__all__ = [
-    "RegressedLoss",
-    "confident_rows",
-    "fit_trees",
-    "logit_bins",
-    "stratified_rows",
-    "training_rows",
-]
 
 ROUNDS = 100
 

@@ -8,10 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from tta_lib.methods.base import Method, cosine_logits, require
+from tta_lib.methods.base import Method, Needs, cosine_logits, require
 from tta_lib.methods.options import Portion
-
-__all__ = ["Selector", "ViewSelection", "entropy", "keep_lowest", "pseudo_label_loss"]
 
 # Views (views, dim), logits (views, classes), boxes (views, 4) or None -> costs (views,).
 Selector = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -51,11 +49,10 @@ def fuse_views(logits: Tensor, fuse: Fusion = "logits") -> Tensor:
     """
     if fuse == "logits":
         return logits.mean(dim=-2)
-    log_mean = logits.log_softmax(dim=-1).logsumexp(dim=-2) - math.log(logits.shape[-2])
     if fuse == "probabilities":
-        return log_mean
+        return logits.softmax(dim=-1).mean(dim=-2)
     # The mean probabilities share one more vote, which can only break a tie.
-    return torch.logaddexp(count_votes(logits.argmax(dim=-1), logits).log(), log_mean)
+    return count_votes(logits.argmax(dim=-1), logits) + fuse_views(logits, "probabilities")
 
 
 def by_entropy(views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
@@ -86,10 +83,24 @@ def views_needed(views: Literal["centre", "pooled"], selector: Selector) -> int 
     return 1 if views == "centre" else None
 
 
+def view_costs(selector: Selector, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
+    costs = torch.as_tensor(selector(views, logits, boxes), device=views.device)
+    if costs.shape != views.shape[:1]:
+        raise ValueError(f"a selector returns one cost for each view, not {tuple(costs.shape)}")
+    return costs
+
+
+def best_views(
+    selector: Selector, keep: float, views: Tensor, logits: Tensor, boxes: Tensor | None
+) -> Tensor:
+    """The indices of the views to keep, best first."""
+    return keep_lowest(view_costs(selector, views, logits, boxes), keep)
+
+
 class ViewSelection(Method):
     """RTA Algorithm 2. Entropy selection, RTA and their controls differ only in `selector`."""
 
-    needs_views = True
+    needs = Needs(views=True)
 
     def __init__(
         self,
@@ -102,13 +113,11 @@ class ViewSelection(Method):
     ) -> None:
         super().__init__(text_features, logit_scale)
         self.selector, self.keep, self.fuse = selector, keep, fuse
-        self.votes = self.votes or fuse == "votes"
+        if fuse != "logits":
+            self.returns = fuse
 
     def costs(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
-        costs = torch.as_tensor(self.selector(views, logits, boxes), device=views.device)
-        if costs.shape != views.shape[:1]:
-            raise ValueError(f"a selector returns one cost for each view, not {tuple(costs.shape)}")
-        return costs
+        return view_costs(self.selector, views, logits, boxes)
 
     def select(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
         """The indices of the views to keep, best first."""

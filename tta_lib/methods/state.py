@@ -1,13 +1,14 @@
 """What a method remembers, as tensors and plain values that need no pickle."""
 
+import json
 from collections import defaultdict, deque
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-
-__all__: list[str] = []
 
 
 def exported(value: Any) -> Any:
@@ -23,6 +24,33 @@ def exported(value: Any) -> Any:
     if value is None or isinstance(value, int | float | str | np.generic):
         return value.item() if isinstance(value, np.generic) else value
     raise ValueError(f"a {type(value).__name__} cannot be stored. Override state_dict for it")
+
+
+def plain_values(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that JSON can hold, as it would. A function goes by its name."""
+    plain = {}
+    for name, value in options.items():
+        with suppress(TypeError, ValueError):
+            named = {"function": getattr(value, "__name__", type(value).__name__)}
+            plain[name] = named if callable(value) else json.loads(json.dumps(value))
+    return plain
+
+
+def is_function(plain_value: Any) -> bool:
+    return isinstance(plain_value, dict) and set(plain_value) == {"function"}
+
+
+def check_memory_names(memory: Any, holder: Any, allow_more: bool = False) -> None:
+    """Refuse a stored memory that lacks a part of `holder`'s, or has one that it does not know."""
+    stored, wanted = set(memory) if isinstance(memory, dict) else set(), set(holder.remembers)
+    if odd := wanted - stored if allow_more else wanted ^ stored:
+        raise ValueError(
+            f"The state is not one that {type(holder).__name__} understands: they disagree about "
+            f"{', '.join(sorted(odd))}."
+        )
+    for name in wanted:
+        if hasattr(part := getattr(holder, name, None), "remembers"):
+            check_memory_names(memory[name], part)
 
 
 def restored(value: Any, like: Any, device: torch.device) -> Any:

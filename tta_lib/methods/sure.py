@@ -4,18 +4,17 @@ Algorithm 1 and the updates are here; the graph's equations are in sure_graph.py
 """
 
 from collections import deque
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from tta_lib.methods import sure_graph
-from tta_lib.methods.base import cosine_logits, require
+from tta_lib.methods.base import Method, Needs, cosine_logits, require
 from tta_lib.methods.options import Count, Portion, Positive, Share, Weight
-from tta_lib.methods.selection import Selector, ViewSelection, by_entropy, views_needed
-
-__all__ = ["Graph", "Sure", "Trace", "confidence_statistics", "update_prototype"]
+from tta_lib.methods.selection import Selector, best_views, by_entropy, views_needed
 
 
 def update_prototype(prototype: Tensor, count: float, feature: Tensor) -> Tensor:
@@ -47,13 +46,13 @@ class Trace(NamedTuple):
     updated: bool
 
 
-class Sure(ViewSelection):
+class Sure(Method):
     """Algorithm 1, in its plain dense form. docs/methods.md explains each option."""
 
     streaming = True
-    class_tables = 5
+    needs = Needs(class_tables=5, classes=3)
+    returns = "probabilities"
     remembers = ("prototypes", "counts", "confidences", "mean", "deviation", "recent_graphs")
-    needs_views = False
 
     def __init__(
         self,
@@ -76,7 +75,8 @@ class Sure(ViewSelection):
         reliability: bool = True,
         propagate: bool = True,
     ) -> None:
-        super().__init__(text_features, logit_scale, selector=selector, keep=keep)
+        super().__init__(text_features, logit_scale)
+        self.selector, self.keep = selector, keep
         classes = len(self.text_features)
         self.k = min(
             classes - 1, neighbours or sure_graph.neighbour_count(classes, neighbour_multiple)
@@ -98,6 +98,11 @@ class Sure(ViewSelection):
             )
         self.reset()
 
+    @classmethod
+    def needs_with(cls, options: Mapping[str, Any]) -> Needs:
+        needs = super().needs_with(options)
+        return needs if options.get("graph", True) else Needs(views=needs.views)
+
     def reset(self) -> None:
         super().reset()
         classes = len(self.text_features)
@@ -108,6 +113,10 @@ class Sure(ViewSelection):
         self.deviation = self.prototypes.new_zeros(classes)
         self.recent_graphs: deque[Tensor] = deque(maxlen=self.window)
         self.trace: Trace | None = None
+
+    def select(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
+        """The indices of the views that are pooled."""
+        return best_views(self.selector, self.keep, views, logits, boxes)
 
     def reliabilities(self) -> Tensor:
         scores = sure_graph.reliability(self.mean, self.deviation, self.sigma_max)
@@ -154,6 +163,3 @@ class Sure(ViewSelection):
         self.confidences[label].append(confidence)
         recent = self.mean.new_tensor(self.confidences[label])
         self.mean[label], self.deviation[label] = confidence_statistics(recent)
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return scores

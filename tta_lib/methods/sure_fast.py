@@ -15,7 +15,8 @@ from torch import Tensor
 from tta_lib.methods import sure_graph
 from tta_lib.methods.sure import Sure
 
-__all__ = ["IncrementalSure"]
+_TABLES: tuple[str, ...] = ("_similarity", "_reliability", "_sources", "_targets", "_strengths")
+_TABLES += ("_lightest", "_summed", "_unsettled", "_recent")
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -38,7 +39,7 @@ class IncrementalSure(Sure):
 
     @property
     def remembers(self) -> tuple[str, ...]:  # type: ignore[override]
-        return (*Sure.remembers, *(name for name in vars(self) if name.startswith("_")))
+        return Sure.remembers + _TABLES * self.is_patched
 
     def reset(self) -> None:
         super().reset()
@@ -58,13 +59,18 @@ class IncrementalSure(Sure):
         self._rank_again(self._sources)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
         if self.is_patched:
+            super().load_state_dict(state)
             self._recent = deque((tuple(map(_array, pair)) for pair in self._recent), self.window)
             return
-        empty = self.prototypes.new_zeros(len(self.prototypes), len(self.prototypes))
-        for targets, strengths in vars(self).pop("_recent", []):  # saved from the patched form
-            self.recent_graphs.append(empty.scatter(1, targets, strengths))
+        # A subclass may have been saved while it still ran the patched form.
+        memory = {name: each for name, each in state["memory"].items() if name not in _TABLES}
+        super().load_state_dict(state | {"memory": memory})
+        empty = torch.zeros(len(self.prototypes), len(self.prototypes))
+        for targets, strengths in state["memory"].get("_recent", []):
+            self.recent_graphs.append(
+                empty.to(strengths).scatter(1, targets, strengths).to(self.mean)
+            )
 
     def _rank_again(self, rows: np.ndarray) -> None:
         """Eqs. 5 to 7 for some rows (n,)."""

@@ -6,18 +6,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-__all__ = [
-    "adjacency",
-    "combine",
-    "neighbour_count",
-    "propagate",
-    "reliability",
-    "similarity",
-    "smooth",
-    "top_neighbours",
-    "weights",
-]
-
 
 def similarity(prototypes: Tensor) -> Tensor:
     """Eq. 3. Unit prototypes (C, dim) -> S (C, C), without self-loops.

@@ -1,18 +1,21 @@
 """Transductive methods, which look at all of the images before they answer for any."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tta_lib.methods.base import Method
-
-__all__: list[str] = []
+from tta_lib.methods.base import Method, Needs, Sample
 
 
 class WholeSet(Method):
-    views_needed: int | None = 1
+    needs = Needs(whole_set=True)
+    views_needed = 1
+    heavy = True
+
+    def score_each(self, samples: Iterable[Sample]) -> Iterator[Tensor]:
+        yield from self.score_all(sample.views for sample in samples)
 
     def score_all(self, images: Iterable[Any]) -> Tensor:
         """Each image's views (views, dim) -> scores (images, classes)."""

@@ -15,12 +15,10 @@ from torch.nn.functional import normalize
 from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.data.views import Box, ViewRecipe, centre_view, make_views
-from tta_lib.errors import TTAError
-from tta_lib.files import digest
 from tta_lib.models.text_tower import TextTower, weights_digest
-from tta_lib.runtime import progress_bar
-
-__all__ = ["Backbone"]
+from tta_lib.support.errors import TTAError
+from tta_lib.support.files import digest
+from tta_lib.support.runtime import progress_bar
 
 _PROMPTS_PER_BATCH = 128
 

@@ -5,15 +5,13 @@ from pathlib import Path
 
 import torch
 
-from tta_lib.errors import TTAError, first_line
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.logs import without_library_logs
 from tta_lib.models.names import OPENAI_MODELS, POCKET_MODELS, check_backbone
 from tta_lib.models.places import note_place
 from tta_lib.models.pocket import load_pocket
-from tta_lib.runtime import pick_device
-
-__all__ = ["load_backbone"]
+from tta_lib.support.errors import TTAError, first_line
+from tta_lib.support.runtime import pick_device
 
 DEFAULT_BACKBONE = "ViT-B/16"
 SIGLIP = "google/siglip-base-patch16-224"
@@ -34,6 +32,8 @@ def load_backbone(
             model = _load(str(name), target, as_stored)
     except TTAError:
         raise
+    except ModuleNotFoundError as error:
+        raise TTAError(f'{name} needs {error.name}: pip install ".[transformers]".') from error
     except Exception as error:  # hubs and model libraries share no exception type
         if Path(file := str(name).rpartition(":")[2]).is_file():
             raise TTAError(

@@ -9,12 +9,10 @@ import torch
 from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor, nn
 
-from tta_lib.errors import TTAError, unknown
 from tta_lib.models.backbone import Backbone, ImageTower
 from tta_lib.models.text_tower import TextTower
 from tta_lib.models.weight_files import own_first_view
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, unknown
 
 
 class _ClassTokenOnly(nn.Module):

@@ -10,11 +10,9 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, Pretraine
 from transformers.utils import logging
 
 from tta_lib.data.views import Box
-from tta_lib.errors import TTAError, some
 from tta_lib.models.backbone import Backbone, ImageTower
 from tta_lib.models.text_tower import TextTower
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, some
 
 FAMILIES = ("clip", "siglip")
 

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-__all__: list[str] = []
-
 
 @contextmanager
 def without_library_logs() -> Iterator[None]:

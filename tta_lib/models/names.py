@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from tta_lib.errors import unknown
-
-__all__: list[str] = []
+from tta_lib.support.errors import unknown
 
 
 class PocketModel(NamedTuple):

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tta_lib.errors import TTAError
-from tta_lib.files import write_atomically
-from tta_lib.folders import cache_folder
 from tta_lib.models.names import OPENAI_MODELS, POCKET_MODELS
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
+from tta_lib.support.files import write_atomically
+from tta_lib.support.folders import cache_folder
 
 
 def _split(source: str) -> tuple[str, Path | None]:

@@ -14,9 +14,6 @@ from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.models.backbone import Backbone, ImageTower
 from tta_lib.models.names import POCKET_MODELS, SENTENCE_MODEL
 
-__all__: list[str] = []
-
-
 RIDGE = 0.01
 
 

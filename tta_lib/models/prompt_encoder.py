@@ -10,13 +10,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
-from tta_lib.errors import TTAError
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.descriptions import read_descriptions, sentences_of
 from tta_lib.models.prompt_sets import Prompts
-from tta_lib.runtime import progress_bar
-
-__all__ = ["PromptEncoder"]
+from tta_lib.support.errors import TTAError
+from tta_lib.support.runtime import progress_bar
 
 _PHRASE = "a photo of a"
 

@@ -11,12 +11,10 @@ from torch import Tensor
 
 from tta_lib.bank.recipe import Prompts
 from tta_lib.data.images import content_hash
-from tta_lib.data.prompts import load_templates, prompts_name
-from tta_lib.errors import TTAError
-from tta_lib.files import digest
+from tta_lib.data.prompts import load_templates
 from tta_lib.models.descriptions import read_descriptions
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
+from tta_lib.support.files import digest
 
 _FOLDER_HINTS = {"rn50": "RN50", "vit_b16": "ViT-B/16"}  # in CoOp's own output paths
 
@@ -96,7 +94,7 @@ def load_prompts(prompts: str | Path, backbone: str = "") -> Prompts:
     if path.suffix.lower() == ".json":
         return as_sentences(path.name, read_descriptions(path.expanduser()))
     if not (path.is_file() and any(suffix in (".pt", ".pth") for suffix in path.suffixes)):
-        return Prompts(prompts_name(prompts), load_templates(prompts))
+        return Prompts(path.name, load_templates(prompts))
     hinted = {name for hint, name in _FOLDER_HINTS.items() if hint in str(path).lower()}
     if hinted and backbone in set(_FOLDER_HINTS.values()) - hinted:
         raise TTAError(

@@ -5,7 +5,6 @@ With its facts, its text features and its ONNX export on disk, labelling needs n
 
 import json
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,13 @@ from torch import Tensor
 from tta_lib import __version__
 from tta_lib.bank.shards import read_arrays, write_arrays
 from tta_lib.data.views import centre_view
-from tta_lib.errors import TTAError
-from tta_lib.files import digest
-from tta_lib.folders import cache_folder
 from tta_lib.models import catalogue
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.names import POCKET_MODELS, SENTENCE_MODEL
-from tta_lib.runtime import pick_device
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
+from tta_lib.support.files import digest
+from tta_lib.support.folders import cache_folder
+from tta_lib.support.runtime import pick_device, version_of
 
 CACHE_VERSION = 1
 _FACTS = "fingerprint architecture logit_scale image_size weight_count is_resnet is_vit".split()  # noqa: SIM905
@@ -63,7 +60,7 @@ class _Remembered(Backbone):
     def _file(self, what: object) -> tuple[Path, str]:
         """A cache entry's path and tag. A download's path holds the commit that it is from."""
         files = [str(try_to_load_from_cache(*each)) for each in _WEIGHTS[self.name]]
-        libraries = [version(name) for name in ("open_clip_torch", "timm", "transformers")]
+        libraries = [version_of(name) for name in ("open_clip_torch", "timm", "transformers")]
         tag = digest(self.name, self.device.type, files, libraries, __version__, what)
         return cache_folder("backbones") / f"{tag[:24]}-v{CACHE_VERSION}.safetensors", tag
 

@@ -11,17 +11,15 @@ from tta_lib.bank.feature_files import unit_tensor
 from tta_lib.bank.manifest import BackboneRecord
 from tta_lib.bank.shards import read_arrays
 from tta_lib.data.prompts import benchmark_templates, fill_template, load_templates
-from tta_lib.errors import TTAError
-from tta_lib.files import digest
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.models.descriptions import descriptions_of, read_descriptions, sentences_of
 from tta_lib.models.places import found_again
 from tta_lib.models.prompt_encoder import PromptEncoder
 from tta_lib.models.prompt_sets import Prompts, as_sentences, load_prompts
-from tta_lib.names import SAMPLES
-
-__all__ = ["prompt_encoder_for", "with_prompts"]
+from tta_lib.support.errors import TTAError
+from tta_lib.support.files import digest
+from tta_lib.support.paths import SAMPLES
 
 OWN_TEMPLATES, WITH_CUPL = "dataset", "dataset+cupl"
 RAW_NAMES = "ensemble-7-raw"  # underscores stay in the names

@@ -12,10 +12,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tta_lib.files import digest
-from tta_lib.folders import cache_folder
-
-__all__: list[str] = []
+from tta_lib.support.files import digest
+from tta_lib.support.folders import cache_folder
 
 CACHE_VERSION = 1
 

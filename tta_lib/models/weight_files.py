@@ -10,9 +10,7 @@ from PIL import Image
 from torchvision.transforms.functional import to_pil_image
 
 from tta_lib.data.views import Box
-from tta_lib.errors import TTAError, some, warn
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, some, warn
 
 _SETTINGS = ("mean", "std", "interpolation", "resize_mode")
 

@@ -8,8 +8,6 @@ import pandas as pd
 from tta_lib.report import charts, style, tables
 from tta_lib.report.means import mean_over_datasets
 
-__all__: list[str] = []
-
 _VALUE, _GAIN = ["score", "ci_low", "ci_high"], ["gain", "gain_low", "gain_high"]
 
 

@@ -4,35 +4,21 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
 
 from tta_lib.report.style import (
     BLUE,
     COLOURS,
     GREY,
     MARKERS,
-    ORANGE,
     legend_below,
     panels,
-    short,
     styled,
 )
 from tta_lib.report.tables import interval_columns, method_labels
-
-__all__ = [
-    "bars",
-    "correlation_checks",
-    "curves",
-    "histograms",
-    "intervals",
-    "scatters",
-    "sensitivity",
-]
 
 
 def _by_panel(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -60,22 +46,6 @@ def intervals(table: pd.DataFrame, value: str, title: str, axis: str) -> Figure:
         ax.set(title=name, xlabel="", ylabel="", ylim=(table["method"].nunique() - 0.5, -0.5))
         ax.grid()
     figure.supxlabel(axis)
-    return figure
-
-
-@styled()
-def correlation_checks(table: pd.DataFrame, title: str) -> Figure:
-    """`strongest_logits`: each correlation where it was chosen, and on other images."""
-    groups = _by_panel(table)
-    figure, axes = panels(len(groups), title, (6.2, 5.2), columns=2, sharex=True)
-    for ax, (name, rows) in zip(axes, groups.items(), strict=True):
-        y = [short(feature, 22) for feature in rows["feature"]]
-        ax.hlines(y, rows["ci_low"], rows["ci_high"], color=BLUE)
-        ax.plot(rows["chosen_half"], y, "D", color=ORANGE, label="on the images that chose them")
-        ax.plot(rows["correlation"], y, "o", color=BLUE, label="on the other images")
-        ax.axvline(0, color=GREY, lw=1.2)
-        ax.set(title=name, xlabel="Spearman's correlation", ylim=(len(y) - 0.5, -0.5))
-    legend_below(figure, axes)
     return figure
 
 
@@ -124,54 +94,12 @@ def sensitivity(table: pd.DataFrame, title: str) -> Figure:
 
 
 @styled()
-def bars(values: Mapping[str, pd.Series], title: str, axis: str) -> Figure:
-    """A panel of horizontal bars for each series."""
-    longest = max(map(len, values.values()))
-    figure, axes = panels(len(values), title, (6, 1.1 + 0.36 * longest), columns=2, sharex=True)
-    for ax, (name, series) in zip(axes, values.items(), strict=True):
-        sns.barplot(series, orient="y", errorbar=None, color=BLUE, ax=ax)
-        ax.set(title=name, xlabel=axis, ylabel="")
-    return figure
-
-
-@styled()
-def histograms(
-    samples: Mapping[str, ArrayLike],
-    title: str,
-    axis: str,
-    bins: Any = 30,
-    line: float | None = None,
-    share: bool = False,
-) -> Figure:
-    """Overlaid histograms on common bins: counts, or with `share` each sample's percentages."""
-    figure, (ax,) = panels(1, title, (11, 3.8))
-    arrays = {name: np.asarray(sample) for name, sample in samples.items()}
-    stat = "percent" if share else "count"
-    sns.histplot(arrays, bins=bins, stat=stat, common_norm=False, element="step", ax=ax)
-    if line is not None:
-        ax.axvline(line, color="black", ls=":")
-    ax.set(xlabel=axis, ylabel="% of the sample" if share else "images")
-    return figure
-
-
-@styled()
-def scatters(
-    clouds: Mapping[str, pd.DataFrame],
-    title: str,
-    colour: str | None = None,
-    group: str | None = None,
-    columns: int = 4,
-    legend: bool = False,
-) -> Figure:
-    """A panel for each table, of its first column against its second, shaded by the
-    column `colour`, or with a marker for each value of the column `group`."""
-    figure, axes = panels(len(clouds), title, (5.2, 3.9), columns)
-    look: dict[str, Any] = {"hue": colour or group, "style": group, "lw": 0, "rasterized": True}
-    look |= {"palette": "viridis" if colour else "colorblind" if group else None}
-    look |= {"legend": "auto" if legend or colour else False}
+def scatters(clouds: Mapping[str, pd.DataFrame], title: str, colour: str) -> Figure:
+    """A panel for each table, of its first column against its second, shaded by `colour`."""
+    figure, axes = panels(len(clouds), title, (5.2, 3.9))
+    look: dict[str, Any] = {"hue": colour, "palette": "viridis", "lw": 0, "rasterized": True}
     for ax, (name, cloud) in zip(axes, clouds.items(), strict=True):
         sns.scatterplot(cloud, x=cloud.columns[0], y=cloud.columns[1], alpha=0.7, ax=ax, **look)
-        if ax.get_legend():
-            sns.move_legend(ax, "center left", bbox_to_anchor=(1, 0.5))
-        ax.set_title("\n".join(textwrap.fill(line, 32) for line in name.split("\n")))
+        sns.move_legend(ax, "center left", bbox_to_anchor=(1, 0.5))
+        ax.set_title(textwrap.fill(name, 32))
     return figure

@@ -14,8 +14,6 @@ from tta_lib.report.means import mean_over_datasets
 from tta_lib.report.quoted import AVERAGES, quoted_row
 from tta_lib.report.style import backbone_label
 
-__all__: list[str] = []
-
 PAPER_BACKBONE = "ViT-B/16"
 FEW_IMAGES, TOO_FEW = 100, "too few images"
 OTHER_DATA, ON_OTHER_DATA = "not the paper's", "On other data"

@@ -17,8 +17,6 @@ from tta_lib.report.claims import (
 )
 from tta_lib.report.quoted import disagreements
 
-__all__: list[str] = []
-
 _PAPERS = {
     "RTA": "(Regression-based Test-Time Adaptation) classifies many crops of an image, and keeps "
     "those that a trained regressor expects to be right.",

@@ -8,8 +8,6 @@ from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.evaluate import Comparison
 from tta_lib.report.quoted import quoted_row
 
-__all__ = ["beside_printed", "printed_accuracy"]
-
 # A method -> the table and row in which one of the two papers prints it.
 _PRINTED = {name.lower(): ("sure_table02", name) for name in ("TDA", "DPE", "BCA", "ZERO", "SURE")}
 _PRINTED |= {

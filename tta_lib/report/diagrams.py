@@ -8,8 +8,6 @@ from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 
 from tta_lib.report.style import GREY, panels, styled
 
-__all__ = ["rta_diagram", "sure_diagram"]
-
 _HALF_WIDTH, _HALF_HEIGHT = 0.39, 0.25
 _DATA, _KEPT = "#DCECF7", "#FBE9C6"
 

@@ -1,4 +1,4 @@
-"""SURE's graph, as matrices, as named nodes and as a table."""
+"""SURE's graph, as named nodes."""
 
 import math
 import textwrap
@@ -6,67 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
-from torch import Tensor
 
 from tta_lib.methods.sure import Graph, Sure
 from tta_lib.report.style import GREY, fixed_page, panels, short, styled
-
-__all__ = ["describe_graph", "describe_step", "matrices", "nearest_classes", "networks"]
-
-
-def describe_graph(
-    graph: Graph, class_names: Sequence[str], classes: Sequence[int] | None = None
-) -> pd.DataFrame:
-    """A row for each class: its reliability, and its heaviest outgoing edges."""
-    rows = []
-    for source in range(len(class_names)) if classes is None else classes:
-        edges = graph.adjacency[source]
-        targets = [
-            i for i in edges.argsort(descending=True, stable=True)[:4].tolist() if edges[i] > 0
-        ]
-        rows.append(
-            {
-                "class": class_names[source],
-                "reliability": round(float(graph.reliability[source]), 3),
-                "heaviest edges": ", ".join(f"{class_names[i]} {edges[i]:.3f}" for i in targets),
-            }
-        )
-    return pd.DataFrame(rows)
-
-
-def describe_step(method: Sure, class_names: Sequence[str]) -> dict[str, object]:
-    """What the latest image did: the answer before and after the graph, and any update."""
-    trace = method.trace
-    if trace is None:
-        raise ValueError("there is no step to describe yet: call step first")
-    return {
-        "raw answer": class_names[int(trace.raw.argmax())],
-        "p": round(float(trace.raw.max()), 3),
-        "answer": class_names[trace.label],
-        "posterior": round(trace.confidence, 3),
-        "updated": trace.updated,
-        "reliability now": round(float(method.reliabilities()[trace.label]), 3),
-    }
-
-
-@styled()
-def matrices(
-    named: Mapping[str, Tensor], class_names: Sequence[str], title: str, columns: int = 4
-) -> Figure:
-    """Annotated heat maps on one scale from 0 to 1. Rows send and columns receive."""
-    side = 1.1 + 0.66 * len(class_names)
-    figure, axes = panels(len(named), title, (side, side + 0.2), columns, sharey=True)
-    for ax, (name, matrix) in zip(axes, named.items(), strict=True):
-        table = pd.DataFrame(matrix.cpu(), index=class_names, columns=class_names)
-        sns.heatmap(table, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False, ax=ax)
-        ax.set_title(name)
-    return figure
 
 
 def nearest_classes(graph: Graph, centre: int, count: int = 5) -> list[int]:

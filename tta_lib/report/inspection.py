@@ -11,8 +11,6 @@ from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.encode.cost import bank_bytes, describe_cost, encoding_seconds
 from tta_lib.encode.survey import survey_images
 
-__all__ = ["Inspection", "inspect_dataset"]
-
 
 @dataclass(frozen=True)
 class Inspection:

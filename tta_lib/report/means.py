@@ -7,8 +7,6 @@ from numpy.typing import ArrayLike
 
 from tta_lib.evaluate.metrics import Interval, Z
 
-__all__: list[str] = []
-
 
 def mean_interval(values: ArrayLike) -> Interval:
     """The mean of independent values, in their own unit. One value has no interval."""

@@ -11,8 +11,6 @@ from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import open_image
 from tta_lib.report.style import panels, short, styled
 
-__all__ = ["confusion_matrix", "image_grid"]
-
 
 @styled()
 def image_grid(dataset: Dataset, captions: Mapping[str, str], title: str) -> Figure:

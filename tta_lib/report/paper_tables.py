@@ -10,8 +10,6 @@ from tta_lib.bank.overlap import image_groups
 from tta_lib.report.means import mean_over_datasets
 from tta_lib.report.quoted import AVERAGES, quoted_numbers
 
-__all__ = ["cell"]
-
 COLUMNS = [
     "method", "dataset", "benchmark", "backbone", "images", "views", "prompts", "metric",
     "measured", "ci_low", "ci_high", "status", "note", "synthetic", "vision_language",

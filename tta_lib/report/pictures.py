@@ -12,13 +12,15 @@ from tta_lib.bank.bank import Bank
 from tta_lib.data.photos import example_photo
 from tta_lib.report.style import BLUE, RED, fixed_page, panels, short, styled
 from tta_lib.report.view_analysis import view_logits
-
-__all__ = ["photo_bank", "view_rows"]
+from tta_lib.support.errors import unknown
 
 
 def photo_bank(photos: Bank, name: str) -> Bank:
     """The one-image bank of a named example photo."""
-    return photos.take([[PurePosixPath(path).stem for path in photos.paths].index(name)])
+    names = [PurePosixPath(path).stem for path in photos.paths]
+    if name not in names:
+        raise unknown("photo", name, names)
+    return photos.take([names.index(name)])
 
 
 def _crop(photo: Image.Image, box: Sequence[float]) -> Image.Image:

@@ -10,8 +10,6 @@ import pandas as pd
 
 from tta_lib.data.benchmarks import BENCHMARKS
 
-__all__ = ["quoted_numbers"]
-
 _NATURAL = [name for name, each in BENCHMARKS.items() if each.family == "natural shift"]
 AVERAGES = {
     "natural shift average": _NATURAL,

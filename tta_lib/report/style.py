@@ -2,6 +2,7 @@
 
 import io
 import math
+import sys
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
@@ -11,13 +12,12 @@ from typing import Any
 
 import matplotlib
 from cycler import cycler
+from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
 from tta_lib.bank.bank import Bank
-
-__all__: list[str] = []
 
 # Okabe and Ito's palette. Series also differ in marker, so colour is never the only cue.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = COLOURS = (
@@ -56,7 +56,9 @@ def panels(
     rows = math.ceil(count / columns)
     columns = math.ceil(count / rows)
     width = max(11.0, size[0] * columns)
-    figure = Figure(figsize=(width, size[1] * rows + 0.8), layout="constrained")
+    # A notebook shows the figures that pyplot knows of. Elsewhere they would only pile up.
+    make: Any = pyplot.figure if "ipykernel" in sys.modules else Figure
+    figure = make(figsize=(width, size[1] * rows + 0.8), layout="constrained")
     figure.suptitle(textwrap.fill(title, int(width * 7)))
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for index in range(count, len(axes)):

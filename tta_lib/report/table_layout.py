@@ -12,8 +12,6 @@ from tta_lib.report.paper_tables import MEASURED
 from tta_lib.report.quoted import AVERAGES, quoted_numbers
 from tta_lib.report.style import backbone_label
 
-__all__: list[str] = []
-
 GAP = "-"
 _FORMATS = {
     "seconds for each image": ".2g",

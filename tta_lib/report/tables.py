@@ -10,9 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from tta_lib.files import naming
-
-__all__ = ["for_reading", "verdict"]
+from tta_lib.support.files import naming
 
 
 def _as_text(value: object) -> object:
@@ -153,10 +151,3 @@ def meaning(row: Any) -> str:
         f"{name} is not distinguishable from {row.baseline} on these {row.images:,} images; "
         f"about {needed:,} would settle a difference of {sought:.1f} points."
     )
-
-
-def verdict(name: str, baseline: str, gain: tuple[float, float, float]) -> str:
-    """A paired difference and its interval, in words."""
-    value, low, high = gain
-    relation = "beats" if low > 0 else "loses to" if high < 0 else "cannot be told apart from"
-    return f"{name} {relation} {baseline} ({value:+.1f} points, interval {low:+.1f} to {high:+.1f})"

@@ -1,3 +1,1 @@
 """Regenerating the papers' results: profiles, their banks, the experiments, and the run itself."""
-
-__all__: list[str] = []

@@ -7,25 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import ArrayLike
 from scipy.stats import ConstantInputWarning, pearsonr, rankdata
 from sklearn.decomposition import PCA
-from sklearn.metrics import r2_score
 
 from tta_lib.bank.bank import Bank
 from tta_lib.evaluate.metrics import bootstrap_interval
-from tta_lib.evaluate.streams import stream_order
 from tta_lib.methods.ceiling import label_loss
-from tta_lib.methods.selection import entropy
 from tta_lib.report.view_analysis import view_logits
-
-__all__ = [
-    "correlation_over_views",
-    "explained_variance",
-    "principal_components",
-    "strongest_logits",
-    "within_image_correlation",
-]
 
 
 def pearson(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -39,14 +27,9 @@ def spearman(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return pearson(rankdata(first, axis=-1), rankdata(second, axis=-1))
 
 
-def _resampled(
-    statistic: Callable[[np.ndarray], Any],
-    images: int,
-    name: str = "correlation",
-    least: float = -1,
-) -> dict[str, float]:
-    found = bootstrap_interval(lambda rows: float(statistic(rows)), images, (least, 1))
-    return dict(zip((name, "ci_low", "ci_high"), found, strict=True))
+def _resampled(statistic: Callable[[np.ndarray], Any], images: int) -> dict[str, float]:
+    found = bootstrap_interval(lambda rows: float(statistic(rows)), images, (-1, 1))
+    return dict(zip(("correlation", "ci_low", "ci_high"), found, strict=True))
 
 
 def correlation_over_views(
@@ -62,27 +45,6 @@ def logits_and_losses(bank: Bank, device: str) -> tuple[torch.Tensor, np.ndarray
     """Every view's logits (images, views, classes) and label loss (images, views)."""
     logits = torch.stack([view_logits(bank, image, device) for image in range(len(bank))])
     return logits, torch.stack(list(map(label_loss, logits, bank.labels.tolist()))).numpy()
-
-
-def strongest_logits(
-    bank: Bank, count: int = 10, seed: int = 0, device: str = "auto"
-) -> pd.DataFrame:
-    """The logits that follow the label loss best on half of the images, and then entropy.
-
-    `chosen_half` is Spearman's correlation there, and `correlation` is that on the other half.
-    """
-    logits, losses = logits_and_losses(bank, device)
-    features = torch.cat([logits, entropy(logits)[..., None]], dim=-1).numpy()
-    names = [*bank.class_names, "entropy (control)"]
-    first, second = np.array_split(stream_order(len(bank), seed), 2)
-    chosen = spearman(features[first].reshape(-1, len(names)).T, losses[first].ravel())
-    columns = [*np.argsort(-np.abs(chosen[:-1]), kind="stable")[:count], len(names) - 1]
-    return pd.DataFrame(
-        bank.identity()
-        | {"feature": names[column], "chosen_half": chosen[column]}
-        | correlation_over_views(features[second, :, column], losses[second])
-        for column in columns
-    )
 
 
 def principal_components(bank: Bank, device: str = "auto") -> pd.DataFrame:
@@ -106,11 +68,3 @@ def within_image_correlation(views: pd.DataFrame, first: str, second: str) -> di
     )
     each = spearman(*columns)
     return _resampled(lambda rows: each[rows].mean(), len(each))
-
-
-def explained_variance(targets: ArrayLike, predictions: ArrayLike) -> dict[str, float]:
-    """R squared, for one value of each image."""
-    truth, guess = np.asarray(targets), np.asarray(predictions)
-    return _resampled(
-        lambda rows: r2_score(truth[rows], guess[rows]), len(truth), "r_squared", -np.inf
-    )

@@ -19,9 +19,7 @@ import papermill
 import psutil
 from nbclient.exceptions import DeadKernelError
 
-from tta_lib.errors import TTAError
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
 
 
 def _literal(path: Path) -> str:
@@ -29,12 +27,8 @@ def _literal(path: Path) -> str:
     return str(path).replace("{", "{{").replace("}", "}}")
 
 
-def declared_parameters(notebook: Path) -> list[str]:
-    return list(papermill.inspect_notebook(_literal(notebook)))
-
-
 @contextmanager
-def own_kernel(threads: int | None = None) -> Iterator[None]:
+def own_kernel(environment: Mapping[str, str] | None = None) -> Iterator[None]:
     """Put a "python3" kernel first on Jupyter's path: the user's may be another environment's."""
     previous = os.environ.get("JUPYTER_PATH")
     with tempfile.TemporaryDirectory() as folder:
@@ -42,12 +36,8 @@ def own_kernel(threads: int | None = None) -> Iterator[None]:
         spec.parent.mkdir(parents=True)
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         command.append("--IPKernelApp.log_level=CRITICAL")
-        limit = {"OMP_NUM_THREADS": str(threads)} if threads else {}
-        spec.write_text(
-            json.dumps(
-                {"argv": command, "display_name": "Python 3", "language": "python", "env": limit}
-            )
-        )
+        about = {"display_name": "Python 3", "language": "python", "env": environment or {}}
+        spec.write_text(json.dumps({"argv": command} | about))
         os.environ["JUPYTER_PATH"] = folder
         try:
             yield
@@ -62,7 +52,7 @@ def execute(
     executed: Path,
     parameters: Mapping[str, Any],
     progress: bool,
-    threads: int | None,
+    environment: Mapping[str, str],
     tries: int = 3,
 ) -> int:
     """Run `notebook`, save it as `executed`, and return the seconds that it took."""
@@ -71,7 +61,7 @@ def execute(
     logging.getLogger("papermill").setLevel(logging.ERROR)
     bar = {"desc": notebook.stem, "mininterval": 0.2 if sys.stderr.isatty() else 15.0}
     try:
-        with own_kernel(threads):
+        with own_kernel(environment):
             papermill.execute_notebook(
                 _literal(notebook),
                 _literal(executed),
@@ -96,7 +86,7 @@ def execute(
         # Kernels that start together can be given the same port.
         if tries == 1 or "died before replying" not in str(error):
             raise
-        return execute(notebook, executed, parameters, progress, threads, tries - 1)
+        return execute(notebook, executed, parameters, progress, environment, tries - 1)
     return round(time.perf_counter() - start)
 
 
@@ -116,18 +106,25 @@ def _follow_parent() -> None:
 
 
 def execute_all(
-    jobs: Sequence[tuple[Path, Path, Mapping[str, Any]]], progress: bool, side_by_side: bool
+    jobs: Sequence[tuple[Path, Path, Mapping[str, Any]]],
+    progress: bool,
+    side_by_side: bool,
+    device: str,
 ) -> list[int]:
     """`execute` each job. Small notebooks gain little from threads, so they can share the cores."""
     workers = min(len(jobs), os.cpu_count() or 1, 4) if side_by_side else 1
+    environment = {} if device == "auto" else {"TTA_DEVICE": device}
     if workers < 2:
-        return [execute(*job, progress, None) for job in jobs]
-    from tta_lib.runtime import progress_bar  # here, so that no worker has to load torch
+        return [execute(*job, progress, environment) for job in jobs]
+    from tta_lib.support.runtime import progress_bar  # here, so that no worker has to load torch
 
     # Processes, as threads could not be stopped on a failure or on Ctrl-C.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
     try:
-        runs = [pool.submit(execute, *job, False, 1) for job in jobs]
+        runs = [
+            pool.submit(execute, *job, False, environment | {"OMP_NUM_THREADS": "1"})
+            for job in jobs
+        ]
         with progress_bar("notebooks", len(jobs), progress, unit="notebook") as bar:
             for run in as_completed(runs):
                 run.result()

@@ -7,33 +7,29 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tta_lib.encode import Backbone, Bank, with_prompts
-from tta_lib.errors import TTAError, TTAWarning, warn
+from tta_lib.bank import Bank
 from tta_lib.evaluate import Comparison, compare, method_for
+from tta_lib.evaluate.building import needs_of
 from tta_lib.evaluate.comparison import Choice
-from tta_lib.methods.sure import Sure
-from tta_lib.models.catalogue import cached_backbone
 from tta_lib.models.descriptions import descriptions_of
 from tta_lib.models.prompt_sets import Prompts, load_prompts
-from tta_lib.models.text_side import bundled_prompts, model_of, prompts_for
-from tta_lib.plugins import load_plugin
-from tta_lib.protocols import authors_protocol, compare_as_published
-from tta_lib.registry import method_class, named_selector, needs_model, needs_views
-from tta_lib.regressor import Regressor
-from tta_lib.reproduce.extras import dataset_title, extra_options, lacking
+from tta_lib.models.text_side import bundled_prompts, model_of, prompts_for, with_prompts
+from tta_lib.registry import entry_of, load_plugin
+from tta_lib.regressor.stored import Regressor
+from tta_lib.regressor.training import train_regressor
 from tta_lib.reproduce.plan import plan_sources
+from tta_lib.reproduce.protocols import authors_protocol, compare_as_published
 from tta_lib.reproduce.settings import Settings
 from tta_lib.reproduce.sources import HOW_TO_ADD, Role, Source
 from tta_lib.reproduce.store import open_source
 from tta_lib.reproduce.trials import Trials
-from tta_lib.training import train_regressor
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, TTAWarning, warn
 
 Methods = Mapping[str, Choice]
 
-# For each image and class. A gradient step counts as three: forward, backward and forward again.
-_TEXT_PASSES = {"ml-tta": 6, "rlcf": 9, "difftpt": 12, "dynaprompt": 36}
+
+def _ranks_by_rta(name: str, options: Mapping[str, Any]) -> bool:
+    return {**entry_of(name).options, **options}.get("selector") == "rta"
 
 
 class Experiments:
@@ -78,12 +74,6 @@ class Experiments:
         raise TTAError(
             f"This lesson needs {HOW_TO_ADD.get(role, 'an .npz of features')} in `data`."
         )
-
-    def is_prepared(self) -> bool:
-        """Whether every test bank came ready, and the example photos have a bank too."""
-        roles = {source.role for source in self._sources}
-        encodes = any(source.dataset and source.role != "photos" for source in self._sources)
-        return "photos" in roles and not encodes
 
     def regressable(self, banks: Iterable[Bank]) -> list[Bank]:
         """Those of `banks` whose backbone has a regression set, as RTA needs."""
@@ -135,16 +125,7 @@ class Experiments:
         running = {name: getattr(self.settings, name) for name in ("orders", "seed", "device")}
         return compare_as_published(bank, ready, cupl or None, **running)
 
-    def model(self, like: Bank | None = None) -> Backbone | None:
-        """The backbone itself, or that of `like`. None on the sample profile, which needs no
-        download, and if a prepared bank's weights cannot be had."""
-        if self.settings.profile == "sample" and not self.settings.folder:
-            return None
-        if like is None:
-            return cached_backbone(self.settings.backbones[0], self.settings.device)
-        return None if self._load_failure(like) else model_of(like, self.settings.device)
-
-    def _load_failure(self, bank: Bank) -> str | None:
+    def load_failure(self, bank: Bank) -> str | None:
         """A prepared bank serves most methods without its model, so that is no reason to stop."""
         if bank.backbone not in self._load_failures:
             self._load_failures[bank.backbone] = None
@@ -163,7 +144,7 @@ class Experiments:
             return "a feature file has no model"
         if self.settings.prompt_limit and prompts > self.settings.prompt_limit:
             return "too many prompts for this profile; raise prompt_limit, on a GPU"
-        return self._load_failure(bank)
+        return self.load_failure(bank)
 
     def regressor(self, like: Bank) -> Regressor:
         """RTA's regressor for the backbone of `like`, trained on no test image."""
@@ -212,7 +193,7 @@ class Experiments:
             for label, choice in (methods(bank) if callable(methods) else methods).items():
                 name, options = choice if isinstance(choice, tuple) else (choice, {})
                 assert isinstance(name, str)
-                extras = extra_options(name, bank, self.settings.extras, self._image_folder(bank))
+                extras = self._extras(name, bank)
                 if obstacle := self._obstacle(bank, name, {**extras, **options}):
                     obstacles[label] = obstacle
                 elif extras:
@@ -223,7 +204,7 @@ class Experiments:
                     except TTAError as error:
                         self._warn(f"{label} is not run on {bank.name}. {error}")
                         obstacles[label] = "its extras do not fit this bank"
-                elif named_selector(name, options) == "rta" and "regressor" not in options:
+                elif _ranks_by_rta(name, options) and "regressor" not in options:
                     ready[label] = (name, {"regressor": self.regressor(bank), **options})
                 else:
                     ready[label] = choice
@@ -231,29 +212,36 @@ class Experiments:
             trials.obstacles.append(obstacles)
         return trials
 
-    def _image_folder(self, bank: Bank) -> Path | None:
-        datasets = (s.dataset for s in self._sources if s.title == dataset_title(bank))
-        return next((dataset.root for dataset in datasets if dataset), None)
+    def _extras(self, name: str, bank: Bank) -> dict[str, str]:
+        """The path that a baseline needs beyond a bank: EXTRAS/DATASET/OPTION, if it is there."""
+        option, _ = needs_of(name, {}).extra
+        title = bank.name.rpartition(", ")[0] if bank.synthetic else bank.name
+        paths = [s.dataset.root for s in self._sources if s.dataset and s.title == title]
+        if option != "images" or not paths:
+            folder = (
+                Path(self.settings.extras).expanduser() / title if self.settings.extras else None
+            )
+            paths = (
+                [*folder.glob(option), *folder.glob(f"{option}.txt")] if folder and option else []
+            )
+        return {option: str(paths[0])} if paths else {}
 
     def _obstacle(self, bank: Bank, name: str, options: Mapping[str, Any]) -> str | None:
+        needs, classes = needs_of(name, options), len(bank.class_names)
         if isinstance(options.get("regressor"), TTAError):
             return str(options["regressor"])
-        if bank.views == 1 and needs_views(name, options):
+        if bank.views == 1 and needs.views:
             return "it needs augmented views, and this bank has one"
-        if named_selector(name, options) == "rta" and not self.regressable([bank]):
+        if _ranks_by_rta(name, options) and not self.regressable([bank]):
             return "there is no regression set for this backbone"
-        if (
-            issubclass(method_class(name), Sure)
-            and name != "proto-only"
-            and len(bank.class_names) < 3
-        ):
-            return "it cannot tell two classes apart"
-        if name == "ttl" and bank.from_resnet:
+        if classes < needs.classes:
+            return "it cannot tell so few classes apart"
+        if needs.transformer and bank.from_resnet:
             return "it adapts a transformer"
-        if name == "ttl" and len(bank) * bank.views > (self.settings.view_limit or math.inf):
+        if needs.transformer and len(bank) * bank.views > (self.settings.view_limit or math.inf):
             return "too many views for this profile; raise view_limit, on a GPU"
-        if needs_model(name) or name == "ttl":
-            passes = _TEXT_PASSES.get(name, 3) * needs_model(name)
-            if obstacle := self.model_obstacle(bank, passes * len(bank) * len(bank.class_names)):
-                return obstacle
-        return lacking(name, options)
+        prompts = needs.text_passes * len(bank) * classes
+        if (prompts or needs.transformer) and (obstacle := self.model_obstacle(bank, prompts)):
+            return obstacle
+        option, what = needs.extra
+        return f"it needs {what}; set extras" if what and option not in options else None

@@ -8,14 +8,12 @@ from tta_lib.data import Dataset, ViewRecipe, load_dataset
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources, is_bank
 from tta_lib.data.photos import write_example_photos
-from tta_lib.errors import TTAError
-from tta_lib.names import SAMPLES
 from tta_lib.reproduce.settings import SAMPLE_BANKS, Settings
 from tta_lib.reproduce.sources import Source, prepared_source, repeats
-from tta_lib.runtime import pick_device
-from tta_lib.text_files import readable
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError
+from tta_lib.support.paths import SAMPLES
+from tta_lib.support.runtime import pick_device
+from tta_lib.support.text_files import readable
 
 
 def plan_sources(settings: Settings) -> list[Source]:
@@ -25,8 +23,8 @@ def plan_sources(settings: Settings) -> list[Source]:
 def plan_and_repeats(settings: Settings) -> tuple[list[Source], list[Source]]:
     """The sources to use, and those left out since a larger one has the same images."""
     if settings.profile == "sample":
-        names = SAMPLE_BANKS.get(settings.backbone, SAMPLE_BANKS["ViT-B/16"])
-        return [prepared_source(SAMPLES / "banks" / name, settings.views) for name in names], []
+        bundled = (SAMPLES / "banks" / f"clip-{name}" for name in SAMPLE_BANKS)
+        return [prepared_source(folder, settings.views) for folder in bundled], []
     assert settings.data
     root = Path(settings.data).expanduser().resolve()
     paths = list(find_sources(root))

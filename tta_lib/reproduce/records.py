@@ -3,28 +3,19 @@
 import platform
 import sys
 from collections.abc import Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
 from tta_lib import __version__
-from tta_lib.bank import Bank
-from tta_lib.names import SAMPLES
-from tta_lib.runtime import pick_device
-
-__all__: list[str] = []
+from tta_lib.support.folders import cache_folder
+from tta_lib.support.paths import SAMPLES
+from tta_lib.support.runtime import pick_device, version_of
 
 MANIFEST = "manifest.json"
-BANKS_USED = ".banks.json"  # in which a notebook tells the run what it opened
 _LIBRARIES = "torch torchvision open_clip_torch timm transformers onnxruntime lightgbm numpy "
 _LIBRARIES += "scipy scikit-learn pandas pillow matplotlib seaborn papermill"
-
-
-def bank_record(bank: Bank, role: str) -> dict[str, object]:
-    made = {"engine": bank.engine, "prompts": bank.prompts, "views": bank.views}
-    return {"role": role} | bank.identity() | made
 
 
 def make_manifest(
@@ -36,7 +27,7 @@ def make_manifest(
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
         "device": str(pick_device(device)),
-        "versions": {name: version(name) for name in _LIBRARIES.split()},
+        "versions": {name: version_of(name) for name in _LIBRARIES.split()},
     }
     other = {key: previous[key] for key in machine if previous and previous[key] != machine[key]}
     earlier = {name: other | run for name, run in previous.get("notebooks", {}).items()}
@@ -58,6 +49,7 @@ def hide_folders(executed: Path, scratch: Path, out: Path) -> None:
     """Make an executed notebook name `out` and not `scratch`, and nothing else of this machine."""
     shorter = {Path.cwd(): ".", SAMPLES.parent.parent: "...", Path(sys.prefix): "..."}
     shorter |= {Path(sys.base_prefix): "...", Path.home(): "~"}
+    shorter |= {cache_folder("banks").parent.absolute(): "CACHE"}
     folders = sorted((f for f in shorter if f != f.parent), key=lambda folder: -len(str(folder)))
 
     def hidden(value: Any) -> Any:

@@ -8,14 +8,12 @@ from torch import Tensor
 
 from tta_lib.bank import Bank
 from tta_lib.baselines.regressors import REGRESSORS, fit_regressor
-from tta_lib.errors import TTAError
 from tta_lib.evaluate.comparison import Choice
 from tta_lib.methods.rta import Predictor
 from tta_lib.methods.selection import pseudo_label_loss
+from tta_lib.regressor.training import regression_rows, without_images_of
 from tta_lib.reproduce.experiments import Experiments
-from tta_lib.training import regression_rows, without_images_of
-
-__all__ = ["by_label_noise", "by_regressor", "by_row_count", "by_source"]
+from tta_lib.support.errors import TTAError
 
 _FEWEST_ROWS = 40  # LightGBM cannot split fewer
 

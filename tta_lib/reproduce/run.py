@@ -4,23 +4,20 @@ import json
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from tta_lib.course.saver import BANKS_USED, WRITER
 from tta_lib.encode.pipeline import cores
-from tta_lib.errors import TTAError, unknown
-from tta_lib.folders import staged_folder
 from tta_lib.models.catalogue import cached_backbone
-from tta_lib.ownership import require_ours
-from tta_lib.plugins import load_plugin
 from tta_lib.report import claims, claims_page, style, tables
-from tta_lib.reproduce.execute import declared_parameters, execute_all
+from tta_lib.reproduce.execute import execute_all
+from tta_lib.reproduce.experiments import Experiments
+from tta_lib.reproduce.parameters import banks_named, own_parameters, parameters_for
 from tta_lib.reproduce.plan import plan_and_repeats
 from tta_lib.reproduce.records import (
-    BANKS_USED,
     MANIFEST,
     hide_folders,
     make_manifest,
@@ -29,12 +26,12 @@ from tta_lib.reproduce.records import (
 from tta_lib.reproduce.settings import NOTEBOOKS, Settings, resolve_settings
 from tta_lib.reproduce.sources import HOW_TO_ADD, Source
 from tta_lib.reproduce.store import describe_plan, open_source
-from tta_lib.runtime import pick_device
-from tta_lib.text_files import read_json
+from tta_lib.support.errors import TTAError, unknown
+from tta_lib.support.folders import staged_folder
+from tta_lib.support.ownership import require_ours
+from tta_lib.support.runtime import pick_device
+from tta_lib.support.text_files import read_json
 
-__all__: list[str] = []
-
-WRITER = "tta reproduce"
 _SUMMARIES = [MANIFEST, "claims.md", "claims.csv", "tables/claims_other_readings.csv"]
 _SUMMARIES += ["figures/claims.png", "figures/claims.pdf"]
 # The roles of the banks without which a notebook has nothing to show.
@@ -64,22 +61,22 @@ def chosen_notebooks(only: Sequence[str]) -> list[Path]:
 
 def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | None) -> Path:
     """Run the notebooks. `out` changes only if all of them succeed."""
-    settings = resolve_settings(parameters)
+    own = own_parameters(parameters, chosen_notebooks([]))
+    settings = resolve_settings({name: parameters[name] for name in parameters if name not in own})
     out = out or Path(settings.out or Path("outputs", settings.profile))
     notebooks = chosen_notebooks(only)
-    for path in settings.plugin:  # so that a broken one is reported before any encoding
-        load_plugin(path)
+    run = Experiments(settings)  # which reports a broken plug-in before any encoding
     earlier = _previous_manifest(out, settings).get("notebooks", {})
     replaced = [name for path in notebooks for name in earlier.get(path.stem, {}).get("files", [])]
     replaced += _SUMMARIES
-    given = [name for name, value in parameters.items() if value not in (None, [])]
     with staged_folder(out, WRITER, [*replaced, *_in_the_way(notebooks, out)], replaced) as stage:
         sources, left_out = plan_and_repeats(settings)
         print(describe_plan(sources, settings, left_out), flush=True)
         for source in sources:  # so that all encoding happens here, with its progress in view
             open_source(source, settings)
+        values = {path: parameters_for(path, own, run, sources) for path in notebooks}
         cached_backbone.cache_clear()
-        runs = _run(notebooks, settings, given, sources, stage, out)
+        runs = _run(values, settings, sources, stage, out)
         previous = _previous_manifest(out, settings)
         manifest = make_manifest(settings.profile, settings.device, runs, previous)
         _write_claims(stage, out, manifest["notebooks"], settings.profile)
@@ -123,9 +120,8 @@ def _previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
 
 
 def _run(
-    notebooks: list[Path],
+    notebooks: dict[Path, dict[str, Any]],
     settings: Settings,
-    given: list[str],
     sources: list[Source],
     stage: Path,
     out: Path,
@@ -153,14 +149,14 @@ def _run(
                 "files": [],
             }
             continue
-        # What the user set goes to every notebook, so that they all open the same banks.
-        values = {name: asdict(settings)[name] for name in [*declared_parameters(notebook), *given]}
         own = stage / notebook.stem
-        jobs.append((notebook, own / "notebooks" / notebook.name, values | {"out": str(own)}))
+        jobs.append(
+            (notebook, own / "notebooks" / notebook.name, notebooks[notebook] | {"out": str(own)})
+        )
     # On a few cores, notebooks gain more from running together than from threads of their own.
     is_small = pick_device(settings.device).type == "cpu" and cores() <= 4
     side_by_side = settings.profile == "sample" or is_small
-    times = execute_all(jobs, settings.progress, side_by_side)
+    times = execute_all(jobs, settings.progress, side_by_side, settings.device)
     for (notebook, executed, values), seconds in zip(jobs, times, strict=True):
         own = stage / notebook.stem
         hide_folders(executed, own, out)
@@ -172,10 +168,18 @@ def _run(
                 for name, value in values.items()
                 if name not in ("data", "out")
             },
-            "banks": read_json(own / BANKS_USED) if (own / BANKS_USED).exists() else [],
+            "banks": _banks_used(values, own),
             "files": _gather(own),
         }
     return runs
+
+
+def _banks_used(values: dict[str, Any], own: Path) -> list[dict[str, object]]:
+    """Those that its parameters name, and any others that the notebook reports."""
+    named = banks_named(values)
+    reported = read_json(own / BANKS_USED) if (own / BANKS_USED).exists() else []
+    known = [(bank["dataset"], bank["backbone"]) for bank in named]
+    return named + [bank for bank in reported if (bank["dataset"], bank["backbone"]) not in known]
 
 
 def _gather(own: Path) -> list[str]:

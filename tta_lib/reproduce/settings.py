@@ -1,4 +1,4 @@
-"""Every notebook parameter, with its type. A profile is a file of values for them."""
+"""What decides the banks and the experiments of a run. A profile is a file of these values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,15 +9,12 @@ import yaml
 from pydantic import Field
 
 from tta_lib.bank.recipe import MAX_VIEWS
-from tta_lib.data.photos import PHOTO_NAMES
 from tta_lib.engines.choice import check_engine
-from tta_lib.errors import TTAError, unknown
 from tta_lib.evaluate.streams import MAX_ORDERS
 from tta_lib.methods.options import Count, Positive, Share
-from tta_lib.runtime import pick_device
-from tta_lib.values import typed_value
-
-__all__: list[str] = []
+from tta_lib.support.errors import TTAError, unknown
+from tta_lib.support.runtime import pick_device
+from tta_lib.support.values import typed_value
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries copies of the checkout's notebooks and recorded tables.
@@ -25,14 +22,7 @@ _ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.
 NOTEBOOKS = _ROOT / "notebooks"
 RECORDED_TABLES = _ROOT / "outputs" / "laptop" / "tables"
 
-# The sample profile's banks. The pocket ones are not CLIP, and serve quick tests.
-SAMPLE_BANKS = {
-    "ViT-B/16": [
-        f"clip-{name}"
-        for name in ("flickr", "flickr-small-object", "stream", "regression", "photos")
-    ],
-    "pocket-rn18": ["flickr", "flickr-small-object", "caltech101", "regression", "photos"],
-}
+SAMPLE_BANKS = ("flickr", "flickr-small-object", "stream", "regression", "photos")
 
 
 @dataclass(frozen=True)
@@ -56,14 +46,7 @@ class Settings:
     orders: Annotated[int, Field(ge=1, le=MAX_ORDERS)] = 3
     stream_kind: Literal["shuffled", "sorted", "imbalanced"] = "shuffled"
     plugin: list[str] = field(default_factory=list)
-    own_methods: list[str] = field(default_factory=list)
-    clean_bank: str | None = None
-    shifted_bank: str | None = None
-    regression_bank: str | None = None
-    stream_bank: str | None = None
-    photo_bank: str | None = None
     use_model: bool = False
-    photo: str = "coffee"
     prompt_limit: Count | None = None
     view_limit: Count | None = None
     extras: str | None = None
@@ -77,22 +60,13 @@ class Settings:
         default_factory=lambda: [100, 200, 400, 1000]
     )
     folder: str | None = None
-    classes: str | None = None
-    prompts: str = "basic"
-    adaptation: str = "entropy"
     min_area: Annotated[float, Field(gt=0, le=1)] = 0.08
     flip: bool = True
     skip_unreadable: bool = False
     view_counts: Annotated[list[Count], Field(min_length=1)] = field(
         default_factory=lambda: [8, 16, 32, 64]
     )
-    keep: Annotated[float, Field(gt=0, le=1)] = 0.1
     confidence: Share = 0.8
-    budget: Annotated[int, Field(ge=10)] = 300
-    threshold: Share = 0.3
-    window: Count = 5
-    neighbour_multiple: Positive = 3.0
-    prior_count: Positive = 30000
     prior_counts: Annotated[list[Positive], Field(min_length=1)] = field(
         default_factory=lambda: [30, 300, 3000, 30000]
     )
@@ -106,16 +80,11 @@ def profile_names() -> list[str]:
     return sorted(path.stem for path in (NOTEBOOKS / "profiles").glob("*.yaml"))
 
 
-def check_parameter_name(name: str) -> None:
-    if name not in Settings.__dataclass_fields__:
-        raise unknown("parameter", name, Settings.__dataclass_fields__)
-
-
 def resolve_settings(parameters: Mapping[str, Any]) -> Settings:
     """The profile's values, overridden by each parameter that is not None."""
-    for name in parameters:
-        check_parameter_name(name)
     given = {name: value for name, value in parameters.items() if str(value) not in ("", "None")}
+    for name in given.keys() - Settings.__dataclass_fields__.keys():
+        raise unknown("parameter", name, Settings.__dataclass_fields__)
     profile = str(given.get("profile", "sample"))
     if profile not in profile_names():
         raise unknown("profile", profile, profile_names())
@@ -136,7 +105,6 @@ def _check(settings: Settings) -> None:
         *settings.plugin,
         *settings.coop,
         settings.folder,
-        settings.classes,
         settings.descriptions,
         settings.cupl,
         settings.extras,
@@ -145,14 +113,11 @@ def _check(settings: Settings) -> None:
             raise TTAError(f"There is nothing at {path}. Check the path.")
     if settings.coop and len(settings.coop) != len(settings.backbones):
         raise TTAError("coop needs one checkpoint for each backbone, in the same order.")
-    subjects = [name for name in PHOTO_NAMES if "-" not in name]
-    if settings.photo not in subjects:
-        raise unknown("photo", settings.photo, subjects)
     if settings.profile == "sample":
-        other_backbone = settings.backbone not in SAMPLE_BANKS and not settings.folder
+        other_backbone = settings.backbone != Settings.backbone and not settings.folder
         if settings.data or settings.regression_set or other_backbone:
             raise TTAError(
-                f"The sample profile runs on the bundled {' or '.join(SAMPLE_BANKS)} banks alone. "
+                "The sample profile runs on the bundled ViT-B/16 banks alone. "
                 "For other data or another backbone, use the laptop profile."
             )
     elif not settings.data:

@@ -10,8 +10,6 @@ from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.photos import PHOTOS_DATASET
 from tta_lib.encode.cost import encoding_seconds
 
-__all__: list[str] = []
-
 # views: many views of each test image. stream: one view of many. features: a stream that someone
 # else encoded. tuning: the same, from a validation split. regression: RTA's training images.
 Role = Literal["views", "multi-label", "stream", "features", "tuning", "regression", "photos"]

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tta_lib.bank import Bank
 from tta_lib.bank.loading import bank_title
 from tta_lib.data import ViewRecipe
 from tta_lib.data.benchmarks import BENCHMARKS, benchmark_named
-from tta_lib.encode import Bank, encode_dataset, load_bank
 from tta_lib.encode.cache import cached_bank_path
 from tta_lib.encode.cost import bank_bytes, describe_cost
+from tta_lib.encode.opening import load_bank
 from tta_lib.encode.resuming import is_whole
-from tta_lib.folders import cache_folder
+from tta_lib.encode.writer import encode_dataset
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.reproduce.settings import Settings
 from tta_lib.reproduce.sources import Source
-
-__all__: list[str] = []
+from tta_lib.support.folders import cache_folder
 
 
 def _recipe(source: Source, settings: Settings) -> ViewRecipe:

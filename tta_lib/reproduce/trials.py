@@ -9,8 +9,6 @@ from tta_lib.evaluate import Comparison, Interval, accuracy_interval, calibratio
 from tta_lib.report.means import mean_interval, order_deviation
 from tta_lib.report.paper_tables import cell
 
-__all__ = ["Trials"]
-
 
 def _measure(run: Comparison, name: str, metric: str) -> Interval | str:
     outcome, correct = run.outcomes[name], run.correct(name)
@@ -22,7 +20,7 @@ def _measure(run: Comparison, name: str, metric: str) -> Interval | str:
         "accuracy": lambda: accuracy_interval(correct),
         "gain": lambda: run.gain(name),
         "ECE": lambda: calibration_error(outcome.confidence, correct),
-        "seconds for each image": lambda: mean_interval(outcome.seconds),
+        "seconds for each image": lambda: mean_interval(outcome.seconds.ravel()),
     }
     return measures[metric]()
 

@@ -1,3 +1,0 @@
-"""What `tta bench` measures. docs/performance.md has the method and the figures."""
-
-__all__: list[str] = []

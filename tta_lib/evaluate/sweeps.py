@@ -1,0 +1,73 @@
+"""Choosing a method's settings on validation images, and testing only the one that is chosen."""
+
+import math
+from collections.abc import Iterable, Mapping
+from itertools import product
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from tta_lib.bank import Bank
+from tta_lib.bank.overlap import shared_rows
+from tta_lib.evaluate.building import check_options
+from tta_lib.evaluate.comparison import Choice, compare, method_for
+from tta_lib.evaluate.results import ZERO_SHOT, Comparison
+from tta_lib.support.errors import TTAError, warn
+
+MAX_SETTINGS = 1000
+
+
+class Sweep(NamedTuple):
+    table: pd.DataFrame  # a row for each setting, on the validation bank
+    best: dict[str, Any]  # the chosen options, the fixed ones among them
+    test: Comparison | None  # that setting and zero-shot, on the test bank
+
+
+def sweep(
+    bank: Bank,
+    method: str,
+    grid: Mapping[str, Iterable[Any]],
+    test: Bank | None = None,
+    *,
+    options: Mapping[str, Any] | None = None,
+    **running: Any,
+) -> Sweep:
+    """Try every combination in `grid`, with the fixed `options`. `running` is as for `compare`.
+
+    The highest accuracy or mAP wins, and on a tie the earliest. No image of `test` has a say.
+    """
+    fixed, values = check_options(method, options or {}), {}
+    for name, each in grid.items():
+        given = list(each) if isinstance(each, Iterable) and not isinstance(each, str) else [each]
+        values[name] = [check_options(method, {name: value})[name] for value in given]
+    count = math.prod(map(len, values.values())) if values else 0
+    if not 1 <= count <= MAX_SETTINGS:
+        raise TTAError(f"A grid needs from 1 to {MAX_SETTINGS:,} settings, and this has {count:,}.")
+    if both := [name for name in values if name in fixed]:
+        raise TTAError(f"{both[0]} is both fixed and in the grid. Leave one out.")
+    settings = [dict(zip(values, each, strict=True)) for each in product(*values.values())]
+    building = {name: running[name] for name in ("device", "regressor") if name in running}
+    for setting in settings:  # so that a bad value costs no waiting
+        method_for(bank, method, **building, **fixed, **setting)
+    bank = bank if test is None else _without_test_images(bank, test)
+    runs = (compare(bank, {method: (method, fixed | each)}, **running) for each in settings)
+    results = pd.concat([run.results() for run in runs], ignore_index=True)
+    chosen = int(results["map" if bank.multi_label else "accuracy"].round(9).idxmax())
+    columns = pd.DataFrame(settings).rename(columns=lambda c: f"{c} option" if c in results else c)
+    table = columns.join(results).assign(chosen=results.index == chosen)
+    best = fixed | settings[chosen]
+    final: dict[str, Choice] = {ZERO_SHOT: ZERO_SHOT, method: (method, best)}
+    return Sweep(table, best, None if test is None else compare(test, final, **running))
+
+
+def _without_test_images(bank: Bank, test: Bank) -> Bank:
+    """Splits often have a few images in common. The test set stays whole."""
+    shared = shared_rows(bank, test)
+    if 2 * shared.sum() >= len(bank):
+        raise TTAError(
+            f"{bank.name} and {test.name} share {shared.sum()} images, and an image that chooses "
+            "a setting cannot test it. Give a separate validation split, or leave out --test."
+        )
+    if shared.any():
+        warn(f"{shared.sum()} images of {bank.name} are in {test.name} too, and choose nothing.")
+    return bank.take((~shared).nonzero()[0].tolist())

@@ -1,0 +1,1 @@
+"""Our own methods. They are not from either paper; lesson 06 derives them."""

@@ -1,0 +1,50 @@
+"""The one place that turns a user's text file into a string."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_path
+
+from tta_lib.support.errors import TTAError
+
+_UNICODE = ["utf_8", "utf_16", "utf_32", "utf_16_be", "utf_16_le"]
+# The mark between two joined files, the Ctrl-Z of old Windows tools, and a pasted code fence.
+_NOT_CONTENT = re.compile(r"\ufeff|\x1a+\Z|\A```\w*$|^```\s*\Z", re.MULTILINE)
+
+
+def read_text(path: Path, most_mb: int = 1000) -> str:
+    """Read UTF-8, UTF-16 or UTF-32, with any line ending."""
+    if not path.is_file():
+        raise TTAError(f"There is no file at {path}. Check the path.")
+    if (size := path.stat().st_size / 1e6) > most_mb:
+        raise TTAError(f"{path} has {size:,.0f} MB; the limit for such a file is {most_mb:,} MB.")
+    found = from_path(path, cp_isolation=_UNICODE, threshold=math.inf).best()
+    # Almost any bytes pass for UTF-16, but then with no line break and no ASCII.
+    if found is None or not (
+        found.encoding == "utf_8" or found.bom or re.search("[\n -~]", str(found))
+    ):
+        raise TTAError(f"{path} is not UTF-8. Save the file with the encoding UTF-8.")
+    return _NOT_CONTENT.sub("", re.sub(r"\r+\n|\r", "\n", str(found)))
+
+
+def readable(name: str) -> str:
+    """A file's name as text that can be shown, though its bytes may not be UTF-8."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", name)
+
+
+def read_json(path: Path, most_mb: int = 1000) -> Any:
+    text = read_text(path, most_mb)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise TTAError(
+            f"{path} is not valid JSON (line {error.lineno}: {error.msg}). "
+            "Mend it, or restore it from its source."
+        ) from None
+    except (RecursionError, ValueError):
+        raise TTAError(
+            f"{path} is nested too deeply, or holds a number that is too long."
+        ) from None
