@@ -188,3 +188,9 @@ def test_where_numbered_folders_start(folders, text, expected, tmp_path):
     write(tmp_path / "names.txt", text)
     found, warned = named(draw(tmp_path / "pets", folders), tmp_path / "names.txt")
     assert found["x"] + found["y"] == expected and "count from" not in warned
+
+
+@pytest.mark.parametrize("text", ["C++\n猫\n", "кошка\ncat\nC++\ndog", "🐈\nC++"])
+def test_utf_8_that_could_pass_for_utf_16_is_utf_8(text, tmp_path):
+    (tmp_path / "names.txt").write_text(text, "utf-8")
+    assert class_list(tmp_path / "names.txt") == text.split()

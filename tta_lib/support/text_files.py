@@ -6,11 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_path
+from charset_normalizer import from_bytes
 
 from tta_lib.support.errors import TTAError
 
-_UNICODE = ["utf_8", "utf_16", "utf_32", "utf_16_be", "utf_16_le"]
 # The mark between two joined files, the Ctrl-Z of old Windows tools, and a pasted code fence.
 _NOT_CONTENT = re.compile(r"\ufeff|\x1a+\Z|\A```\w*$|^```\s*\Z", re.MULTILINE)
 
@@ -21,11 +20,10 @@ def read_text(path: Path, most_mb: int = 1000) -> str:
         raise TTAError(f"There is no file at {path}. Check the path.")
     if (size := path.stat().st_size / 1e6) > most_mb:
         raise TTAError(f"{path} has {size:,.0f} MB; the limit for such a file is {most_mb:,} MB.")
-    found = from_path(path, cp_isolation=_UNICODE, threshold=math.inf).best()
-    # Almost any bytes pass for UTF-16, but then with no line break and no ASCII.
-    if found is None or not (
-        found.encoding == "utf_8" or found.bom or re.search("[\n -~]", str(found))
-    ):
+    content = path.read_bytes()
+    # Almost any bytes pass for UTF-16 with no mark, so that is allowed only where UTF-8 is not.
+    allowed = ["utf_16", "utf_32", *(["utf_16_le", "utf_16_be"] if 0 in content else ["utf_8"])]
+    if (found := from_bytes(content, cp_isolation=allowed, threshold=math.inf).best()) is None:
         raise TTAError(f"{path} is not UTF-8. Save the file with the encoding UTF-8.")
     return _NOT_CONTENT.sub("", re.sub(r"\r+\n|\r", "\n", str(found)))
 
