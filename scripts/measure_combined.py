@@ -1,6 +1,7 @@
 """`combined` beside its two parts: measure_combined.py OUT.csv BACKBONE DATASET [DATASET ...]
 
 Each image has 64 views, as in `tta predict`. Only those that `adaptive` reads are encoded, once.
+Several datasets, which need the same classes, are also run in turn with no reset.
 """
 
 import sys
@@ -48,11 +49,13 @@ def views_read(folder: str, backbone: str) -> Bank:
 if __name__ == "__main__":
     if len(sys.argv) < 4:
         sys.exit(__doc__)
-    out, tables = Path(sys.argv[1]), []
-    for folder in sys.argv[3:]:
-        found = compare(views_read(folder, sys.argv[2]), PARTS, orders=5)
+    out, banks = Path(sys.argv[1]), [views_read(folder, sys.argv[2]) for folder in sys.argv[3:]]
+    runs, tables = [compare(bank, PARTS, orders=5) for bank in banks], []
+    if len(banks) > 1:
+        runs += compare(banks, PARTS, orders=5, continual=True).by_bank()
+    for found in runs:
         leads = [found.gain("combined", name) for name in PARTS]
         columns = ["our_lead", "our_lead_low", "our_lead_high"]
         tables.append(found.results().join(pd.DataFrame(leads, columns=columns)))
-        with staged_folder(out.parent, "measure_combined.py", [out.name], outdated=()) as stage:
-            write_csv(pd.concat(tables), stage / out.name)
+    with staged_folder(out.parent, "measure_combined.py", [out.name], outdated=()) as stage:
+        write_csv(pd.concat(tables), stage / out.name)

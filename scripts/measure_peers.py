@@ -12,15 +12,13 @@ import pandas as pd
 
 from tta_lib import compare, load_bank
 from tta_lib.bank.overlap import image_groups
-from tta_lib.evaluate.comparison import Choice
 from tta_lib.report import across_datasets
 from tta_lib.report.tables import write_csv
 from tta_lib.reproduce.store import benchmark_of_file
 from tta_lib.support.folders import staged_folder
 
-METHODS: dict[str, Choice] = {name: name for name in ("zero-shot", "tda", "dmn", "dota", "adapt")}
-METHODS["adapt, as its paper"] = ("adapt", {"follow": "paper"})
-METHODS |= {name: name for name in ("sure-plus", "transclip", "collection")}
+ONLINE = ["zero-shot", "tda", "dpe", "dmn", "dota", "adapt", "sure-plus"]
+LOOKING_AHEAD = ["dmn-oracle", "stata", "transclip", "adapt-set", "collection"]
 
 if __name__ == "__main__":
     if len(sys.argv) < 3:
@@ -30,11 +28,12 @@ if __name__ == "__main__":
     banks = list(map(load_bank, paths))
     for path, bank, group in zip(paths, banks, image_groups(banks), strict=True):
         bank = replace(bank, benchmark=bank.benchmark or benchmark_of_file(path))
-        found = compare(bank, METHODS, orders=1, progress=True)
-        ours = [found.gain("collection" if n == "transclip" else "sure-plus", n) for n in METHODS]
+        found = compare(bank, ONLINE + LOOKING_AHEAD, orders=1, progress=True)
+        ours = [found.gain("sure-plus" if n in ONLINE else "collection", n) for n in found.names]
         lead = pd.DataFrame(ours, columns=["our_lead", "our_lead_low", "our_lead_high"])
-        tables.append(found.results().join(lead).assign(image_group=group))
+        sure = [100 * found.outcomes[name].confidence.mean() for name in found.names]
+        tables.append(found.results().join(lead).assign(confidence=sure, image_group=group))
     results = pd.concat(tables, ignore_index=True)
-    with staged_folder(out, "measure_peers.py") as stage:
+    with staged_folder(out, "measure_peers.py", outdated=()) as stage:
         write_csv(results, stage / "results.csv")
         across_datasets.write_all(results, stage)

@@ -162,39 +162,91 @@ def ml_tta(encode, start, views, captions, counts):
 
 
 def collection_by_hand(f, t, scale):
-    """Lesson 06, Eq. 9, an image at a time. It whitens by eigenvectors, and not by Cholesky."""
-    from scipy.special import softmax
+    """Lesson 06, Eq. 10, an image at a time. It whitens by eigenvectors, and not by Cholesky."""
+    from scipy.optimize import brentq
+    from scipy.special import expit, softmax
 
     (n, d), classes, z = f.shape, len(t), scale * f @ t.T
-    p, x = softmax(z, axis=1), f - f.mean(axis=0)
-    within = x.T @ x
-    for size, total in zip(p.sum(axis=0), p.T @ x, strict=True):
+    b = expit(z.max(axis=1) - np.quantile(z.max(axis=1), 0.9) + 6)
+    p, x = softmax(z, axis=1), f - np.average(f, axis=0, weights=b)
+    within = sum(weight * np.outer(row, row) for weight, row in zip(b, x, strict=True))
+    for size, total in zip(b @ p, (b * p.T) @ x, strict=True):
         within = within - size * np.outer(total, total) / (size + 2) ** 2
-    values, vectors = np.linalg.eigh(within / n)
-    whiten = vectors / np.sqrt(values + 0.4 * values.mean() * (1 + d / n))
+    values, vectors = np.linalg.eigh(within / b.sum())
+    whiten = vectors / np.sqrt(values + 0.6 * values.mean() * (1 + d / b.sum()))
     u, a = ([v / np.linalg.norm(v) for v in y @ whiten] for y in (x, t - t.mean(axis=0)))
     others = [[j for j in range(n) if j != i] for i in range(n)]
-    shared = max(1 / classes, np.mean([p[i] @ p[j] for i in range(n) for j in others[i]]))
-    variety = 1 - (shared - 1 / classes) / ((p * p).sum() / n - 1 / classes)
-    trust, beta = n / (n + classes + 200) * variety**10, max(-1, 3 / (classes * shared) - 2)
-    links = np.zeros((n, n))
+    pairs = [(i, j) for i in range(n) for j in others[i]]
+
+    def even(p, w):
+        shared = np.average(
+            [p[i] @ p[j] for i, j in pairs], weights=[w[i] * w[j] for i, j in pairs]
+        )
+        return min(1, 1 / (classes * shared))
+
+    at_first, links = even(p, np.ones(n)), np.zeros((n, n))
+    trust = b.sum() / (b.sum() + at_first * classes + 100)
     for i in range(n):
         for j in sorted(others[i], key=lambda j: -u[i] @ u[j])[:5]:
             links[i, j] = max(0, u[i] @ u[j])
 
     def log_tilt(scores):
+        beta = max(-1, 1 - 2.8 * (1 - max(at_first, even(softmax(scores, axis=1), b))))
         soft, tilt = softmax(0.6 * scores, axis=1), np.ones(classes)
         for _ in range(5):
             tilt = (sum(row / (row @ tilt) for row in soft) + 1e-3) ** -beta
         return np.log(tilt)
 
     s = z
-    for _ in range(8):
-        q, s = softmax(0.6 * s + log_tilt(s), axis=1), z.copy()
+    for _ in range(10):
+        q, s = b[:, None] * softmax(0.6 * s + log_tilt(s), axis=1), z.copy()
         for i, c in np.ndindex(n, classes):
             mean = 0.3 * a[c] + sum(q[j, c] * u[j] for j in others[i])
             votes = sum((links[i, j] + links[j, i]) * q[j, c] for j in range(n))
             s[i, c] += trust * (30 * u[i] @ mean / (np.linalg.norm(mean) + 0.2) + votes)
-    s = s + trust * log_tilt(s)
-    spreads = [each.std(axis=1, ddof=1, keepdims=True) + 1e-6 for each in (z, s)]
-    return (1 - 0.45 * trust) * s * spreads[0] / spreads[1]
+
+    def answer(scores, text):
+        share = 0.38 + 0.003 * n / classes
+        sure = share * softmax(scores).max() + (1 - share) * text[scores.argmax()]
+        low, high = (softmax(k * scores).max() for k in (0.05, 10))
+        sure = np.clip(sure, low, high)
+        return softmax(brentq(lambda k: softmax(k * scores).max() - sure, 0.05, 10) * scores)
+
+    return np.array(list(map(answer, s + trust * log_tilt(s), p)))
+
+
+def stata(f, t):
+    (n, _), p = f.shape, softmax(SCALE * f @ t.T)
+    cosines, links = f @ f.T - 2 * np.eye(n), np.zeros((n, n))
+    for i in range(n):
+        nearest = np.argsort(-cosines[i])[:3]
+        links[i, nearest] = cosines[i, nearest]
+    first = np.mean([p[i] @ (f[i] - t) ** 2 for i in range(n)], axis=0)
+    z, means, variances = p, t.copy(), np.tile(first, (len(t), 1))
+    for _ in range(11):
+        fit = np.array([-((x - means) ** 2 / variances + np.log(variances)).sum(1) / 2 for x in f])
+        for _ in range(5):
+            z = softmax(np.log(p) + fit / 50 + (links + links.T) @ z / 6)
+        for c in range(len(t)):
+            count = (z.argmax(axis=1) == c).sum()
+            b = count / (1 + count)
+            means[c] = norm(b * norm(z[:, c] @ f) + (1 - b) * t[c])
+            spread = np.average((f - means[c]) ** 2, axis=0, weights=z[:, c])
+            variances[c] = b * spread + (1 - b) * (first + (t[c] - means[c]) ** 2)
+    return z
+
+
+def adapt_set(f, t, scale):
+    z, means, cache = SCALE * f @ t.T, t.copy(), {}
+    p = softmax(z)
+    for c in np.unique(z.argmax(axis=1)):
+        cache[c] = sorted(np.flatnonzero(z.argmax(axis=1) == c), key=lambda i: entropy(p[i]))[:6]
+        rows = [*cache[c], *range(len(f))]
+        means[c] = 0.9 * np.average(f[rows], axis=0, weights=p[rows, c]) + 0.1 * t[c]
+    offsets = np.array([f[i] - means[c] for c in cache for i in cache[c]])
+    (m, d), covariance = offsets.shape, np.cov(offsets.T)
+    precision = d * np.linalg.pinv((m - 1) * covariance + covariance.trace() * np.eye(d))
+    g = np.log(softmax(f @ precision @ means.T - np.diag(means @ precision @ means.T) / 2))
+    for c, rows in cache.items():
+        g[:, c] += scale / (2 * m) * sum(p[i, c] * f @ f[i] for i in rows)
+    return z * np.exp((g - g.max(axis=1, keepdims=True)) / scale)

@@ -38,6 +38,8 @@ def test_every_numeric_option_has_bounds(name):
         "sure-plus",
         "collection",
         "adaptive",
+        "stata",
+        "adapt-set",
         "mta",
         "tda",
         "dota",

@@ -9,6 +9,7 @@ import torch
 from conftest import close, picture
 
 from tta_lib import Classifier, load_bank, make_method, registry
+from tta_lib.classify import stored
 from tta_lib.encode import writer
 from tta_lib.evaluate.building import applied_options
 
@@ -20,6 +21,27 @@ REMEMBERED = {
     "combined": lambda method: len(method.stream.remembered),
     "dota": lambda method: round(float(method.counts.sum())) - 3,
 }
+IMPROVED = ("sure-plus", "combined")  # these go on with today's method
+
+
+def with_the_same_images(loaded):
+    """The next answers of a new classifier that is handed what `loaded` remembers."""
+    fresh = Classifier(
+        loaded.class_names, loaded.backbone, loaded._method_name, loaded._recipe.views
+    )
+    ours, theirs = (getattr(each.method, "stream", each.method) for each in (fresh, loaded))
+    ours.remembered.extend(theirs.remembered)
+    ours.fit, ours.until_refit = ours.refit(torch.stack(list(ours.remembered))), 16
+    return fresh.predict([picture(seed) for seed in range(100, 110)])
+
+
+def test_an_option_that_is_gone_locks_nothing_out():
+    record = stored._read_record(SAVED / "sure-plus")
+    record.options = {"caution": 0, "memory": 100}
+    for state in ({}, {"options": {}}):
+        assert applied_options("sure-plus", stored.applied_options(record, state))["memory"] == 100
+    record.method, record.options = "collection", {"caution": 3}
+    assert applied_options("collection", stored.applied_options(record, {}))["weight"] == 30
 
 
 @pytest.mark.parametrize("name", NEXT_ANSWERS)
@@ -30,15 +52,16 @@ def test_it_goes_on_as_the_release_did(name, tiny_clip, tmp_path):
         assert REMEMBERED[name](loaded.method) == 40
     loaded.save(folder)  # in today's form
     for each in (loaded, Classifier.load(folder, backbone=tiny_clip)):
+        expected = with_the_same_images(each) if name in IMPROVED else NEXT_ANSWERS[name]
         table = each.predict([picture(seed) for seed in range(100, 110)])
-        assert table.label.tolist() == NEXT_ANSWERS[name]["label"]
-        close(table.confidence.tolist(), NEXT_ANSWERS[name]["confidence"], 3e-3)
+        assert table.label.tolist() == list(expected["label"])
+        close(table.confidence.tolist(), list(expected["confidence"]), 3e-3)
 
 
 def test_every_streaming_method_has_a_fixture():
     kinds = {registry.method_class(name) for name in NEXT_ANSWERS.keys() - {"half"}}
     usable = map(registry.method_class, registry.METHODS)
-    assert {kind for kind in usable if kind.streaming and not kind.needs.label} == kinds
+    assert {kind for kind in usable if kind.streaming and not kind.needs.whole_set} == kinds
 
 
 def test_a_changed_default_locks_nothing_out(tiny_clip, monkeypatch, tmp_path):
@@ -70,7 +93,7 @@ def test_a_memory_that_is_not_understood_is_refused_and_changes_nothing(name, ch
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("sure-plus", {"patience": "2,0"}), ("tda", {"selector": "random"})]
+    ("name", "options"), [("sure-plus", {"whiten": False}), ("tda", {"selector": "random"})]
 )
 def test_a_state_is_refused_for_any_other_option(name, options):
     state = make_method(name, torch.eye(3)).state_dict()
@@ -100,4 +123,6 @@ def test_the_defaults_that_really_apply(tta, pets, clip_folder, tiny_clip, tmp_p
     )
     for name, defaults in released.items():
         now = json.loads(json.dumps(applied_options(name, {})))
-        assert {option: now[option] for option in defaults} == defaults, name
+        changed = {option for option in defaults if now.get(option, "gone") != defaults[option]}
+        in_the_changelog = {"rounds"} if name == "collection" else set()
+        assert changed == {*stored._RETIRED.get(name, ()), *in_the_changelog}, name

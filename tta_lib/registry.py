@@ -66,6 +66,8 @@ METHODS = {
     "dota": Entry("baselines.dota:Dota"),
     "adapt": Entry("baselines.adapt:Adapt"),
     "transclip": Entry("baselines.transclip:TransClip"),
+    "adapt-set": Entry("baselines.adapt:AdaptSet"),
+    "stata": Entry("baselines.stata:StatA"),
     "dynaprompt": Entry("baselines.dynaprompt:DynaPrompt"),
     "ml-tta": Entry("baselines.ml_tta:MlTta"),
     "rlcf": Entry("baselines.rlcf:Rlcf"),

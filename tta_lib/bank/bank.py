@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+import numpy as np
 from torch import Tensor
 
 from tta_lib.bank.manifest import Manifest, ModelFacts
@@ -74,6 +75,11 @@ class Bank:
     @property
     def multi_label(self) -> bool:
         return self.labels.ndim == 2
+
+    @property
+    def strays(self) -> np.ndarray:
+        """A mask of the images of no listed class, whose label is -1."""
+        return np.zeros(len(self), bool) if self.multi_label else self.labels.numpy() < 0
 
     @property
     def synthetic(self) -> bool:

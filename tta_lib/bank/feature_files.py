@@ -57,7 +57,7 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
             return f"{name} must be finite floating-point vectors, none of them zero"
     if labels.shape != images.shape[:1] or labels.dtype.kind not in "iu":
         return f"labels is {labels.dtype} {labels.shape}, not {len(images)} integers"
-    if len(text) < 2 or labels.min() < 0 or labels.max() >= len(text):
+    if len(text) < 2 or labels.min() < -1 or not 0 <= labels.max() < len(text):
         return f"labels run from {labels.min()} to {labels.max()}, with {len(text)} classes"
     if "class_names" in arrays and arrays["class_names"].shape != text.shape[:1]:
         return f"there are {arrays['class_names'].size} class_names for {len(text)} classes"

@@ -1,4 +1,4 @@
-"""ADAPT (Zhang et al., 2025), online: Gaussian classes, fitted to a cache of confident images."""
+"""ADAPT (Zhang et al., 2025): Gaussian classes, fitted to a cache of confident images."""
 
 from typing import Literal
 
@@ -7,12 +7,16 @@ from torch import Tensor
 
 from tta_lib.baselines.parts import EntropyCache, Pooled, pool
 from tta_lib.methods.base import Method
-from tta_lib.methods.options import Portion, Positive
+from tta_lib.methods.options import Portion, Positive, Slots
 from tta_lib.methods.selection import Selector, best_views, by_entropy, views_needed
+from tta_lib.methods.whole_set import WholeSet
+
+_OUR_SOFTMAX = "Its authors give no probabilities, so its confidence and ECE are from our softmax."
 
 
 class Adapt(Method):
     streaming = heavy = True
+    note = _OUR_SOFTMAX
     remembers = ("cache", "weights", "means", "directions", "products", "sums", "support")
 
     def __init__(
@@ -73,3 +77,44 @@ class Adapt(Method):
         gaussian = torch.linalg.vecdot(self.directions, image.feature - self.means / 2)
         evidence = gaussian + self.scale / (2 * self.cache.filled.sum()) * self.support
         return image.logits * ((evidence - evidence.max()) / self.scale).exp()
+
+
+class AdaptSet(WholeSet):
+    """Its transductive form, which fills the cache in one pass over the whole set."""
+
+    note = _OUR_SOFTMAX
+
+    def __init__(
+        self,
+        text_features: Tensor,
+        logit_scale: float = 100.0,
+        *,
+        scale: Positive = 20.0,  # s
+        size: Slots = 6,  # of each class's cache
+    ) -> None:
+        super().__init__(text_features, logit_scale)
+        self.scale, self.size = scale, size
+
+    def score_set(self, features: Tensor) -> Tensor:
+        """Features (images, dim) -> logits (images, classes)."""
+        logits, text = self.logits(features), self.text_features
+        probabilities, labels = logits.softmax(dim=1), logits.argmax(dim=1)
+        surest = torch.special.entr(probabilities).sum(dim=1).argsort(stable=True)
+        rows = torch.cat([surest[labels[surest] == c][: self.size] for c in labels.unique()])
+        cached, owners, weights = features[rows], labels[rows], probabilities[rows, labels[rows]]
+        cache_sums = torch.zeros_like(text).index_add(0, owners, weights[:, None] * cached)
+
+        totals = probabilities.sum(dim=0).index_add(0, owners, weights)[:, None]
+        found = 0.9 * (cache_sums + probabilities.T @ features) / totals + 0.1 * text
+        means = torch.where(owners.bincount(None, len(text))[:, None] > 0, found, text)
+
+        offsets = cached - means[owners]
+        offsets -= offsets.mean(dim=0)
+        scatter, dim = offsets.T @ offsets, text.shape[1]
+        spread = scatter.trace().clamp_min(1e-4) / (len(rows) - 1) if len(rows) > 1 else dim
+        scatter.diagonal().add_(spread)
+        directions = dim * torch.cholesky_solve(means.T, torch.linalg.cholesky(scatter)).T
+
+        gaussian = features @ directions.T - torch.linalg.vecdot(directions, means) / 2
+        evidence = gaussian + self.scale / (2 * len(rows)) * features @ cache_sums.T
+        return logits * ((evidence - evidence.amax(dim=1, keepdim=True)) / self.scale).exp()

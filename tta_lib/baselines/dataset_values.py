@@ -1,7 +1,7 @@
 """The settings that the baselines' authors chose for particular benchmarks."""
 
 from tta_lib.bank.bank import NATURAL_SHIFTS
-from tta_lib.baselines.adapt import Adapt
+from tta_lib.baselines.adapt import Adapt, AdaptSet
 from tta_lib.baselines.c_tpt import CalibratedTpt
 from tta_lib.baselines.dota import Dota
 from tta_lib.baselines.dpe import Dpe
@@ -58,6 +58,7 @@ def dataset_values(method: type, benchmark: str | None) -> dict[str, float]:
         Dpe: {"alpha": alpha, "beta": beta, "lr": lr, "alignment": alignment},
         Dota: {"eta": eta, "rho": rho},
         Adapt: {"scale": scale},
+        AdaptSet: {"scale": scale},
     }
     if epsilon := {"Caltech101": 2e-3, "Food101": 4e-5}.get(benchmark):
         values[Dota]["epsilon"] = epsilon

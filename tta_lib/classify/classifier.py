@@ -107,7 +107,8 @@ class Classifier:
             prompt_encoder=encoder,
             **self._options,
         )
-        warn_of_one_view(method, self._options, views)
+        if not _is_stored:
+            warn_of_one_view(method, self._options, views)
         self._engine_asked, self.seed = engine, seed
         self._recipe = replace(recipe, views=min(views, self.method.views_needed or views))
 
@@ -130,6 +131,7 @@ class Classifier:
                 raise TTAError(f"predict takes PIL images or paths, not {type(picture).__name__}.")
             if isinstance(picture, Image.Image):
                 picture.load()  # here, as one image may be given twice and threads would clash
+        self.check_room_for(len(pictures))
         if self.method.streaming and len(pictures) > 1:
             for _ in map_ahead(_opened, pictures):
                 pass
@@ -166,6 +168,9 @@ class Classifier:
         run = [self._engine_name, self.backbone.device.type, trees, dict(self.method.built_with)]
         text = weights_digest([self.method.text_features])
         return digest(self._record.settings(), run, text, plugin_sources())
+
+    def check_room_for(self, images: int) -> None:
+        check_memory(self._method_name, self._options, len(self.class_names), images)
 
     def check_engine_on(self, survey: Survey, progress: bool) -> None:
         if self._engine_name == "int8":

@@ -42,6 +42,7 @@ def label_dataset(
     deliver: Callable[[pd.DataFrame], None] | None = None,
 ) -> pd.DataFrame:
     """With `deliver`, the work is kept on disk as it is done, until that has taken the table."""
+    classifier.check_room_for(len(dataset.paths))
     survey, method = survey_images(dataset, progress).accepted(skip_unreadable), classifier.method
     classifier.check_engine_on(survey, progress)
     # Shuffled, as folders are often sorted by subject, which misleads a streaming method.

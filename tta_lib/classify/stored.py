@@ -19,6 +19,19 @@ from tta_lib.support.text_files import read_json
 
 FORMAT_VERSION = 1
 RECORD_FILE, STATE_FILE, REGRESSOR = "classifier.json", "state.safetensors", "regressor"
+# Options that a state of format 1 may have been saved with, and that the method no longer has.
+_RETIRED = {
+    "sure-plus": (
+        "caution",
+        "tilt_caution",
+        "tilt_steps",
+        "cooling",
+        "centre",
+        "damping",
+        "patience",
+    ),
+    "collection": ("caution",),
+}
 
 
 class Record(BaseModel):
@@ -45,9 +58,11 @@ def applied_options(record: Record, state: dict[str, Any]) -> dict[str, Any]:
     """
     if "options" in state:
         known = {name: value for name, value in state["options"].items() if not is_function(value)}
-        return record.options | known
-    defaults = read_json(Path(__file__).with_name("format_1_defaults.json"))
-    return defaults.get(record.method, {}) | record.options
+        options = record.options | known
+    else:
+        defaults = read_json(Path(__file__).with_name("format_1_defaults.json"))
+        options = defaults.get(record.method, {}) | record.options
+    return {n: value for n, value in options.items() if n not in _RETIRED.get(record.method, ())}
 
 
 def write(folder: Path, record: Record, state: Any, regressor: Regressor | None) -> None:

@@ -62,7 +62,13 @@ _ADAPTING = [
 ]
 _COMPARING = [
     _flag("--orders", "N", "orders for a streaming method", type=int, default=3),
-    _flag("--stream", "KIND", "shuffled, sorted or imbalanced", default="shuffled"),
+    _flag(
+        "--stream",
+        "KIND|FILE",
+        "shuffled, bursts, dirichlet, dirichlet:0.1, sorted, few-classes, imbalanced, as-stored, "
+        "or a file that lists the images in your own order",
+        default="shuffled",
+    ),
     _flag("--prompts", "NAME|FILE", f"{_PROMPT_SETS} (default: the bank's)"),
     _flag("--views", "N", "use only the first N views", type=int),
     _LIMIT,
@@ -110,6 +116,8 @@ _COMMANDS = {
         ),
         _flag("--descriptions", "FILE.json", "CuPL's sentences, or a folder of such files"),
         _flag("--baseline", "METHOD", "what gains are measured from", default="zero-shot"),
+        _flag("--strays", "BANK", "mix in this bank's images, as images of no class"),
+        _flag("--continual", None, "run the banks in turn, with no reset", action="store_true"),
         *_COMPARING,
     ],
     ("sweep", "choose a method's settings on a validation bank"): [

@@ -5,7 +5,6 @@ An exercise's first case is small enough to work by hand, and tells its mistakes
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -290,7 +289,8 @@ _CALIBRATION = Equation(
 )
 
 
-_soft_labels = partial(relabelling.soft_labels, steps=1)
+def _soft_labels(logits: Tensor, tau: float, beta: float) -> Tensor:
+    return (tau * logits + relabelling.class_tilt(tau * logits, beta, steps=1)).softmax(dim=1)
 
 
 def _tilted(logits: Tensor, softness: float, balance: float) -> Tensor:

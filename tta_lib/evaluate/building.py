@@ -107,13 +107,24 @@ def needs_of(name: str, options: Mapping[str, Any]) -> Needs:
     return registry.method_class(name).needs_with({**registry.entry_of(name).options, **options})
 
 
-def check_memory(name: str, options: Mapping[str, Any], classes: int) -> None:
-    needed = 4 * classes**2 * needs_of(name, options).class_tables
+def check_memory(name: str, options: Mapping[str, Any], classes: int, images: int = 0) -> None:
+    needs = needs_of(name, options)
+    needed = 4 * classes**2 * needs.class_tables
     if needed > 2e8 and needed > (free := free_memory()):
         raise TTAError(
             f"{name} keeps tables of classes by classes. For {classes:,} classes they need "
             f"{needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB of memory is free. Use fewer classes, "
             "or a method with no such table, such as entropy or sure-plus."
+        )
+    at_once = (
+        min(images, applied_options(name, options).get("batch", images)) if needs.whole_set else 0
+    )
+    needed = 4 * at_once * (10 * classes + 4096)  # the tables of scores, and copies of the features
+    if needed > 2e8 and needed > (free := free_memory()):
+        raise TTAError(
+            f"{name} holds every image's scores at once. For {at_once:,} images and {classes:,} "
+            f"classes it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB of memory is free. "
+            "Give it fewer images, or use sure-plus."
         )
 
 

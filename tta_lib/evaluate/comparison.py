@@ -9,13 +9,20 @@ import torch
 from torch.nn.functional import normalize
 
 from tta_lib.bank import Bank
+from tta_lib.bank.joining import joined, with_strays
 from tta_lib.bank.ties import describe_ties
 from tta_lib.baselines.dataset_values import dataset_values
 from tta_lib.evaluate.blocks import can_share
-from tta_lib.evaluate.building import Supplies, build_method, check_options, warn_of_one_view
+from tta_lib.evaluate.building import (
+    Supplies,
+    build_method,
+    check_memory,
+    check_options,
+    warn_of_one_view,
+)
 from tta_lib.evaluate.results import ZERO_SHOT, Comparison
 from tta_lib.evaluate.runner import outcomes_on
-from tta_lib.evaluate.streams import make_streams
+from tta_lib.evaluate.streams import Stream, is_own_order, make_streams
 from tta_lib.methods.base import Method
 from tta_lib.methods.rta import Predictor
 from tta_lib.registry import method_class
@@ -56,45 +63,63 @@ def method_for(
 
 
 def compare(
-    bank: Bank,
+    bank: Bank | Sequence[Bank],
     methods: Sequence[str] | Mapping[str, Choice],
     *,
     orders: int = 3,
     seed: int = 0,
-    stream: str = "shuffled",
+    stream: Stream = "shuffled",
+    strays: Bank | None = None,
+    continual: bool = False,
     regressor: str | Path | Predictor | None = None,
     device: str = "auto",
     progress: bool = False,
     in_blocks: bool = True,
 ) -> Comparison:
-    """Run each method on `bank`: a streaming one in `orders` shuffles, any other once.
+    """Run each method on `bank`: a streaming one in `orders` orders, any other once.
 
-    `stream` is shuffled, sorted (by class) or imbalanced (a long-tailed subset).
+    `stream` is one of `STREAMS`, or your own order: rows, paths, or a file of either.
+    `strays` mixes in the images of another bank, as images of no class.
+    With `continual`, `bank` lists banks that follow one another, with no reset between them.
     `methods` lists names, or maps a label to a name, to (name, options) or to a built method.
     Without `in_blocks`, even a method with no state takes its `step` on one image at a time.
     """
-    bank, streams = make_streams(bank, stream, orders, seed)
+    if continual == isinstance(bank, Bank):
+        raise TTAError(
+            "compare takes one bank, or with continual=True a list of banks to run in turn."
+        )
+    banks = [bank] if isinstance(bank, Bank) else list(bank)
+    parts, streams = _in_turn(banks, strays, stream, orders, seed)
+    bank = joined(parts) if len(parts) > 1 else parts[0]
     methods = [methods] if isinstance(methods, str) else methods
     choices = dict(methods) if isinstance(methods, Mapping) else {name: name for name in methods}
     if not choices:
         raise TTAError("No method was named. Give at least one, such as zero-shot.")
 
-    def build(choice: Choice) -> Method:
+    def build(choice: Choice, bank: Bank) -> Method:
         if isinstance(choice, Method):
             _require_same_classes(choice, bank)
             return choice
         name, options = (choice, {}) if isinstance(choice, str) else choice
         warn_of_one_view(name, options, bank.views)
+        check_memory(name, options, len(bank.class_names), len(bank))
         with blaming_plugins():
             return method_for(bank, name, **{"device": device, "regressor": regressor, **options})
 
     if ties := describe_ties(bank.text_features, bank.class_names):
         warn(f"{bank.name}: {ties}")
     # All are built before any runs, so that a mistake costs no waiting.
-    built = {label: build(choice) for label, choice in {ZERO_SHOT: ZERO_SHOT, **choices}.items()}
+    built = {label: build(each, bank) for label, each in {ZERO_SHOT: ZERO_SHOT, **choices}.items()}
     oracles = [label for label, method in built.items() if method.needs.label]
     if bank.multi_label and oracles:
         raise TTAError(f"{oracles[0]} needs one label for each image, and {bank.name} has several.")
+    if len(parts) > 1 or strays:
+        for label in (label for label, method in built.items() if method.needs.image):
+            raise TTAError(f"{label} reads one bank's image files, so it cannot run on a mixture.")
+    if bank.strays.any() and oracles:
+        raise TTAError(
+            f"{oracles[0]} needs each image's label, and a stray has none. Leave it out."
+        )
     voters = [label for label, method in built.items() if method.returns == "votes"]
     if bank.multi_label and voters:
         raise TTAError(
@@ -112,10 +137,33 @@ def compare(
             if label not in outcomes:
                 outcomes |= outcomes_on(bank, {label: method}, plans[label], False, bar.update)
     options = {label: each[1] for label, each in choices.items() if isinstance(each, tuple)}
-    comparison = Comparison(bank, list(choices), outcomes, streams, stream, seed, options)
+    kind = "own order" if is_own_order(stream) else str(stream)
+    comparison = Comparison(bank, list(choices), outcomes, streams, kind, seed, options, parts)
     if not bank.multi_label:
         _warn_near_chance(comparison)
     return comparison
+
+
+def _in_turn(
+    banks: list[Bank], strays: Bank | None, stream: Stream, orders: int, seed: int
+) -> tuple[list[Bank], list[list[int]]]:
+    """Each bank's images, and the orders of them all: one bank's stream after another's."""
+    if not banks:
+        raise TTAError("No bank was given.")
+    if len(banks) > 1 and strays:
+        raise TTAError("Strays join one bank. For several in turn, give each its own, as label -1.")
+    if strays and (is_own_order(stream) or stream == "as-stored"):
+        raise TTAError("An order that you give has no place for another bank's strays.")
+    drawn = [
+        make_streams(with_strays(b, strays) if strays else b, stream, orders, seed) for b in banks
+    ]
+    streams: list[list[int]] = [[] for _ in drawn[0][1]]
+    for part, own in drawn:
+        if part.strays.all():
+            raise TTAError(f"These images of {part.name} are all strays, so none can be scored.")
+        for whole, rows in zip(streams, own, strict=True):
+            whole += [len(whole) + row for row in rows]
+    return [part for part, _ in drawn], streams
 
 
 def _require_same_classes(method: Method, bank: Bank) -> None:
@@ -135,10 +183,11 @@ def _require_same_classes(method: Method, bank: Bank) -> None:
 
 
 def _warn_near_chance(comparison: Comparison) -> None:
-    bank, accuracy = comparison.bank, comparison.correct(ZERO_SHOT).mean()
+    bank, correct = comparison.bank, comparison.correct(ZERO_SHOT)
+    accuracy = correct.mean()
     chance = 1 / len(bank.class_names)
-    standard_error = (chance * (1 - chance) / len(bank)) ** 0.5
-    if len(bank) >= 20 and accuracy < chance + 0.01 + 2 * standard_error:
+    standard_error = (chance * (1 - chance) / correct.size) ** 0.5
+    if correct.size >= 20 and accuracy < chance + 0.01 + 2 * standard_error:
         warn(
             f"Zero-shot accuracy on {bank.name} is {accuracy:.1%}, and chance is {chance:.1%}. "
             "Check the label mapping with `tta check`: the class names may be in the wrong order. "

@@ -51,6 +51,32 @@ def paired_difference(correct: ArrayLike, baseline: ArrayLike) -> Interval:
     return Interval(100 * value, 100 * max(-1.0, centre - half), 100 * min(1.0, centre + half))
 
 
+def partly_paired_difference(gains: np.ndarray, counted: np.ndarray) -> Interval:
+    """The mean of the `counted` among `gains`, both (orders, images), such as those that came
+    early in their order. An image that is counted in several orders is still one piece of evidence.
+    """
+    totals, counts = (gains * counted).sum(axis=0), counted.sum(axis=0)
+    value = float(totals.sum() / counts.sum())
+    # As in Agresti and Min's interval, one more image keeps a width when nothing changes.
+    half = Z * float(
+        (((totals - value * counts) ** 2).sum() + counts.max() ** 2) ** 0.5 / counts.sum()
+    )
+    return Interval(100 * value, 100 * max(-1.0, value - half), 100 * min(1.0, value + half))
+
+
+def auroc(confidence: ArrayLike, is_stray: np.ndarray) -> Interval:
+    """How often a known image is surer than a stray, with DeLong's interval. 50 is chance."""
+    from scipy.stats import rankdata
+
+    confidence = np.atleast_2d(confidence)
+    ranks, variance = rankdata(confidence, axis=1), 0.0
+    for own in (is_stray, ~is_stray):
+        beaten = (ranks[:, own] - rankdata(confidence[:, own], axis=1)).mean(axis=0) / (~own).sum()
+        variance += (beaten.var() + 1 / len(beaten)) / len(beaten)  # a width, however few they are
+    value, half = float(beaten.mean()), Z * variance**0.5
+    return Interval(100 * value, 100 * max(0.0, value - half), 100 * min(1.0, value + half))
+
+
 def bootstrap_interval(
     statistic: Callable[[np.ndarray], float], images: int, bounds: tuple[float, float] = (0, 100)
 ) -> Interval:

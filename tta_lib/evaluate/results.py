@@ -1,7 +1,7 @@
 """What a comparison found, as statistics and as tables."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,19 @@ from tta_lib.evaluate.average_precision import map_difference, mean_average_prec
 from tta_lib.evaluate.metrics import (
     Interval,
     accuracy_interval,
+    auroc,
     bootstrap_interval,
     calibration_error,
     calibration_statistic,
     paired_difference,
+    partly_paired_difference,
 )
 from tta_lib.evaluate.runner import Outcome
 from tta_lib.support.errors import unknown
 
 ZERO_SHOT = "zero-shot"
 _ROWS_AT_ONCE = 5000
+_GAIN = ("gain", "gain_low", "gain_high")
 
 
 def _named(value: object) -> object:
@@ -42,10 +45,17 @@ class Comparison:
     stream: str
     seed: int = 0
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # those that were set
+    banks: Sequence[Bank] = ()  # those that `bank` joins, in turn
     protocol: str = "same"  # or "authors", or "unknown" where theirs is not known
 
     def correct(self, name: str) -> np.ndarray:
-        """(orders, images): whether each answer was the label, or one of the labels."""
+        """(orders, images): whether each answer was right. Strays are left out."""
+        return self._is_right(name)[:, ~self.bank.strays]
+
+    def _confidence(self, name: str) -> np.ndarray:
+        return self._outcome(name).confidence[:, ~self.bank.strays]
+
+    def _is_right(self, name: str) -> np.ndarray:
         predicted, labels = self._outcome(name).predicted, self.bank.labels.numpy()
         if self.bank.multi_label:
             return labels[np.arange(len(labels)), predicted]
@@ -57,7 +67,7 @@ class Comparison:
         """On how many images the two answers differ in some order; for mAP, the scores."""
         ours, theirs = self._outcome(name), self._outcome(baseline)
         if ours.scores is None or theirs.scores is None:
-            return int((ours.predicted != theirs.predicted).any(axis=0).sum())
+            return int((ours.predicted != theirs.predicted).any(axis=0)[~self.bank.strays].sum())
         return int((abs(ours.scores - theirs.scores) > 1e-3).any(axis=(0, 2)).sum())
 
     def mean_average_precision(self, name: str) -> Interval:
@@ -86,12 +96,45 @@ class Comparison:
     def calibration_gain(self, name: str, baseline: str = ZERO_SHOT) -> Interval:
         """How much lower the ECE is than the baseline's, in points, on the same resamples."""
         ours, theirs = (
-            calibration_statistic(self._outcome(n).confidence, self.correct(n))
-            for n in (name, baseline)
+            calibration_statistic(self._confidence(n), self.correct(n)) for n in (name, baseline)
         )
-        return bootstrap_interval(
-            lambda rows: theirs(rows) - ours(rows), len(self.bank), (-100, 100)
-        )
+        images = self.correct(name).shape[1]
+        return bootstrap_interval(lambda rows: theirs(rows) - ours(rows), images, (-100, 100))
+
+    def by_bank(self) -> list["Comparison"]:
+        """A continual run's part on each of its banks, with the memory of those before it."""
+        found, start = [], 0
+        for bank in self.banks if len(self.banks) > 1 else ():
+            rows = slice(start, start + len(bank))
+            outcomes = {name: each.on(rows) for name, each in self.outcomes.items()}
+            orders = [[row - start for row in order[rows]] for order in self.orders]
+            kind = f"{self.stream}, continual"
+            found.append(
+                replace(self, bank=bank, outcomes=outcomes, orders=orders, stream=kind, banks=())
+            )
+            start = rows.stop
+        return found or [self]
+
+    def times(self) -> pd.DataFrame:
+        """Each method's own time for an image, without encoding. It differs from run to run."""
+        spent = [1000 * self.outcomes[name].seconds.mean() for name in self.names]
+        return pd.DataFrame(self.bank.identity() | {"method": self.names, "ms_per_image": spent})
+
+    def along_the_stream(self, baseline: str = ZERO_SHOT, parts: int = 8) -> pd.DataFrame:
+        """Each method's gain in each of `parts` stretches of the stream, over its orders."""
+        orders, is_scored, rows = np.array(self.orders), ~self.bank.strays, []
+        stretches = np.array_split(np.arange(len(self.bank)), min(parts, len(self.bank)))
+        for name, stretch in product([n for n in self.names if n != baseline], stretches):
+            met = np.zeros(orders.shape, bool)
+            np.put_along_axis(met, orders[:, stretch], True, axis=1)
+            if (met := met & is_scored).any():
+                gains = 1.0 * self._is_right(name) - self._is_right(baseline)
+                gain = partly_paired_difference(gains, met)
+                outcome = self.outcomes[name]
+                marks = {"oracle": outcome.oracle, "transductive": outcome.transductive}
+                row = {"method": name, **marks, "images_seen": stretch[-1] + 1}
+                rows.append(self.bank.identity() | row | dict(zip(_GAIN, gain, strict=True)))
+        return pd.DataFrame(rows)
 
     def results(self, baseline: str = ZERO_SHOT) -> pd.DataFrame:
         """One row for each method. docs/cli.md describes the columns."""
@@ -101,8 +144,8 @@ class Comparison:
         outcome, correct = self.outcomes[name], self.correct(name)
         columns = {
             ("accuracy", "ci_low", "ci_high"): accuracy_interval(correct),
-            ("gain", "gain_low", "gain_high"): self.gain(name, baseline),
-            ("ece", "ece_low", "ece_high"): calibration_error(outcome.confidence, correct),
+            _GAIN: self.gain(name, baseline),
+            ("ece", "ece_low", "ece_high"): calibration_error(self._confidence(name), correct),
         }
         if outcome.scores is not None:  # accuracy and calibration assume one label
             blank = Interval(np.nan, np.nan, np.nan)
@@ -111,7 +154,7 @@ class Comparison:
         has_spread = len(correct) > 1 and outcome.scores is None
         return {
             "method": name,
-            "images": len(self.bank),
+            "images": correct.shape[1],
             **{k: v for keys, values in columns.items() for k, v in zip(keys, values, strict=True)},
             "views_used": outcome.views_used,
             "skipped": self.bank.skipped,
@@ -129,7 +172,14 @@ class Comparison:
             "transductive": outcome.transductive,
             "changed": self.changed(name, baseline),
             "protocol": self.protocol,
+            **self._about_strays(outcome),
         }
+
+    def _about_strays(self, outcome: Outcome) -> dict[str, object]:
+        if not (strays := self.bank.strays).any():
+            return {}
+        names, found = ("auroc", "auroc_low", "auroc_high"), auroc(outcome.confidence, strays)
+        return {"strays": int(strays.sum()), **dict(zip(names, found, strict=True))}
 
     def predictions(self) -> pd.DataFrame:
         """One row for each method, order and image, in the order of the stream."""
@@ -138,14 +188,16 @@ class Comparison:
     def prediction_parts(self) -> Iterator[pd.DataFrame]:
         """`predictions` a few thousand rows at a time, so that writing it takes little memory."""
         labels, paths = self.bank.labels.numpy(), np.array(self.bank.paths, dtype=object)
-        class_names = np.array(self.bank.class_names, dtype=object)
+        class_names, strays = np.array(self.bank.class_names, dtype=object), self.bank.strays
         if self.bank.multi_label:
             label_names = np.array(["; ".join(class_names[mask]) for mask in labels])
             labels = np.array([" ".join(map(str, mask.nonzero()[0])) for mask in labels])
         else:
-            label_names = class_names[labels]
+            label_names = np.where(strays, "", class_names[labels])
         for name in self.names:
-            outcome, correct = self.outcomes[name], self.correct(name)
+            outcome, correct = self.outcomes[name], self._is_right(name)
+            if strays.any():  # a stray is neither right nor wrong
+                correct = np.where(strays, np.array(None), correct)
             starts = range(0, len(labels), _ROWS_AT_ONCE)
             for order, start in product(range(len(outcome.predicted)), starts):
                 rows = self.orders[order][start : start + _ROWS_AT_ONCE]

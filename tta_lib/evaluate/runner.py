@@ -24,7 +24,7 @@ class Answers(NamedTuple):
     scores: Tensor  # (samples, classes)
     labels: np.ndarray
     confidences: np.ndarray
-    seconds: float  # for each, without encoding or reading, nor what a block shares
+    seconds: float  # for each, without encoding or reading
 
 
 class Outcome(NamedTuple):
@@ -38,6 +38,12 @@ class Outcome(NamedTuple):
     transductive: bool
     views_used: float = 0  # for each image, on average
     note: str = ""
+
+    def on(self, rows: slice) -> "Outcome":
+        predicted, confidence, seconds = self.predicted, self.confidence, self.seconds
+        return self._replace(
+            predicted=predicted[:, rows], confidence=confidence[:, rows], seconds=seconds[:, rows]
+        )
 
 
 def answer(
@@ -98,13 +104,19 @@ def _in_blocks(
     reader = max(methods.values(), key=lambda method: method.views_needed is None)
     while few := list(islice(samples, size)):
         counts = {name: method.views_used for name, method in methods.items()}
-        block = Block(reader, few)
+        start, block = time.perf_counter(), Block(reader, few)
+        shared = time.perf_counter() - start
         for name, method in methods.items():
             start = time.perf_counter()
             with torch.no_grad():
                 scores = FORMS[type(method)](method, block)
-            method.views_used = counts[name] + block.views[:, : method.views_needed, 0].numel()
-            yield name, scores, time.perf_counter() - start
+            read = block.views[:, : method.views_needed, 0].numel()
+            method.views_used = counts[name] + read
+            yield (
+                name,
+                scores,
+                time.perf_counter() - start + shared * read / block.views[..., 0].numel(),
+            )
 
 
 def samples_of(bank: Bank, rows: Iterable[int], methods: Collection[Method]) -> Iterator[Sample]:

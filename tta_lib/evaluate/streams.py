@@ -2,13 +2,23 @@
 
 import random
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
 
 from tta_lib.bank.bank import Bank
-from tta_lib.support.errors import TTAError, unknown
+from tta_lib.data.lines import read_lines, tidy_name
+from tta_lib.support.errors import TTAError, some, unknown
 
-STREAMS = ("shuffled", "sorted", "imbalanced")
+STREAMS = ("shuffled", "bursts", "dirichlet", "sorted", "few-classes", "imbalanced", "as-stored")
 MAX_ORDERS = 100
 IMBALANCE = 10  # the commonest class keeps this many times the share of the rarest
+MEAN_BURST = 4
+CONCENTRATION, SLOT_IMAGES = 0.01, 128  # Dirichlet's, as in StatA (Zanella et al., 2025)
+
+# A kind's name, a file that lists the images, or their rows or paths.
+Stream = str | Path | Iterable[int] | Iterable[str]
 
 
 def stream_order(images: int, seed: int = 0, order: int = 0) -> list[int]:
@@ -18,30 +28,108 @@ def stream_order(images: int, seed: int = 0, order: int = 0) -> list[int]:
 
 
 def _by_class(labels: list[int], seed: int, order: int) -> list[list[int]]:
-    """Each class's images, shuffled, with the classes in a random order too."""
+    """Each class's images, shuffled, with the classes in a random order too. Strays have none."""
     groups = defaultdict(list)
     for row in stream_order(len(labels), seed, order):
         groups[labels[row]].append(row)
-    classes = sorted(groups)
+    classes = sorted(label for label in groups if label >= 0)
     return [groups[classes[index]] for index in stream_order(len(classes), seed, -1 - order)]
 
 
-def make_streams(bank: Bank, kind: str, orders: int, seed: int) -> tuple[Bank, list[list[int]]]:
-    """The images of the stream, which only "imbalanced" cuts down, and `orders` orders of them."""
-    if kind not in STREAMS:
-        raise unknown("stream", kind, STREAMS)
+def _bursts(classes: list[list[int]], draw: np.random.Generator) -> list[int]:
+    """A burst ends after each image with the same chance, so its length is geometric."""
+    ends = (1 + np.flatnonzero(draw.random(len(rows) - 1) < 1 / MEAN_BURST) for rows in classes)
+    runs = [run for rows, at in zip(classes, ends, strict=True) for run in np.split(rows, at)]
+    return [int(row) for index in draw.permutation(len(runs)) for row in runs[index]]
+
+
+def _dirichlet(classes: list[list[int]], gamma: float, draw: np.random.Generator) -> list[int]:
+    """Each class is spread over the time slots by a Dirichlet draw, and each slot is shuffled."""
+    count = max(2, min(len(classes), sum(map(len, classes)) // SLOT_IMAGES))
+    slots = [draw.choice(count, len(rows), p=draw.dirichlet([gamma] * count)) for rows in classes]
+    times = np.concatenate(slots) + draw.random(sum(map(len, slots)))
+    return list(np.concatenate(classes)[times.argsort()].tolist())
+
+
+def _with_strays(rows: list[int], labels: list[int], draw: np.random.Generator) -> list[int]:
+    """The strays fall at random places among `rows`, whose order stays."""
+    strays = draw.permutation(np.flatnonzero(np.array(labels) < 0))
+    return list(np.insert(rows, draw.integers(len(rows) + 1, size=len(strays)), strays).tolist())
+
+
+def _kind(name: str) -> tuple[str, float]:
+    kind, _, number = name.partition(":")
+    if kind not in STREAMS or (number and kind != "dirichlet"):
+        raise TTAError(f"{unknown('stream', name, STREAMS)} Or give a file that lists the images.")
+    try:
+        gamma = float(number or CONCENTRATION)
+    except ValueError:
+        gamma = 0
+    if not 1e-6 <= gamma <= 1e6:
+        raise TTAError(f"{name} needs a positive concentration, such as dirichlet:0.1.")
+    return kind, gamma
+
+
+def _own_rows(bank: Bank, listed: Sequence[object]) -> list[int]:
+    """Each entry is an image's path, as predictions.csv has it, or its row."""
+    rows = {str(row): row for row in range(len(bank))}
+    rows |= {tidy_name(path): row for row, path in enumerate(bank.paths)}
+    names = [tidy_name(str(each)).replace("\\", "/").removeprefix("./") for each in listed]
+    if not names or (missing := [name for name in names if name not in rows]):
+        fault = f"{some(missing)}, which {bank.name} does not have" if names else "no image"
+        raise TTAError(
+            f"The stream lists {fault}. Give one image on each line: its path, such as "
+            f"{bank.paths[0]}, or its row, from 0 to {len(bank) - 1}."
+        )
+    found = [rows[name] for name in names]
+    if len(set(found)) < len(found):
+        twice = bank.paths[int(np.bincount(found).argmax())]
+        raise TTAError(f"The stream lists {twice} more than once. List each image once.")
+    return found
+
+
+def is_own_order(stream: Stream) -> bool:
+    return not isinstance(stream, str) or (stream not in STREAMS and Path(stream).is_file())
+
+
+def make_streams(
+    bank: Bank, stream: Stream, orders: int, seed: int
+) -> tuple[Bank, list[list[int]]]:
+    """The images of the stream, and `orders` orders of them. An order that is given is the one."""
     if not 1 <= orders <= MAX_ORDERS:
         raise TTAError(f"orders must be from 1 to {MAX_ORDERS}, not {orders}.")
+    if is_own_order(stream):
+        listed = read_lines(Path(stream)) if isinstance(stream, str | Path) else [*stream]
+        rows = _own_rows(bank, np.array(listed).tolist())
+        return bank.take(sorted(rows)), [np.argsort(np.argsort(rows)).tolist()]
+    kind, gamma = _kind(str(stream))
+    if kind == "as-stored":
+        return bank, [list(range(len(bank)))]
     if kind != "shuffled" and bank.multi_label:
         raise TTAError(f"A {kind} stream needs one label for each image. Use a shuffled one.")
-    if kind == "sorted":
-        groups = (_by_class(bank.labels.tolist(), seed, order) for order in range(orders))
-        return bank, [[row for rows in each for row in rows] for each in groups]
-    if kind == "imbalanced":
-        classes = _by_class(bank.labels.tolist(), seed, 0)
+    if kind in ("few-classes", "imbalanced"):
+        bank = _cut_down(bank, kind, seed)
+    if kind in ("shuffled", "few-classes", "imbalanced"):
+        return bank, [stream_order(len(bank), seed, order) for order in range(orders)]
+
+    def arranged(labels: list[int], order: int) -> list[int]:
+        classes, draw = _by_class(labels, seed, order), np.random.default_rng([abs(seed), order])
+        if kind == "sorted":
+            return _with_strays([row for rows in classes for row in rows], labels, draw)
+        rows = _bursts(classes, draw) if kind == "bursts" else _dirichlet(classes, gamma, draw)
+        return _with_strays(rows, labels, draw)
+
+    return bank, [arranged(bank.labels.tolist(), order) for order in range(orders)]
+
+
+def _cut_down(bank: Bank, kind: str, seed: int) -> Bank:
+    """Fewer images of the same list of classes. Every stray stays."""
+    classes = _by_class(bank.labels.tolist(), seed, 0)
+    if kind == "few-classes":
+        kept = classes[: max(2, round(len(bank.class_names) / 10))]
+    else:
         shares = (IMBALANCE ** (-rank / max(1, len(classes) - 1)) for rank in range(len(classes)))
-        kept = (
-            rows[: max(1, round(s * len(rows)))] for rows, s in zip(classes, shares, strict=True)
-        )
-        bank = bank.take(sorted(row for rows in kept for row in rows))
-    return bank, [stream_order(len(bank), seed, order) for order in range(orders)]
+        pairs = zip(classes, shares, strict=True)
+        kept = [rows[: max(1, round(share * len(rows)))] for rows, share in pairs]
+    strays = bank.strays.nonzero()[0].tolist()
+    return bank.take(sorted(row for rows in [*kept, strays] for row in rows))

@@ -153,11 +153,16 @@ class Method:
                     f"The state's {name} is {saved[name]}, and this method's {value}.",
                 )
         is_declared = type(self).remembers is not Method.remembers
-        check_memory_names(state["memory"], self, allow_more=not is_declared)
+        memory = self.from_format_1(state["memory"]) if version == 1 else state["memory"]
+        check_memory_names(memory, self, allow_more=not is_declared)
         self.reset()
         self.text_features, self.views_used = theirs.clone(), state["views_used"]
-        for name, value in state["memory"].items():
+        for name, value in memory.items():
             setattr(self, name, restored(value, getattr(self, name, None), ours.device))
+
+    def from_format_1(self, memory: dict[str, Any]) -> dict[str, Any]:
+        """What a state of that format remembers, in today's form."""
+        return memory
 
     def logits(self, features: Tensor) -> Tensor:
         return cosine_logits(features, self.text_features, self.logit_scale)

@@ -49,6 +49,26 @@ def intervals(table: pd.DataFrame, value: str, title: str, axis: str) -> Figure:
     return figure
 
 
+@styled()
+def gains_by_stream(table: pd.DataFrame) -> Figure:
+    """A cell for each method and kind of stream, with its gain and 95% interval."""
+    rows = table[["gain", "gain_low", "gain_high"]].to_numpy()
+    text = [f"{gain:+.1f}\n{low:+.1f} to {high:+.1f}" for gain, low, high in rows]
+    table = table.assign(method=method_labels(table).str.replace(" (", "\n("), text=text)
+    names, kinds = table["method"].unique(), table["stream"].unique()
+    gains, cells = (
+        table.pivot(index="method", columns="stream", values=column).loc[names, kinds]
+        for column in ("gain", "text")
+    )
+    size = 1.5 + 1.35 * len(kinds), 0.4 + 0.7 * len(names)
+    figure, (ax,) = panels(1, "Gain on zero-shot, in points, by kind of stream", size)
+    look: dict[str, Any] = {"cmap": "RdBu", "vmin": -14, "vmax": 14, "cbar": False, "linewidths": 2}
+    sns.heatmap(gains, annot=cells, fmt="", annot_kws={"size": 11.5}, ax=ax, **look)
+    ax.set(xlabel="", ylabel="")
+    ax.tick_params(labelrotation=0, length=0, labeltop=True, labelbottom=False)
+    return figure
+
+
 def _bands(ax: Axes, lines: Mapping[str, pd.DataFrame], x: str, value: str, names: list) -> None:
     """seaborn draws only the intervals that it computes itself, and ours are paired."""
     low, high = interval_columns(value)

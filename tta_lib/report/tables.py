@@ -96,6 +96,7 @@ _INTERVALS = {
     "correlation": ("ci_low", "ci_high", "correlation", "+.2f"),
     "r_squared": ("ci_low", "ci_high", "R squared", "+.2f"),
     "gain": ("gain_low", "gain_high", "gain", "+.2f"),
+    "auroc": ("auroc_low", "auroc_high", "strays' AUROC %", ".1f"),
     "ece": ("ece_low", "ece_high", "ECE %", ".1f"),
 }
 _DETAILS = ["baseline", "stream", "orders", "order_sd", "oracle", "prompts", "seed", "options"]

@@ -23,7 +23,10 @@ class Combined(Adaptive):
         super().reset()
         self.stream.reset()
 
+    def from_format_1(self, memory: dict[str, Any]) -> dict[str, Any]:
+        return memory | {"stream": self.stream.from_format_1(memory.get("stream", {}))}
+
     def step(self, views: Any, boxes: Tensor | None = None) -> Tensor:
-        """Lesson 06, Eq. 6, with the log of Eq. 7 as z. (views, dim) -> probabilities (C,)."""
+        """Lesson 06, Eq. 5, with the log of Eq. 8 as z. (views, dim) -> probabilities (C,)."""
         pooled = super().step(views, boxes).clamp_min(1e-30).log()
-        return self.stream.adapt(pooled, self.stream.read(views, 0, 1)[0]).softmax(dim=0)
+        return self.stream.adapt(self.stream.read(views, 0, 1)[0], pooled).softmax(dim=0)

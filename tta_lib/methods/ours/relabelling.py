@@ -3,105 +3,133 @@
 N is the number of images and C the number of classes. The equations are lesson 06's.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tta_lib.methods.whole_set import Neighbours
+GOOD_MATCH = 0.9  # the quantile of the images' best logits that counts as one
+
+
+def good_match(logits: Tensor) -> float:
+    """Lesson 06, Eq. 1. Text logits (N, C) -> the best logit of an image that fits its class."""
+    return float(logits.amax(dim=1).quantile(GOOD_MATCH))
+
+
+def belonging(logits: Tensor, good: float, reach: float) -> Tensor:
+    """Lesson 06, Eq. 1. Text logits (..., C) -> near 1, or near 0 for an image of no class."""
+    return torch.sigmoid(logits.amax(dim=-1) - good + reach)
 
 
 def whitener(centred: Tensor, labels: Tensor, shrinkage: float) -> Tensor:
-    """Lesson 06, Eq. 1. Features (N, dim) and soft labels (N, C) -> a matrix (dim, dim).
+    """Lesson 06, Eq. 2. Features (N, dim) and soft labels (N, C) -> a matrix (dim, dim).
 
     It undoes the covariance that the classes share, shrunk more while there are few images.
+    An image counts as much as its labels sum to.
     """
-    count, dim = centred.shape
-    sizes = labels.sum(dim=0)[:, None]
-    means = labels.T @ centred / (sizes + 2)
-    within = (centred.T @ centred - means.T @ (sizes * means)) / count
+    weights, sizes, dim = labels.sum(dim=1), labels.sum(dim=0)[:, None], centred.shape[1]
+    means, count = labels.T @ centred / (sizes + 2), weights.sum()
+    within = ((weights * centred.T) @ centred - means.T @ (sizes * means)) / count
     ridge = shrinkage * within.trace().clamp_min(1e-6) / dim * (1 + dim / count)
     identity = torch.eye(dim).to(centred)
     lower = torch.linalg.cholesky(within + ridge * identity)
     return torch.linalg.solve_triangular(lower, identity, upper=False).T
 
 
-def class_tilt(logits: Tensor, softness: float, balance: float, steps: int) -> Tensor:
-    """Lesson 06, Eq. 2. (N, C) -> log t (C,), which favours the classes that have few images.
+def class_tilt(
+    logits: Tensor, balance: float, weights: Tensor | float = 1.0, steps: int = 5
+) -> Tensor:
+    """Lesson 06, Eq. 3. (N, C) -> log t (C,), which favours the classes that have few images.
 
     At a `balance` of 1 these are Sinkhorn's steps, which make the classes equally common.
     """
-    labels, tilt = (softness * logits).softmax(dim=1), torch.ones_like(logits[0])
+    labels, tilt = logits.softmax(dim=1), torch.ones_like(logits[0])
     for _ in range(steps):
-        tilt = ((labels @ tilt).reciprocal() @ labels + 1e-3) ** -balance
+        tilt = ((weights / (labels @ tilt)) @ labels + 1e-3) ** -balance
     return tilt.log()
 
 
-def soft_labels(logits: Tensor, softness: float, balance: float, steps: int) -> Tensor:
-    """Lesson 06, Eq. 2. Scores (N, C) -> tilted labels (N, C)."""
-    return (softness * logits + class_tilt(logits, softness, balance, steps)).softmax(dim=1)
+def evenness(probabilities: Tensor, weights: Tensor | None = None) -> float:
+    """Lesson 06, Eq. 3. (N, C) -> 1 if the classes are equally common, down to 1 / C."""
+    weights = torch.ones_like(probabilities[:, 0]) if weights is None else weights
+    alone = weights.square() @ torch.linalg.vecdot(probabilities, probabilities)
+    sharing = float((weights @ probabilities).square().sum() - alone)
+    pairs = float(weights.sum() ** 2 - weights.square().sum())
+    return 1 / max(1.0, probabilities.shape[1] * sharing / pairs) if pairs > 1e-3 else 1.0
 
 
-def placed(features: Tensor, transform: Tensor) -> Tensor:
-    """Lesson 06, Eq. 1. Images or texts (n, dim), each centred on their own mean -> unit points."""
-    return normalize((features - features.mean(dim=0)) @ transform)
+def held_out_affinities(points: Tensor, labels: Tensor, sums: Tensor, damping: float) -> Tensor:
+    """Lesson 06, Eq. 4. Unit points (N, dim) and labels (N, C) -> cosines (N, C) to the `sums`.
 
-
-def held_out_affinities(points: Tensor, labels: Tensor, anchors: Tensor, damping: float) -> Tensor:
-    """Lesson 06, Eq. 3. Unit points (N, dim) and labels (N, C) -> cosines (N, C) to the prototypes.
-
-    Those start at `anchors` (C, dim). Each point is taken out, or it would vote for its own label.
+    Those (C, dim) hold every point. Each is taken out, or it would vote for its own label.
     """
-    sums = anchors + labels.T @ points
     products = points @ sums.T
-    lengths = (sums.square().sum(dim=1) - 2 * labels * products + labels**2).clamp_min(0).sqrt()
-    return (products - labels * points.square().sum(dim=1, keepdim=True)) / (lengths + damping)
+    squares = labels.sub(products, alpha=2).mul_(labels).add_(sums.square().sum(dim=1))
+    return products.sub_(labels).div_(squares.clamp_min_(0).sqrt_().add_(damping))
 
 
-def evenness(probabilities: Tensor) -> float:
-    """Lesson 06, Eq. 2. (N, C) -> 1 if the classes are equally common, down to 1 / C."""
-    count, classes = probabilities.shape
-    pairs = float(probabilities.sum(dim=0).square().sum() - probabilities.square().sum())
-    return 1 / max(1.0, classes * pairs / max(1, count * (count - 1)))
+class Space(NamedTuple):
+    mean: Tensor  # (dim,)
+    transform: Tensor  # (dim, dim)
+
+    def points(self, features: Tensor) -> Tensor:
+        """Lesson 06, Eq. 2. Features (..., dim) -> centred, whitened, and of unit length."""
+        return normalize((features - self.mean) @ self.transform, dim=-1)
 
 
-def variety(probabilities: Tensor, agreement: float | None = None) -> float:
-    """Lesson 06, Eq. 4. Probabilities (N, C) in stream order -> 1 if one image says nothing about
-    the next one's class, down to 0 if it says everything: a sorted or very imbalanced stream."""
-    chance = 1 / probabilities.shape[1]
-    if agreement is None:  # the chance that two images share a class
-        agreement = float((probabilities[1:] * probabilities[:-1]).sum(dim=1).mean())
-    with_itself = float(probabilities.square().sum(dim=1).mean()) - chance
-    return min(1.0, max(0.0, 1 - (agreement - chance) / max(with_itself, 1e-9)))
+class Images(NamedTuple):
+    """A set of images and the classes' texts, in one centred and whitened space."""
+
+    logits: Tensor  # (N, C), the text's
+    weights: Tensor  # (N,), their belonging
+    points: Tensor  # (N, dim), unit length
+    texts: Tensor  # (C, dim), unit length, centred on their own mean
+    space: Space
 
 
-def with_spread_of(logits: Tensor, scores: Tensor) -> Tensor:
-    """Lesson 06, Eq. 6. Evidence inflates confidence more than accuracy. Both are (..., C)."""
-    wanted, found = (each.std(dim=-1, keepdim=True) + 1e-6 for each in (logits, scores))
-    return scores * wanted / found
+def placed(
+    features: Tensor, text: Tensor, logits: Tensor, reach: float, shrinkage: float | None
+) -> Images:
+    """Lesson 06, Eqs. 1 and 2. Features (N, dim), text (C, dim) and logits (N, C).
+
+    With no `shrinkage`, nothing is whitened.
+    """
+    weights = belonging(logits, good_match(logits), reach)
+    mean = weights @ features / weights.sum()
+    centred, transform = features - mean, torch.eye(len(mean)).to(mean)
+    if shrinkage:
+        transform = whitener(centred, weights[:, None] * logits.softmax(dim=1), shrinkage)
+    space, of_texts = Space(mean, transform), Space(text.mean(dim=0), transform)
+    return Images(logits, weights, space.points(features), of_texts.points(text), space)
+
+
+class Relabelled(NamedTuple):
+    scores: Tensor  # (N, C), before the tilt
+    tilt: Tensor  # (C,), as logarithms
+    sizes: Tensor  # (C,), how many images each class has, softly counted
+    prototypes: Tensor  # (C, dim), with their weight folded in
 
 
 class Relabelling(NamedTuple):
     weight: float  # of the image prototypes, against the text's logits
     softness: float  # of the labels; 1 leaves the scores as they are
-    balance: float  # 1 tilts the labels towards even classes, and -1 towards the common ones
-    tilt_steps: int
+    anchor: float  # how many images the text counts as, in a prototype
     damping: float  # added to a prototype's length, so that one with no support says little
     rounds: int
-    neighbours: int = 0  # how many vote on an image's class
-    neighbour_weight: float = 0.0
+    tilt: Callable[[Tensor], Tensor]  # scores (N, C) -> log t (C,)
+    votes: Callable[[Tensor], Tensor | float]  # labels (N, C) -> what neighbours add to the scores
 
-    def __call__(self, logits: Tensor, points: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
-        """Eqs. 2, 3 and 9. Text logits (N, C), unit points (N, dim) and the prototypes' starts
-        (C, dim) -> the last scores (N, C), and their log tilt (C,)."""
-        scores, labelling = logits, (self.softness, self.balance, self.tilt_steps)
-        voters = Neighbours(points, self.neighbours) if self.neighbours else None
-        for _ in range(self.rounds):
-            labels = soft_labels(scores, *labelling)
-            scores = logits + self.weight * held_out_affinities(
-                points, labels, anchors, self.damping
-            )
-            if voters:
-                scores += self.neighbour_weight * voters.mean(labels)
-        return scores, class_tilt(scores, *labelling)
+    def __call__(self, images: Images) -> Relabelled:
+        """Lesson 06, Eqs. 3 and 4, `rounds` times over."""
+        scores = images.logits
+        for left in range(self.rounds, -1, -1):
+            tilt = self.tilt(scores)
+            labels = tilt.add(scores, alpha=self.softness).softmax(dim=1) * images.weights[:, None]
+            sums = self.anchor * images.texts + labels.T @ images.points
+            if left:
+                cosines = held_out_affinities(images.points, labels, sums, self.damping)
+                scores = cosines.mul_(self.weight).add_(images.logits).add_(self.votes(labels))
+        prototypes = self.weight * sums / (sums.norm(dim=1, keepdim=True) + self.damping)
+        return Relabelled(scores, tilt, labels.sum(dim=0), prototypes)
