@@ -14,8 +14,8 @@
 # Then `combined` joins them, and `collection` serves a user who has all of the images at hand. They are **ours, not the papers'**.
 #
 # The rules are that a method sees no label at test time, and has one setting for every dataset. Only `collection` looks ahead. The settings
-# were chosen on validation images. But we scored three designs of `sure-plus` and `collection` on the test sets, so expect a little less
-# on new data. The model is CLIP ViT-B/16. Brackets and bars are 95% intervals.
+# were chosen on validation images. But earlier designs were scored on these test sets too, so expect a little less on
+# new data. The model is CLIP ViT-B/16. Brackets and bars are 95% intervals.
 #
 # **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
 # `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
@@ -51,7 +51,6 @@ lesson = Saver(out)  # captions each figure, and saves the results if `out` is s
 
 # %%
 import math
-from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -63,7 +62,8 @@ from torch.nn.functional import normalize
 
 import tta_lib
 from tta_lib.course import check, check_prediction, show_table
-from tta_lib.methods.ours import relabelling, rta_plus
+from tta_lib.methods.ours import relabelling, rta_plus, stream_prior
+from tta_lib.report import charts
 
 sns.set_theme(style="whitegrid", palette="colorblind")
 own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_plugin(file))]
@@ -110,27 +110,36 @@ z = stream.logit_scale * f @ text.T  # (n, C)
 (n, d), C = f.shape, len(text)
 
 # %% [markdown]
-# **Step 1: centre and whiten.** Subtract the mean feature $\mathbf m$, which removes what all images share. Then shrink the directions in which images of
+# **Step 1: weigh, centre and whiten.** A real stream has **strays**: images of none of the classes. They match every text badly. So we compare an image's best
+# logit with $g$, a good match, which only a tenth of the images exceed. Its **belonging** $b_i$, from 0 to 1, is its weight in every sum below:
+#
+# $$b_i = \operatorname{sigmoid}\left(\max_c z_{ic} - g + 4.5\right) \tag{1}$$
+#
+# Subtract the mean feature $\mathbf m$, which removes what all images share. Then shrink the directions in which images of
 # the *same* class differ, such as the background. That is called **whitening**. It needs $\Sigma$, the covariance of the features within classes, which we
 # estimate with the zero-shot probabilities in place of labels:
 #
-# $$\mathbf u = \operatorname{Norm}\left((\Sigma + \lambda I)^{-1/2} (\mathbf f - \mathbf m)\right) \tag{1}$$
+# $$\mathbf u = \operatorname{Norm}\left((\Sigma + \lambda I)^{-1/2} (\mathbf f - \mathbf m)\right) \tag{2}$$
 #
 # Norm scales a vector to length 1, and $I$ is the identity matrix. The number $\lambda$ keeps the estimate safe while there are few images. It is 0.4 times
-# the mean variance in $\Sigma$, times $1 + d / n$.
+# the mean variance in $\Sigma$, times $1 + d / B$, where $B$ is the sum of the $b_i$.
 
 # %%
-m, p = f.mean(dim=0), z.softmax(dim=1)
+good = z.amax(dim=1).quantile(0.9)
+b = torch.sigmoid(z.amax(dim=1) - good + 4.5)[:, None]  # (n, 1)
+B = b.sum()
+
+m, p = (b * f).sum(dim=0) / B, b * z.softmax(dim=1)
 sizes = p.sum(dim=0)[:, None]  # how many images each class has, softly counted
 class_means = p.T @ (f - m) / (sizes + 2)  # the 2 pulls a rare class's mean towards m
-Sigma = ((f - m).T @ (f - m) - class_means.T @ (sizes * class_means)) / n
-ridge = 0.4 * Sigma.diagonal().mean() * (1 + d / n)
+Sigma = ((f - m).T @ (b * (f - m)) - class_means.T @ (sizes * class_means)) / B
+ridge = 0.4 * Sigma.diagonal().mean() * (1 + d / B)
 
 variances, directions = torch.linalg.eigh(Sigma + ridge * torch.eye(d))
 whiten = directions / variances.sqrt()
 u = normalize((f - m) @ whiten)  # (n, d)
 
-theirs = normalize((f - m) @ relabelling.whitener(f - m, p, 0.4))
+theirs = relabelling.placed(f, text, z, reach=4.5, shrinkage=0.4).points
 assert torch.allclose(u @ u.T, theirs @ theirs.T, atol=1e-4)  # the same, up to a rotation
 
 # %% [markdown]
@@ -138,16 +147,17 @@ assert torch.allclose(u @ u.T, theirs @ theirs.T, atol=1e-4)  # the same, up to 
 # $p_i = \operatorname{softmax}(\tau \mathbf s_i)$, where $\tau = 0.7$ makes them softer. Its **soft label** $q_{ic}$ for class $c$ is then tilted towards classes that have
 # few images, so that a class which the text rarely picks still gets a prototype:
 #
-# $$q_{ic} \propto p_{ic}\, t_c \qquad t_c = \Big(\sum_j p_{jc}\Big)^{-\beta} \tag{2}$$
+# $$q_{ic} \propto p_{ic}\, t_c \qquad t_c = \Big(\sum_j p_{jc}\Big)^{-\beta} \tag{3}$$
 #
 # Here $j$ runs over the images, and $\propto$ means that each image's labels are scaled to sum to one. With $\beta = 0$ the **tilt** $t$ does nothing.
 #
-# A tilt does harm if some classes really are rare or absent. So we use $\beta = e^{2.5}$, where the **evenness** $e$ is $1/C$ over the chance that two
-# different images share a class, by their zero-shot probabilities. It is 1 if the classes are equally common, and falls as a few take over.
+# A tilt does harm if some classes really are rare or absent. So we use $\beta = E^{2.5}$, where the **evenness** $E$ is $1/C$ over the chance that two
+# different images share a class. It is 1 if the classes are equally common, and falls as a few take over. We measure it on the latest scores, and
+# not on the text's, since a biased text makes even classes look uneven.
 #
 # ### Exercise 06.1 · Implement
 #
-# Write Eq. 2.
+# Write Eq. 3.
 
 
 # %%
@@ -170,11 +180,11 @@ check("soft labels", tilted_labels)
 
 
 # %%
-def log_tilt(s: Tensor, tau: float, beta: float) -> Tensor:
-    """Scores s (images, classes) -> log t (classes,)."""
+def log_tilt(s: Tensor, tau: float, beta: float, b: Tensor | float = 1) -> Tensor:
+    """Scores s (images, classes) and their belonging (images, 1) -> log t (classes,)."""
     p, t = torch.softmax(tau * s, dim=1), torch.ones_like(s[0])
     for _ in range(5):
-        t = ((p / (p @ t)[:, None]).sum(dim=0) + 1e-3) ** -beta  # so that t stays finite
+        t = ((b * p / (p @ t)[:, None]).sum(dim=0) + 1e-3) ** -beta  # so that t stays finite
     return t.log()
 
 
@@ -185,13 +195,13 @@ toy
 
 # %% [markdown]
 # **Step 3: relabel, without self-votes.** The image prototype of class $c$ is the sum of the images, each weighted by its soft label. A class with two or three
-# images would get a noisy one, so the sum starts from an **anchor**: 0.6 of $\mathbf a_c$, the class's text feature, put through Eq. 1 with the texts' own mean
+# images would get a noisy one, so the sum starts from an **anchor**: 0.6 of $\mathbf a_c$, the class's text feature, put through Eq. 2 with the texts' own mean
 # as $\mathbf m$. The idea is from StatA (Statistical Anchor; Zanella et al., 2025). An image's new score for $c$ is its text logit, plus its cosine to the prototype
 # of the *other* images, with a weight $w$:
 #
-# $$s_{ic} = z_{ic} + w \cos\Big(\mathbf u_i,\; 0.6\, \mathbf a_c + \sum_{j \ne i} q_{jc} \mathbf u_j\Big) \tag{3}$$
+# $$s_{ic} = z_{ic} + w \cos\Big(\mathbf u_i,\; 0.6\, \mathbf a_c + \sum_{j \ne i} q_{jc} \mathbf u_j\Big) + v_{ic} \tag{4}$$
 #
-# We add 0.1 to a prototype's length in that cosine, so that one with almost no support says almost nothing.
+# We add 0.1 to a prototype's length in that cosine, so that one with almost no support says almost nothing. The last term, $v_{ic}$, comes next.
 #
 # **By hand.** Three invented points, and no anchors. The first two share class 0 and have a cosine of 0.6, which becomes $0.6 / 1.1 = 0.545$. The third is alone in class 1, so
 # without itself it has no evidence for it.
@@ -199,7 +209,7 @@ toy
 
 # %%
 def held_out_cosines(u: Tensor, q: Tensor, anchors: Tensor, damping: float = 0.1) -> Tensor:
-    """Unit points (n, d), soft labels (n, C) and anchors (C, d) -> the cosines of Eq. 3 (n, C)."""
+    """Unit points (n, d), soft labels (n, C) and anchors (C, d) -> the cosines of Eq. 4 (n, C)."""
     sums = anchors + q.T @ u  # (C, d), with every image in them
     dots = u @ sums.T
     # Taking image i out of a sum changes its dot product and its squared length like this:
@@ -213,59 +223,134 @@ assert abs(toy[0, 0] - 0.545) < 1e-3 and toy[2, 1] == 0
 toy
 
 # %% [markdown]
-# **How much should the images count?** Two things can make their prototypes wrong. The first is too few images for the number of classes. The second is a
-# stream that arrives class by class, whose mean is then one class's. That shows without labels, because neighbours in the stream agree. With $p_i$ for the
-# zero-shot probabilities of the $i$-th image, the stream's **variety** $v$ is near 1 if it is shuffled and near 0 if it is sorted:
+# **Neighbours in the stream vote.** If images come in runs of one class, the labels of the image before and the image after are evidence. The
+# **stickiness** $\rho$ measures that: 0 if neighbours agree only by chance, and near 1 if they always do. Each of the two adds
+# $\log(1 + C q_{jc}\, \rho / (1 - \rho))$ to $v_{ic}$. On a shuffled stream that is almost nothing.
 #
-# $$v = 1 - \frac{\operatorname{mean}(p_i \cdot p_{i+1}) - 1/C}{\operatorname{mean}(p_i \cdot p_i) - 1/C} \tag{4}$$
-#
-# The **trust** $r$, from 0 to 1, takes in both, and the weight in Eq. 3 is $w = 25\, r$. We call the factor $v^{12}$ the **guard**:
-#
-# $$r = \frac{n}{n + C + 50}\; v^{12} \tag{5}$$
-#
-# So a stream needs one image for each class, and 50 more, to earn half of the full weight. We repeat steps 2 and 3 five times.
+# **How much should the images count?** Prototypes from a few images are poor. So the weight in Eq. 4 is $w = 25\, r$, with the **trust** $r = B / (B + C + 50)$.
+# A stream needs one image for each class, and 50 more, to earn half of the full weight. We repeat steps 2 and 3 five times.
+
 
 # %%
-variety = 1 - ((p[1:] * p[:-1]).sum(dim=1).mean() - 1 / C) / (p.square().sum(dim=1).mean() - 1 / C)
-trust = n / (n + C + 50) * variety.clamp(0, 1) ** 12
-print(
-    f"After {n} images of {C} classes, the variety is {variety:.2f} and the trust is {trust:.2f}."
-)
+def evenness(p: Tensor, b: Tensor) -> float:
+    """Probabilities (n, C) and weights (n, 1) -> E."""
+    pairs = (b @ b.T).fill_diagonal_(0)
+    return float((pairs.sum() / (C * pairs * (p @ p.T)).sum()).nan_to_num(1).clamp(max=1))
 
-shared = (p @ p.T).fill_diagonal_(0).sum() / max(1, n * (n - 1))  # that two images share a class
-beta = (1 / (C * shared)).clamp(max=1) ** 2.5
+
+def votes(q: Tensor) -> Tensor:
+    """Soft labels in stream order (n, C) -> v (n, C)."""
+    chance = 1 / (C * evenness(q, torch.ones_like(b)))
+    in_turn, with_itself = (q[1:] * q[:-1]).sum(dim=1).mean(), q.square().sum(dim=1).mean()
+    rho = ((in_turn - chance) / (with_itself - chance).clamp(min=1e-6)).clamp(0, 0.95)
+    each, nobody = (C * q * rho / (1 - rho)).log1p(), torch.zeros(1, C)
+    return torch.cat([nobody, each[:-1]]) + torch.cat([each[1:], nobody])
+
+
+# %%
+trust, s = B / (B + C + 50), z
 anchors = 0.6 * normalize((text - text.mean(dim=0)) @ whiten)
+for _ in range(5 + 1):  # the last time only for the labels
+    tilt = log_tilt(s, 0.7, evenness(s.softmax(dim=1), b) ** 2.5, b)
+    q = (0.7 * s + tilt).softmax(dim=1)  # Eq. 3
+    s = z + 25 * trust * held_out_cosines(u, b * q, anchors) + votes(q)  # Eq. 4
 
-s = z
-for _ in range(5):
-    q = (0.7 * s + log_tilt(s, 0.7, beta)).softmax(dim=1)  # Eq. 2
-    s = z + 25 * trust * held_out_cosines(u, q, anchors)  # Eq. 3
-tilt = log_tilt(s, 0.7, beta)
-q = (0.7 * s + tilt).softmax(dim=1)
-sums = anchors + q.T @ u
+sums, sizes = anchors + (b * q).T @ u, (b * q).sum(dim=0)
 image_prototypes = sums / (sums.norm(dim=1, keepdim=True) + 0.1)  # (C, d)
+print(f"After {n} images of {C} classes, the trust is {trust:.2f}.")
 
 # %% [markdown]
-# **Step 4: predict.** A new image gets its scores $\mathbf s$ from Eq. 3, with every remembered image in the sum. The text favours the same classes
-# on this image as on the others, so we add $0.8\, r \log t$ too. That helps even while the stream is too short for good prototypes.
-# The added evidence would inflate the confidence. So we scale the scores back to a little under the standard deviation, std, of its text logits $\mathbf z$:
+# **Step 4: score a new image.** It gets its cosine $h_c$ to each prototype. A class that has not come yet has no prototype to speak of, and
+# would lose to any seen class that looks a little like it. So a class with $n_c$ images must clear a **bar**, which rises to 0.17. The text
+# favours the same classes on this image as on the others, so we add most of the tilt too:
 #
-# $$\hat p = \operatorname{softmax}\Big((1 - 0.3\, r)\, \frac{\operatorname{std} \mathbf z}{\operatorname{std} \mathbf s}\, \mathbf s\Big) \tag{6}$$
+# $$s_c = z_c + w \Big(h_c - 0.17\, \frac{n_c}{n_c + 3}\Big) + 0.8\, r \log t_c \tag{5}$$
 #
-# That last idea is from SaLS (Sample-adaptive Logit Scaling; Murugesan et al., 2024). Class means with a shared covariance come from Gaussian discriminant analysis,
-# which the methods DOTA and ADAPT (2025) brought to test-time adaptation.
+# Class means with a shared covariance come from Gaussian discriminant analysis, which the methods DOTA and ADAPT (2025) brought to test-time adaptation.
 
 # %%
 new = stream.features[order[n], 0].double()
 text_logits = stream.logit_scale * text @ new
-s = text_logits + 25 * trust * image_prototypes @ normalize((new - m) @ whiten, dim=0)
-s += 0.8 * trust * (tilt - tilt.mean())
-scores = (1 - 0.3 * trust) * text_logits.std() / s.std() * s
+h = image_prototypes @ normalize((new - m) @ whiten, dim=0)
+scores = text_logits + trust * (25 * (h - 0.17 * sizes / (sizes + 3)) + 0.8 * tilt)
 
+# %% [markdown]
+# **Step 5: a prior that follows the stream.** A **prior** $\pi$ is how likely each class is *before* we look at the image. In a video the last class will
+# probably come again, and in one person's photos most classes never come. Nobody tells us which kind of stream this is. So four **experts** each propose a prior:
+#
+# | Expert | Believes that | Its prior |
+# |---|---|---|
+# | even | the stream is shuffled | $1 / C$ |
+# | sticky, and very sticky | the last class comes again, with a chance $k$ of 0.7 or 0.95 | $(1 - k) / C$, plus $k$ times its last posterior |
+# | recent | only some classes come | the classes' shares among the last 128 images |
+#
+# Let $p = \operatorname{softmax}(\mathbf s)$. Bayes' rule gives each expert's **posterior**, its belief *after* the image:
+#
+# $$\text{posterior}_c = \frac{\pi_c\, p_c}{\text{evidence}} \qquad \text{evidence} = \sum_c \pi_c\, p_c \tag{6}$$
+#
+# The **evidence** says how well that expert foresaw the image. Its **standing** is the sum of the logarithms of its evidence so far, and a softmax of the
+# standings weighs the four posteriors. This is the forward step of a hidden Markov model.
+#
+# A biased text makes some classes look common, and an uneven prior would deepen that bias. So every expert but the even one starts 5 behind, and pays a
+# **toll** of 0.3 for each image. None falls more than 12 behind, so that it can take over when the stream changes.
+#
+# **By hand.** There are two invented classes. The last posterior was (0.9, 0.1), and the new image leans the other way: $p = (0.4, 0.6)$. The sticky
+# expert's prior is $0.15 + 0.7 \times (0.9, 0.1) = (0.78, 0.22)$. Its evidence is $0.312 + 0.132 = 0.444$, so its posterior is (0.703, 0.297): it
+# overrules the image. But the even expert's evidence is 0.5, so the sticky one loses standing, and will count for less next time.
+
+
+# %%
+def bayes(priors: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
+    """Priors (experts, C) and probabilities (C,) -> posteriors (experts, C) and evidence."""
+    evidence = priors @ p
+    return priors * p / evidence[:, None], evidence
+
+
+k = torch.tensor([[0], [0.7]])  # the even expert is one with no stickiness
+posteriors, evidence = bayes((1 - k) / 2 + k * torch.tensor([0.9, 0.1]), torch.tensor([0.4, 0.6]))
+assert torch.allclose(evidence, torch.tensor([0.5, 0.444])) and abs(posteriors[1, 0] - 0.703) < 1e-3
+posteriors
+
+# %% [markdown]
+# Now on our image. The experts' state depends on every image so far, so we take it from the library, after it has seen the same ones.
+# A likely stray should not decide between the experts, so its belonging scales the change in their standing.
+
+# %%
 method = tta_lib.make_method("sure-plus", text, stream.logit_scale)
 for feature in f:
     method.step(feature[None])
-assert n < 16 or torch.allclose(scores, method.step(new[None]), atol=1e-2)
+
+posteriors, evidence = bayes(method.prior.proposals(), scores.softmax(dim=0))
+belonging, tolls = torch.sigmoid(text_logits.max() - good + 4.5), torch.tensor([0, 0.3, 0.3, 0.3])
+standing = method.prior.standing + belonging * (evidence.log() - tolls)
+say = (standing - standing.max()).clamp(min=-12).softmax(dim=0)
+pd.Series(say, ["even", "sticky", "very sticky", "recent"]).round(3).to_frame("weight")
+
+# %% [markdown]
+# On this shuffled stream the even expert has all of the say. Where the *recent* expert has it, there are few classes, and those are easy to tell apart by their looks.
+# So, as far as it has the say, the recent images that look like this one vote for their classes too.
+
+# %%
+recent = method.prior.features[:n], method.prior.recent[:n]
+lookalikes = stream_prior.lookalike_votes(new, *recent)  # (C,), as logits
+posterior = ((say @ posteriors).log() + say[3] * lookalikes).softmax(dim=0)
+
+# %% [markdown]
+# **Step 6: say how sure we are.** Images that look alike are often wrong together, so the posterior is surer than it is right. The text's own probability
+# for the answer $y$ is too modest, as it ignores all that we have learnt. We report a mean of the two:
+#
+# $$\text{confidence} = a\, \text{posterior}_y + (1 - a) \operatorname{softmax}(\mathbf z)_y \tag{7}$$
+#
+# The share $a$ is $0.38 + 0.003\, n / C$, and at most 0.62: more images for each class earn more faith. The library then rescales the logits, so that
+# their order stays and the answer has this probability.
+
+# %%
+answer, a = posterior.argmax(), min(0.62, 0.38 + 0.003 * (n + 1) / C)
+confidence = a * posterior[answer] + (1 - a) * text_logits.softmax(dim=0)[answer]
+
+theirs = method.step(new[None]).softmax(dim=0)
+assert n < 16 or (theirs.argmax() == answer and abs(theirs.max() - confidence) < 1e-3)
+print(f"The answer is {stream.class_names[answer]}, with a confidence of {confidence:.2f}.")
 
 # %% [markdown]
 # **On the whole stream**, beside SURE and TDA (Training-free Dynamic Adapter; Karmanov et al., 2024), a strong method that keeps a cache of confident images. ECE is
@@ -283,11 +368,10 @@ lesson.table(on_stream, "06_sure_plus")
 # %%
 removals = {
     "sure-plus": {},
-    "no centring": {"centre": False},
+    "no weighing": {"reach": 100},
     "no whitening": {"whiten": False},
     "no relabelling": {"rounds": 0},
-    "no anchor": {"anchor": 0},
-    "no tilt in the answer": {"answer_tilt": 0},
+    "no bar": {"bar": 0},
     "no tilt": {"balance": 0},
 }
 methods = {name: ("sure-plus", change) for name, change in removals.items()}
@@ -300,49 +384,27 @@ grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
 lesson.figure(grid, "06_sure_plus_ablation", stream, "One order, with paired 95% intervals.")
 
 # %% [markdown]
-# **What we saw.** `sure-plus` gains several points on this stream, and more than TDA, though it is less well calibrated than zero-shot.
-# Relabelling and whitening matter most. Lesson 05 runs it on other streams, where it can gain much less.
+# **What we saw.** `sure-plus` gains several points on this stream, which is more than TDA, and it is about as well calibrated as zero-shot.
+# Relabelling and whitening matter most here. The weighing and the bar are meant for other streams.
 #
-# And where does it fail? We try hostile streams, with and without the guard: sorted by class, with very unequal classes, and with only two classes.
+# **Streams as they really come.** Benchmarks shuffle their images and hold every class. A camera roll or a video does neither. So we draw other streams
+# from the same images. In `bursts` they come in runs of four of a class, on average. `sorted` goes class by class, and `few-classes` has a tenth of the classes. No method is
+# told which it is. StatA was made for such streams, and looks at 128 images before it answers for them.
 
 # %%
-pair = stream.labels.bincount(minlength=C).topk(2).indices
-two = stream.take(torch.isin(stream.labels, pair).nonzero()[:, 0])
-two = replace(
-    two,
-    labels=(two.labels == pair[1]).long(),
-    text_features=stream.text_features[pair],
-    class_names=[stream.class_names[index] for index in pair],
-)
+rivals, tables = ["sure", "tda", "sure-plus", "stata", *own_methods], []
+for kind in ["shuffled", "bursts", "sorted", "few-classes"]:
+    tables.append(tta_lib.compare(stream, rivals, orders=1, seed=seed, stream=kind).results())
+by_stream = pd.concat(tables)
+lesson.table(by_stream, "06_streams")
 
-guarded = {"with the guard": "sure-plus", "without": ("sure-plus", {"caution": 0})}
-tables = []
-for task, kind in [
-    (stream, "sorted"),
-    (stream, "imbalanced"),
-    (two, "shuffled"),
-    (two, "imbalanced"),
-]:
-    run = tta_lib.compare(task, guarded, orders=1, seed=seed, stream=kind)
-    tables.append(
-        run.results().assign(
-            case=f"{len(task.class_names)} classes, {kind}, {len(run.bank):,} images"
-        )
-    )
-stress = pd.concat(tables)
-lesson.table(stress, "06_sure_plus_stress")
-
-# %%
-grid = sns.FacetGrid(stress, col="method", height=3, aspect=1.7)
-grid.map(plt.hlines, "case", "gain_low", "gain_high").map(sns.scatterplot, "gain", "case", s=80)
-grid.refline(x=0).set_titles("{col_name}").set(xlabel="gain on zero-shot, points", ylabel="")
-lesson.figure(
-    grid, "06_sure_plus_stress", stream, "One order, with paired 95% intervals, on parts of:"
-)
+note = "One order, with paired 95% intervals. The few classes are one draw, of a tenth of:"
+lesson.figure(charts.gains_by_stream(by_stream), "06_streams", stream, note)
 
 # %% [markdown]
-# **What we saw.** The guard does not make a sorted stream useful. It only hands the decision back to zero-shot. And the method refines the groups that the text found:
-# it cannot rescue a class that the text has wholly wrong.
+# **What we saw.** SURE gains on none of these streams. `sure-plus` gains on each, with one setting. With few classes the stream is short, and much depends on
+# which classes were drawn. [The manual](../docs/our-methods.md#kinds-of-stream) has the same picture over three datasets, with strays and a change of domain too.
+# The method refines the groups that the text found: it cannot rescue a class that the text has wholly wrong.
 #
 # ## 3. Can we learn how much each view should count?
 #
@@ -357,7 +419,7 @@ lesson.figure(
 #
 # View $i$ has the probabilities $p_i$ and eight cues $\boldsymbol\phi_i$. The whole model is eight weights $\boldsymbol\theta$, and a softmax over the views gives their shares:
 #
-# $$\hat p = \sum_i \operatorname{softmax}_i(\boldsymbol\theta \cdot \boldsymbol\phi_i)\, p_i \tag{7}$$
+# $$\hat p = \sum_i \operatorname{softmax}_i(\boldsymbol\theta \cdot \boldsymbol\phi_i)\, p_i \tag{8}$$
 #
 # **By hand.** With one invented cue of 0 and $\ln 3$, and $\theta = 1$, two views get a quarter and three quarters.
 
@@ -440,7 +502,7 @@ lesson.figure(grid, "06_rta_plus", [clean, shifted], "Bars are paired 95% interv
 # Every view costs a pass through the image encoder, and most images are easy. So `adaptive` reads the centre view, then four more at a time, and pools them as
 # `rta-plus` does. Let $\hat p_{(1)}$ and $\hat p_{(2)}$ be the two highest pooled probabilities after $n$ of the $N$ views. It stops once the best class leads by enough:
 #
-# $$\hat p_{(1)} - \hat p_{(2)} \ge a - b\, \frac{n - 1}{N} \tag{8}$$
+# $$\hat p_{(1)} - \hat p_{(2)} \ge a - b\, \frac{n - 1}{N} \tag{9}$$
 #
 # The option `settled` is $a$, the lead that is enough at once. The option `relax` is $b$, which lowers the bar as views are spent. Both are 0.5.
 
@@ -478,7 +540,7 @@ relaxed.step(torch.ones(64, 2))
 check_prediction(guess, relaxed.views_used)
 
 # %% [markdown] tags=["solution"]
-# **Answer.** 33. The lead stays 0, so it stops when the right side of Eq. 8 falls to 0, at $n - 1 = 32$.
+# **Answer.** 33. The lead stays 0, so it stops when the right side of Eq. 9 falls to 0, at $n - 1 = 32$.
 # `relax` is what stops a hopeless image from using up the whole budget.
 
 # %% [markdown]
@@ -546,7 +608,7 @@ lesson.figure(grid, "06_accuracy_against_cost", [clean, shifted], "Bars are 95% 
 # ## 5. Can the two repairs work together?
 #
 # `adaptive` learns more about *this* image, and `sure-plus` learns from the *others*. So `combined` runs the first, and hands the logarithm of its pooled
-# probabilities to the second, in place of the text logits $\mathbf z$ of Eq. 6. With one view it is `sure-plus`, and on the first images it is `adaptive`.
+# probabilities to the second, in place of the text logits $\mathbf z$ of Eqs. 5 and 7. With one view it is `sure-plus`, and on the first image it is `adaptive`.
 
 # %%
 parts = ["adaptive", "sure-plus", "combined"]
@@ -565,47 +627,48 @@ lesson.table(joined, "06_combined")
 # A user with a folder need not answer for the first image before seeing the last. A method that looks at all of them first, still with no labels, is called
 # **transductive**. It has an easier task, so it is marked, and never ranked among the others.
 #
-# `collection` runs steps 1 to 3 on the whole set, and answers with the last scores, plus $r \log t$. It adds a vote of the neighbours, an idea from TransCLIP (Zanella et al., 2024).
-# Let $W_{ij}$ be the cosine of $\mathbf u_i$ and $\mathbf u_j$ if $j$ is among the five nearest others of $i$, and 0 if not. With $h_{ic}$ for the cosine of Eq. 3:
+# `collection` runs steps 1 to 3 on the whole set, answers with the last scores plus $r \log t$, and takes its confidence from step 6. A set has no order, so here the
+# neighbours that vote are the images that look most alike, an idea from TransCLIP (Zanella et al., 2024).
+# Let $W_{ij}$ be the cosine of $\mathbf u_i$ and $\mathbf u_j$ if $j$ is among the five nearest others of $i$, and 0 if not. With $h_{ic}$ for the cosine of Eq. 4:
 #
-# $$s_{ic} = z_{ic} + r \Big(30\, h_{ic} + \sum_j (W_{ij} + W_{ji})\, q_{jc}\Big) \tag{9}$$
+# $$s_{ic} = z_{ic} + r \Big(30\, h_{ic} + \sum_j (W_{ij} + W_{ji})\, q_{jc}\Big) \tag{10}$$
 #
-# A set has no order, so the variety in the trust $r$ compares every pair of images. With the whole set in view, we can also trust a low evenness $e$. So
-# $\beta = \max(-1, 3e - 2)$, and below $e = 2/3$ the tilt turns round: it favours the common classes, which keeps absent ones from taking images.
-# The other constants were chosen again for this task, and are in the code.
+# With the whole set in view, we can also believe a low evenness $E$. So $\beta = \max(-1,\, 1 - 2.8\,(1 - E))$, and below about $E = 2/3$ the tilt turns round. It then
+# favours the common classes, which keeps absent ones from taking images, as the prior did on a stream. The other constants were chosen again for this task.
 
 # %%
-f = stream.features[:, 0]
+f = stream.subset(4096, seed).features[:, 0]  # in a larger set, nobody votes
 z, n = stream.logit_scale * f @ stream.text_features.T, len(f)
-p = z.softmax(dim=1)
-whiten = relabelling.whitener(f - f.mean(dim=0), p, 0.4)
-u, a = (normalize((x - x.mean(dim=0)) @ whiten) for x in (f, stream.text_features))
+placed = relabelling.placed(f, stream.text_features, z, reach=6, shrinkage=0.6)  # step 1
+u, b = placed.points, placed.weights[:, None]
 nearest = (u @ u.T).fill_diagonal_(0).clamp(min=0).topk(min(5, n))
 W = torch.zeros(n, n).scatter(1, nearest.indices, nearest.values)
 
-shared = ((p @ p.T).fill_diagonal_(0).sum() / max(1, n * (n - 1))).clamp(min=1 / C)
-variety = 1 - (shared - 1 / C) / (p.square().sum(dim=1).mean() - 1 / C)
-trust, s = n / (n + C + 200) * variety.clamp(0, 1) ** 10, z
-beta = (3 / (C * shared) - 2).clamp(min=-1)
-for _ in range(8):
-    q = (0.6 * s + log_tilt(s, 0.6, beta)).softmax(dim=1)
-    s = z + trust * (30 * held_out_cosines(u, q, 0.3 * a, 0.2) + (W + W.T) @ q)
-s += trust * log_tilt(s, 0.6, beta)
+at_first = evenness(z.softmax(dim=1), torch.ones_like(b))
+trust, s = b.sum() / (b.sum() + at_first * C + 100), z
+for _ in range(10 + 1):
+    E = max(at_first, evenness(s.softmax(dim=1), b))
+    tilt = log_tilt(s, 0.6, max(-1, 1 - 2.8 * (1 - E)))
+    q, scores = b * (0.6 * s + tilt).softmax(dim=1), s + trust * tilt
+    s = z + trust * (30 * held_out_cosines(u, q, 0.3 * placed.texts, 0.2) + (W + W.T) @ q)
 
 method = tta_lib.make_method("collection", stream.text_features, stream.logit_scale)
-assert (method.score_all(f[:, None]).argmax(dim=1) == s.argmax(dim=1)).float().mean() > 0.99
+assert (method.score_all(f[:, None]).argmax(dim=1) == scores.argmax(dim=1)).float().mean() > 0.99
 
 # %%
-on_the_set = tta_lib.compare(stream, ["zero-shot", "transclip", "collection"]).results()
+on_the_set = tta_lib.compare(
+    stream, ["zero-shot", "transclip", "adapt-set", "collection"]
+).results()
 show_table(on_the_set)
 lesson.table(on_the_set, "06_collection")
 
 # %% [markdown]
-# **What we saw.** Seeing everything first gains more than the stream did, and costs calibration. [The manual](../docs/our-methods.md) puts both of our methods beside their
-# strongest peers, on nine sets of images.
+# **What we saw.** Seeing everything first gains a little more than the stream did. `adapt-set` is the whole-set form of ADAPT. [The manual](../docs/our-methods.md) puts both of our methods beside their
+# strongest peers, on ten sets of images.
 #
 # ## Summary
 #
-# - Keep the evidence of images apart from the text, and check that the stream is long and varied before you trust it.
+# - Keep the evidence of images apart from the text, and trust it more as the stream grows.
+# - Do not assume the kind of stream. Let several priors compete, and follow the one that foresees the images.
 # - A selector needs a target that its input does not already determine, and training inputs like those that it will rank.
 # - Views are the cost, so spend them on the images that need them.

@@ -1,7 +1,6 @@
 """Remake tta_lib/samples with `tta encode` and `tta train`: python scripts/make_samples.py DATA
 
-DATA holds flickr-imagenet, imagenet-regression, caltech-101 and oxford_flowers. Finished banks
-are only checked.
+tta_lib/samples/README.md says what DATA holds. Finished banks are only checked.
 """
 
 import csv
@@ -59,7 +58,12 @@ def make_banks(data: Path, backbone: str, prefix: str, regressor: str) -> None:
     flickr = data / "flickr-imagenet"
     encode(flickr, "flickr", "--limit", 160)
     encode(flickr, "flickr-small-object", "--limit", 160, "--shift", "small-object")
-    encode(data / "imagenet-regression", "regression", "--views", 1)
+    encode(
+        data / ("regression-images" if prefix else "imagenet-regression"),
+        "regression",
+        "--views",
+        1,
+    )
     if prefix:
         encode(data / "oxford_flowers", "stream", "--views", 1)
     else:

@@ -133,7 +133,7 @@ def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
 def test_the_recorded_run_has_todays_sure_plus_and_a_row_for_each_baseline_that_could_run():
     tables = ROOT / "outputs/laptop/tables"
     recorded = pd.read_csv(tables / "05_sure_plus.csv").set_index(["dataset", "method"]).accuracy
-    now = compare(load_bank("sample:clip-stream"), "sure-plus", orders=2).results().accuracy.item()
+    now = compare(load_bank("sample:clip-stream"), "sure-plus", orders=3).results().accuracy.item()
     assert now == pytest.approx(recorded["oxford_flowers", "sure-plus"], abs=0.1)
     cells = pd.concat(
         pd.read_csv(tables / f"{name}.csv")

@@ -1,6 +1,7 @@
 """sure-plus, rta-plus and adaptive. The invariants that all methods share are tested elsewhere."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ from tta_lib.classify import classifier as prediction
 from tta_lib.classify.folder import predict_folder
 from tta_lib.data import ViewRecipe
 from tta_lib.evaluate import building
-from tta_lib.methods.ours import collection, relabelling, rta_plus, sure_plus
+from tta_lib.methods.ours import collection, relabelling, rta_plus, stream_prior, sure_plus
 from tta_lib.methods.ours.confidence import with_shared_doubt
 from tta_lib.methods.ours.stream_prior import StreamPrior
 from tta_lib.methods.whole_set import Neighbours
@@ -91,16 +92,35 @@ def test_votes_in_time_by_hand():
 
 def test_the_prior_by_hand():
     prior = StreamPrior(torch.eye(2), toll=0.3)
-    close(prior.step(torch.tensor([0.9, 0.1]).log()).softmax(dim=0), [0.9, 0.1])
+    close(prior.step(torch.tensor([0.9, 0.1]).log(), torch.eye(2)[0]).softmax(dim=0), [0.9, 0.1])
     share = 0.5
     for _ in range(3):  # one image, and one more spread over each class
         share = (0.9 * share / (0.9 * share + 0.1 * (1 - share)) + 1) / 3
     first = np.array([0.5, 0.15 + 0.7 * 0.9, 0.025 + 0.95 * 0.9, share])
     close(prior.proposals()[:, 0], first)
     evidence = 0.4 * first + 0.6 * (1 - first)
-    weights = evidence * np.exp([0, -2.6, -2.6, -2.6])
+    weights = evidence * np.exp([0, -5.6, -5.6, -5.6])
     expected = weights @ (0.4 * first / evidence) / weights.sum()
-    close(prior.step(torch.tensor([0.4, 0.6]).log()).softmax(dim=0)[0], expected)
+    close(
+        prior.step(torch.tensor([0.4, 0.6]).log(), torch.eye(2)[1]).softmax(dim=0)[0],
+        expected,
+        1e-6,
+    )
+
+
+def test_only_images_that_look_alike_vote():
+    others, labels = torch.eye(2)[[0, 0, 0, 1, 1, 1, 1]], torch.eye(3)[[0, 0, 0, 1, 1, 1, 1]]
+    votes = stream_prior.lookalike_votes(torch.eye(2)[0], others, labels)
+    close(votes.exp(), [(3 / 4 + 0.05) ** 2, 0.05**2, 0.05**2])
+
+
+def test_a_biased_text_is_not_taken_for_uneven_classes():
+    """CLIP ViT-B/16 on 300 images of EuroSAT's validation split (Helber et al.)."""
+    bank = load_bank(Path(__file__).with_name("eurosat-val.npz"))
+    run = compare(bank, ["sure-plus", "collection"], orders=1)
+    assert run.gain("sure-plus").value > 15 and run.gain("collection").value > 22
+    short = (compare(bank.subset(20, seed), "sure-plus", orders=1) for seed in range(20))
+    assert np.mean([each.gain("sure-plus").value for each in short]) > -2
 
 
 def test_shared_doubt_keeps_the_ranking_and_gives_the_mean_probability():

@@ -105,7 +105,7 @@ def test_clip_banks_run_without_their_model(monkeypatch, tmp_path):
 
 def test_the_clip_samples():
     sizes = {"flickr": (160, 64), "flickr-small-object": (160, 64), "photos": (4, 64)}
-    sizes |= {"regression": (1000, 1), "stream": (2463, 1)}
+    sizes |= {"regression": (2141, 1), "stream": (2463, 1)}
     banks = {name: load_bank(f"sample:clip-{name}") for name in sizes}
     assert {name: (len(bank), bank.views) for name, bank in banks.items()} == sizes
     assert len({(bank.backbone, bank.fingerprint) for bank in banks.values()}) == 1
@@ -115,6 +115,7 @@ def test_the_clip_samples():
     assert accuracy == pytest.approx(66.99, abs=0.5)
 
     trained = train_regressor(banks["regression"], exclude=[banks["flickr"]])
+    assert trained.record.rows == 1000  # the paper's budget
     logits = base_logits(banks["flickr"], "cpu").numpy()
     close(load_regressor(BUNDLED / "vit-b16").predict(logits), trained.predict(logits), 1e-2)
     assert compare(banks["photos"], ["rta"]).results().views_used[0] == 64

@@ -380,4 +380,4 @@ def test_the_recorded_run_rests_on_real_models():
     assert judged.key.nunique() >= 26
     banks = json.loads((ROOT / "outputs/laptop/manifest.json").read_text())["banks"]
     assert {bank["backbone"] for bank in banks} == {"ViT-B/16", "RN50", "ViT-B/32"}
-    assert sum(bank["role"] == "features" for bank in banks) == 7
+    assert sum(bank["role"] == "features" for bank in banks) == 3

@@ -44,7 +44,9 @@ class Settings:
     regression_set: str | None = None
     views: Annotated[int, Field(ge=2, le=MAX_VIEWS)] = 64
     orders: Annotated[int, Field(ge=1, le=MAX_ORDERS)] = 3
-    stream_kind: Literal["shuffled", "sorted", "imbalanced"] = "shuffled"
+    stream_kind: Literal[
+        "shuffled", "bursts", "dirichlet", "sorted", "few-classes", "imbalanced"
+    ] = "shuffled"
     plugin: list[str] = field(default_factory=list)
     use_model: bool = False
     prompt_limit: Count | None = None

@@ -106,7 +106,7 @@ class SurePlus(Method):
             point = relabelling.Space(*fit.space).points(feature)
             scores = opinion + fit.prototypes @ point + fit.offsets
             belonging = float(relabelling.belonging(logits, fit.good_match, self.reach))
-        scores = self.prior.step(scores, belonging)
+        scores = self.prior.step(scores, feature, belonging)
         self.remembered.append(feature)
         self.until_refit -= 1
         return with_shared_doubt(scores, opinion, len(self.remembered))
