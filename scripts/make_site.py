@@ -20,7 +20,13 @@ from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
 
 ROOT = Path(__file__).parent.parent
-MANUAL = ["docs/*.md", "tta_lib/samples/*.md", "outputs/laptop/*.md", "outputs/peers/*.md"]
+MANUAL = [
+    "CHANGELOG.md",
+    "docs/*.md",
+    "tta_lib/samples/*.md",
+    "outputs/laptop/*.md",
+    "outputs/peers/*.md",
+]
 CONFIGURATION = {
     "project": "tta_lib",
     "html_title": "tta_lib",

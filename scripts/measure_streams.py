@@ -51,6 +51,9 @@ def summary(runs: list[Comparison]) -> pd.DataFrame:
     by_method = tables.groupby("method", sort=False)
     table = by_method[["dataset", "backbone", "oracle", "transductive"]].first()
     table[GAIN] = [mean_interval(gains) for _, gains in by_method["gain"]]
+    one_image = 100 / by_method["images"].sum()  # so that draws which all agree keep a width
+    table["gain_low"] = table["gain_low"].clip(upper=table["gain"] - one_image)
+    table["gain_high"] = table["gain_high"].clip(lower=table["gain"] + one_image)
     return table.assign(images=by_method["images"].sum(), draws=len(runs)).reset_index()
 
 

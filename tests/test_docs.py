@@ -16,7 +16,12 @@ from tta_lib.reproduce.parameters import declared_parameters
 from tta_lib.reproduce.settings import Settings
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "tta_lib/samples/README.md"]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "tta_lib/samples/README.md",
+]
 
 
 def text(name):
