@@ -303,7 +303,7 @@ lesson.figure(
 )
 
 # %% [markdown]
-# **What we saw.** The true losses run to 10 and more, and the predictions all lie between about 0.04 and 0.11. The paper answers that
+# **What we saw.** The true losses run to 10 and more, and the predictions all lie between about 0.05 and 0.12. The paper answers that
 # only the ranking matters. Selection ranks the views *of one image*, so we measure Spearman's rank correlation (lesson 01) with
 # the true loss inside each image. It is 1 for a perfect ranking, and 0 for a useless one.
 

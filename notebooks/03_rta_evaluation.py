@@ -256,8 +256,8 @@ for run in runs:
         print(f"  on {control}: {run.gain('rta', control)}")
 
 # %% [markdown]
-# **What we saw.** RTA loses to entropy selection on both banks, by about six points. On the clean photos it does no better than
-# choosing views at random. Under the shift it has some skill, but less than the formula that it imitates. A bar that crosses zero
+# **What we saw.** RTA loses to entropy selection on both banks, by eight or nine points. On the clean photos it does no better than
+# choosing views at random. Under the shift it may have some skill, but less than the formula that it imitates. A bar that crosses zero
 # means that these images cannot tell a method from entropy; it does not mean that the two are equal. That is so for `zero-shot` on
 # the clean photos: where the object already fills the frame, 63 more views buy little.
 #
@@ -304,7 +304,7 @@ show_table(readings)
 lesson.table(readings, "03_other_readings")
 
 # %% [markdown]
-# **What we saw.** On the clean photos the other readings narrow the gap, until these images cannot tell RTA from entropy selection.
+# **What we saw.** The other readings narrow the gap, in two cases until these images cannot tell RTA from entropy selection.
 # Under none of them does RTA come out ahead.
 #
 # ## 5. Which views did each selector keep?
@@ -383,8 +383,8 @@ lesson.figure(
 )
 
 # %% [markdown]
-# **What we saw.** The `random` row is what no skill looks like, and a selector's distance from it is its skill. RTA has some, but only
-# about half of entropy's.
+# **What we saw.** The `random` row is what no skill looks like, and a selector's distance from it is its skill. RTA has almost none on
+# the clean photos, and under half of entropy's under the shift.
 #
 # ### Exercise 03.4 · Break it and explain
 #

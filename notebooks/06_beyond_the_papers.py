@@ -323,17 +323,17 @@ for feature in f:
 posteriors, evidence = bayes(method.prior.proposals(), scores.softmax(dim=0))
 belonging, tolls = torch.sigmoid(text_logits.max() - good + 4.5), torch.tensor([0, 0.3, 0.3, 0.3])
 standing = method.prior.standing + belonging * (evidence.log() - tolls)
-say = (standing - standing.max()).clamp(min=-12).softmax(dim=0)
-pd.Series(say, ["even", "sticky", "very sticky", "recent"]).round(3).to_frame("weight")
+weights = (standing - standing.max()).clamp(min=-12).softmax(dim=0)
+pd.Series(weights, ["even", "sticky", "very sticky", "recent"]).round(3).to_frame("weight")
 
 # %% [markdown]
-# On this shuffled stream the even expert has all of the say. Where the *recent* expert has it, there are few classes, and those are easy to tell apart by their looks.
-# So, as far as it has the say, the recent images that look like this one vote for their classes too.
+# On this shuffled stream the even expert has all of the weight. Where the *recent* expert has it, there are few classes, and those are easy to tell apart by their looks.
+# So, in proportion to its weight, the recent images that look like this one vote for their classes too.
 
 # %%
 recent = method.prior.features[:n], method.prior.recent[:n]
 lookalikes = stream_prior.lookalike_votes(new, *recent)  # (C,), as logits
-posterior = ((say @ posteriors).log() + say[3] * lookalikes).softmax(dim=0)
+posterior = ((weights @ posteriors).log() + weights[3] * lookalikes).softmax(dim=0)
 
 # %% [markdown]
 # **Step 6: say how sure we are.** Images that look alike are often wrong together, so the posterior is surer than it is right. The text's own probability
@@ -398,8 +398,8 @@ for kind in ["shuffled", "bursts", "sorted", "few-classes"]:
 by_stream = pd.concat(tables)
 lesson.table(by_stream, "06_streams")
 
-note = "One order, with paired 95% intervals. The few classes are one draw, of a tenth of:"
-lesson.figure(charts.gains_by_stream(by_stream), "06_streams", stream, note)
+figure = charts.gains_by_stream(by_stream)
+lesson.figure(figure, "06_streams", stream, "One order and one draw, with paired 95% intervals.")
 
 # %% [markdown]
 # **What we saw.** SURE gains on none of these streams. `sure-plus` gains on each, with one setting. With few classes the stream is short, and much depends on

@@ -163,6 +163,7 @@ def gather(run: Path, source: Path) -> None:
         "outputs/peers/README",
         "tta_lib/samples/README",
         "tta_lib/samples/PHOTOGRAPHERS",
+        "CHANGELOG",
     ]
     (source / "index.md").write_text(
         readme.read_text("utf-8")

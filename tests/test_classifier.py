@@ -23,7 +23,7 @@ from tta_lib.data import ViewRecipe
 
 NAMES = ["cat", "dog", "sea lion"]
 STREAMING = [name for name in registry.METHODS if registry.method_class(name).streaming]
-STREAMING.remove("dmn-oracle")  # it takes a whole stream at once
+STREAMING = [name for name in STREAMING if not registry.method_class(name).needs.whole_set]
 
 
 @pytest.fixture

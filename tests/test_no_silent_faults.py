@@ -126,7 +126,11 @@ def test_classes_that_tie_are_named(tiny_clip, flickr, recwarn):
 
 @pytest.mark.parametrize(
     "name",
-    [n for n in registry.METHODS if registry.method_class(n).streaming and n != "dmn-oracle"],
+    [
+        n
+        for n in registry.METHODS
+        if (k := registry.method_class(n)).streaming and not k.needs.whole_set
+    ],
 )
 def test_a_feature_that_is_not_finite_leaves_a_method_as_it_was(name, flickr):
     text, base = flickr.text_features[:9], flickr.text_features

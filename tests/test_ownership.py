@@ -75,7 +75,13 @@ def test_what_a_run_outdates_goes_unless_it_was_changed(tta, words):
     assert tta(*words(several))[0] == 0
     Path("out/table.tex").write_text("my edits")
     assert tta(*words(one))[0] == 0
-    assert set(contents(Path("out"))) == {LIST_FILE, "results.csv", "predictions.csv", "table.tex"}
+    assert set(contents(Path("out"))) == {
+        LIST_FILE,
+        "results.csv",
+        "predictions.csv",
+        "times.csv",
+        "table.tex",
+    }
 
 
 def test_a_clash_that_arises_during_the_work_loses_neither_side(tmp_path):

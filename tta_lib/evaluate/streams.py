@@ -1,6 +1,7 @@
 """Which images a method meets, and in what order. Labels shape a stream; no method sees them."""
 
 import random
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from tta_lib.bank.bank import Bank
-from tta_lib.data.lines import read_lines, tidy_name
 from tta_lib.support.errors import TTAError, some, unknown
+from tta_lib.support.text_files import read_text
 
 STREAMS = ("shuffled", "bursts", "dirichlet", "sorted", "few-classes", "imbalanced", "as-stored")
 MAX_ORDERS = 100
@@ -70,11 +71,15 @@ def _kind(name: str) -> tuple[str, float]:
     return kind, gamma
 
 
+def _as_key(name: object) -> str:
+    return unicodedata.normalize("NFC", str(name)).strip().replace("\\", "/").removeprefix("./")
+
+
 def _own_rows(bank: Bank, listed: Sequence[object]) -> list[int]:
     """Each entry is an image's path, as predictions.csv has it, or its row."""
     rows = {str(row): row for row in range(len(bank))}
-    rows |= {tidy_name(path): row for row, path in enumerate(bank.paths)}
-    names = [tidy_name(str(each)).replace("\\", "/").removeprefix("./") for each in listed]
+    rows |= {_as_key(path): row for row, path in enumerate(bank.paths)}
+    names = [name for name in map(_as_key, listed) if name]
     if not names or (missing := [name for name in names if name not in rows]):
         fault = f"{some(missing)}, which {bank.name} does not have" if names else "no image"
         raise TTAError(
@@ -99,7 +104,9 @@ def make_streams(
     if not 1 <= orders <= MAX_ORDERS:
         raise TTAError(f"orders must be from 1 to {MAX_ORDERS}, not {orders}.")
     if is_own_order(stream):
-        listed = read_lines(Path(stream)) if isinstance(stream, str | Path) else [*stream]
+        listed = (
+            read_text(Path(stream)).split("\n") if isinstance(stream, str | Path) else [*stream]
+        )
         rows = _own_rows(bank, np.array(listed).tolist())
         return bank.take(sorted(rows)), [np.argsort(np.argsort(rows)).tolist()]
     kind, gamma = _kind(str(stream))
