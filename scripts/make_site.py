@@ -25,7 +25,7 @@ MANUAL = [
     "docs/*.md",
     "tta_lib/samples/*.md",
     "outputs/laptop/*.md",
-    "outputs/peers/*.md",
+    "outputs/peers/README.md",
 ]
 CONFIGURATION = {
     "project": "tta_lib",
@@ -157,6 +157,9 @@ def gather(run: Path, source: Path) -> None:
     readme = source / "README.md"
     claims = ["outputs/laptop/claims"]
     tables = sorted(source.glob("outputs/laptop/tables/*.md"))  # those that a page links to
+    for table in tables:
+        if not (text := table.read_text("utf-8")).startswith("#"):  # a page needs a title
+            table.write_text(f"# Table {table.stem}\n\n{text}", "utf-8")
     data = [
         "outputs/laptop/README",
         *(f"outputs/laptop/tables/{path.stem}" for path in tables),

@@ -40,7 +40,8 @@ def check_site(run, out):
             page.evaluate("() => window.MathJax?.startup.promise")
             equations = page.locator("article .math").count()
             assert page.locator("article .math mjx-container").count() == equations
-            assert equations > 0 or lesson.stem.startswith("07")
+            source = (ROOT / f"notebooks/{lesson.stem}.py").read_text("utf-8")
+            assert (equations > 0) == ("$" in source)
             assert page.locator("mjx-merror").count() == 0
             assert "$$" not in page.locator("article").inner_text()
             widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")

@@ -112,18 +112,22 @@ def test_the_figures_for_our_methods_are_the_recorded_ones():
     results = pd.read_csv(ROOT / "outputs/peers/results.csv")
     long = results.dataset.str.endswith("-test")
     groups = [long, ~long & (results.backbone != "ViT-B/16"), results.backbone == "ViT-B/16", True]
-    for name in ("tda", "dmn", "dota", "adapt", "sure-plus", "transclip", "collection"):
+    for name in set(results.method) - {"zero-shot"}:
         cells = [interval(results[(results.method == name) & group]) for group in groups]
         assert re.search(rf"`{name}`[^|]*\| {re.escape(' | '.join(cells))}", page)
         assert (cells[-1] in readme) == (name in ("dota", "sure-plus", "collection"))
-    for name in ("dota", "transclip"):
+    for name in ("dota", "adapt-set"):
         assert f"`{name}` by {interval(results[results.method == name], 'our_lead')}" in page
-    for _, rows in pd.read_csv(ROOT / "outputs/peers/stress.csv").groupby("case"):
-        assert interval(rows) in page
+    for row in results.query("backbone == 'ViT-B/16' and method == 'collection'").itertuples():
+        assert f"| {row.confidence:.1f}, {row.accuracy:.1f} |" in page
+    streams = pd.read_csv(ROOT / "outputs/peers/streams.csv").query("method == 'sure-plus'")
+    for kind in ("bursts", "few-classes"):
+        assert interval(streams[streams.stream == kind]) in page
 
 
 def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
     page, results = text("our-methods.md"), pd.read_csv(ROOT / "outputs/peers/combined.csv")
+    results = results[results.stream == "shuffled"]
     for name, rows in results.query("method != 'zero-shot'").groupby("method"):
         cells = [*(interval(row) for _, row in rows.groupby("dataset")), interval(rows)]
         assert f"| `{name}` | {' | '.join(cells)} | {rows.views_used.mean():.1f} |" in page
