@@ -97,8 +97,10 @@ def test_the_readmes_claims_are_the_recorded_runs():
         f"| {row.backbone}, {row.images:,.0f} images | {row.verdict} |"
         for row in recorded.itertuples()
     ]
-    assert sum(row in readme for row in rows) == 5
-    assert f"Five of the {recorded.key.nunique()} in" in readme
+    shown = recorded[[row in readme for row in rows]]
+    assert (len(shown), shown.key.nunique()) == (5, 4)
+    assert set(shown.whose_data) == {"part of the paper's"}
+    assert f"Four of the {recorded.key.nunique()} in" in readme
 
 
 def interval(rows, value="gain"):
