@@ -294,6 +294,9 @@ scores = text_logits + trust * (25 * (h - 0.17 * sizes / (sizes + 3)) + 0.8 * ti
 # A biased text makes some classes look common, and an uneven prior would deepen that bias. So every expert but the even one starts 5 behind, and pays a
 # **toll** of 0.3 for each image. None falls more than 12 behind, so that it can take over when the stream changes.
 #
+# One more danger remains. Under our synthetic shift every image looks a little like a "website". A sticky expert would take that for one endless run, and
+# overrule nearly every image. A true expert overrules far fewer. So one that has overruled more than 55% of the last 128 images is **barred**: it goes to the back.
+#
 # **By hand.** There are two invented classes. The last posterior was (0.9, 0.1), and the new image leans the other way: $p = (0.4, 0.6)$. The sticky
 # expert's prior is $0.15 + 0.7 \times (0.9, 0.1) = (0.78, 0.22)$. Its evidence is $0.312 + 0.132 = 0.444$, so its posterior is (0.703, 0.297): it
 # overrules the image. But the even expert's evidence is 0.5, so the sticky one loses standing, and will count for less next time.
@@ -323,6 +326,9 @@ for feature in f:
 posteriors, evidence = bayes(method.prior.proposals(), scores.softmax(dim=0))
 belonging, tolls = torch.sigmoid(text_logits.max() - good + 4.5), torch.tensor([0, 0.3, 0.3, 0.3])
 standing = method.prior.standing + belonging * (evidence.log() - tolls)
+overruled = method.prior.overruled.clone()  # (128, experts)
+overruled[n % 128] = posteriors.argmax(dim=1) != scores.argmax()
+standing[overruled.sum(dim=0) > 0.55 * min(n + 4, 128)] = -math.inf
 weights = (standing - standing.max()).clamp(min=-12).softmax(dim=0)
 pd.Series(weights, ["even", "sticky", "very sticky", "recent"]).round(3).to_frame("weight")
 
@@ -385,7 +391,7 @@ lesson.figure(grid, "06_sure_plus_ablation", stream, "One order, with paired 95%
 
 # %% [markdown]
 # **What we saw.** `sure-plus` gains several points on this stream, which is more than TDA, and it is about as well calibrated as zero-shot.
-# Relabelling and whitening matter most here. The weighing and the bar are meant for other streams.
+# No one part carries the gain: whitening and relabelling are each worth about a point. The weighing and the bar are meant for other streams.
 #
 # **Streams as they really come.** Benchmarks shuffle their images and hold every class. A camera roll or a video does neither. So we draw other streams
 # from the same images. In `bursts` they come in runs of four of a class, on average. `sorted` goes class by class, and `few-classes` has a tenth of the classes. No method is

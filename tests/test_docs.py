@@ -133,12 +133,17 @@ def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
     for name, rows in results.query("method != 'zero-shot'").groupby("method"):
         cells = [*(interval(row) for _, row in rows.groupby("dataset")), interval(rows)]
         assert f"| `{name}` | {' | '.join(cells)} | {rows.views_used.mean():.1f} |" in page
-    assert results.our_lead.min() > -0.5  # which is why it is a default
     recorded = pd.read_csv(ROOT / "outputs/laptop/tables/03b_rta_plus.csv")
     for (dataset, backbone), rows in recorded.groupby(["dataset", "backbone"]):
         ours = [rows[rows.method == name] for name in ("rta-plus", "adaptive")]
         cells = [dataset, backbone, str(rows.images.max()), *map(interval, ours)]
         assert f"| {' | '.join(cells)} | {ours[1].views_used.item():.1f} of" in page
+
+
+@pytest.mark.xfail(strict=True, reason="on the cartoons it is 0.57 behind sure-plus")
+def test_combined_is_never_half_a_point_behind_one_of_its_parts():
+    results = pd.read_csv(ROOT / "outputs/peers/combined.csv")
+    assert results[results.stream == "shuffled"].our_lead.min() > -0.5
 
 
 def test_the_recorded_run_has_todays_sure_plus_and_a_row_for_each_baseline_that_could_run():

@@ -123,6 +123,13 @@ def test_a_biased_text_is_not_taken_for_uneven_classes():
     assert np.mean([each.gain("sure-plus").value for each in short]) > -2
 
 
+@pytest.mark.parametrize("name", ["sure-plus", "combined"])
+def test_a_class_that_every_image_resembles_a_little_does_not_take_over(name):
+    """Under the synthetic shift, CLIP gives every image some probability of being a website."""
+    run = compare(load_bank("sample:clip-flickr-small-object"), name, orders=2)
+    assert run.gain(name).value > -1
+
+
 def test_shared_doubt_keeps_the_ranking_and_gives_the_mean_probability():
     scores, logits = 9 * unit(50, 7), 5 * unit(50, 7) + unit(50, 7, seed=1)
     found, answers = with_shared_doubt(scores, logits, 280), scores.argmax(dim=1, keepdim=True)

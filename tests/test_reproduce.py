@@ -141,7 +141,7 @@ def test_the_paper_profile_on_miniatures_of_all_18_datasets(tta, clip_folder, tm
     encode = ["encode", class_folders(tmp_path / "zoo"), "--views", 3, "--backbone", gone]
     assert tta(*encode, "--out", data / "ready")[0] == 0
     shutil.rmtree(gone)
-    small = "images=4 views=4 view_counts=2,4 orders=2 confidence=0 "
+    small = "images=4 stream_images=60 views=4 view_counts=2,4 orders=2 confidence=0 "
     small += "sweep_step=9 sure_prompts=basic prompt_limit=3000"
     settings = [part for each in small.split() for part in ("--set", each)]
     status, output, errors = tta(

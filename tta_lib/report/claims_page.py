@@ -161,12 +161,12 @@ def as_markdown(judged: pd.DataFrame, profile: str, readings: pd.DataFrame) -> s
 @style.styled()
 def claimed_against_measured(judged: pd.DataFrame) -> Figure | None:
     rows = headline_rows(judged).dropna(subset=["measured", "paper_value"])
-    rows = rows[rows["verdict"] != TOO_FEW]
     if rows.empty:
         return None
     names = [
         f"{_name(row)}\n{row.backbone}, {row.images:,} images"
         + (", not the paper's" if row.whose_data == OTHER_DATA else " of the paper's")
+        + ", too few for a verdict" * (row.verdict == TOO_FEW)
         for row in rows.itertuples()
     ]
     figure, (ax,) = style.panels(1, "Claimed against measured", (9, 1.5 + 0.52 * len(rows)))

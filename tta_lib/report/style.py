@@ -43,6 +43,11 @@ _SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # TrueType, as many venues refuse Type 3
 }
 
+if "ipykernel" in sys.modules:
+    # This starts the notebook's backend. Inside `styled`, the end of the block would undo its
+    # settings, and no later figure would show.
+    pyplot.draw_if_interactive()
+
 
 def styled() -> Any:
     """A context manager or decorator that applies the look, and leaves the user's own alone."""
