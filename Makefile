@@ -4,6 +4,7 @@ RUN ?= outputs/lessons
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+SERVED = $(if $(filter /% ../% ~%,$(LESSONS)),$(LESSONS),--LabApp.default_url=/lab/tree/$(LESSONS))
 OFFLINE = $(if $(wildcard wheels/*.whl),--no-index --find-links wheels)
 
 .PHONY: reproduce test test-all lint lab sync course lessons site wheels install
@@ -28,9 +29,9 @@ lint: $(INSTALLED)
 	$(BIN)/python scripts/make_course.py --check
 	$(BIN)/python scripts/publish_lessons.py --check
 
-## For the student copies: LESSONS=course/student.
+## For the student copies: LESSONS=course/student. It serves the checkout, so that links open.
 lab: $(INSTALLED)
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab $(LESSONS) $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab $(SERVED) $(ARGS)
 
 ## Write each .ipynb again from its script, without outputs.
 sync: $(INSTALLED)

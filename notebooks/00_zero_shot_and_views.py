@@ -9,6 +9,13 @@
 # %% [markdown]
 # # 00 · Test-time adaptation, zero-shot classification and views
 #
+# [Glossary](../docs/glossary.md) · [Lesson 01 →](01_ceiling_tta.ipynb)
+#
+# **What you will find.** CLIP classifies with no training, but loses about 20 points when the object becomes small. Some crop of an
+# image is usually still right, and small crops are right least often.
+#
+# ![How often a crop is right, by its size](../outputs/lessons/figures/00_accuracy_by_area.png)
+#
 # A **vision-language model** classifies an image by comparing it with sentences. The best known is **CLIP**
 # (Contrastive Language-Image Pre-training; Radford et al., 2021). It needs no training on your classes, which is
 # called **zero-shot** classification. It makes more mistakes when your images differ from those that it knows well.
@@ -337,12 +344,16 @@ guess = 0  # SOLUTION
 features, prototypes = clean.features.double(), clean.text_features.double()
 by_logits = (features @ prototypes.T).mean(dim=1).argmax(dim=1)
 by_features = (torch.nn.functional.normalize(features.mean(dim=1)) @ prototypes.T).argmax(dim=1)
-check_prediction(guess, 100 * (by_logits != by_features).float().mean())
+check_prediction(guess, 100 * (by_logits != by_features).float().mean(), name="prediction 00.3")
 
 # %% [markdown] tags=["solution"]
 # **Answer.** On none. Logits are linear in the feature, so the two differ only by a positive factor, the length
 # of the mean. That factor does change the confidence. Averaging *probabilities* is another method, as the softmax
 # is not linear.
+
+# %%
+figure = pictures.two_ways_to_adapt()
+lesson.figure(figure, "tta_diagram", "A diagram, not a result.")
 
 # %% [markdown]
 # ## Summary
@@ -353,3 +364,5 @@ check_prediction(guess, 100 * (by_logits != by_features).float().mean())
 # |---|---|---|---|
 # | the image's feature $\mathbf f$ | RTA | choose the best views of each image | 01 to 03 |
 # | the prototypes $\mathbf t_c$ | SURE | move them as the images pass | 04 |
+#
+# [Glossary](../docs/glossary.md) · [Lesson 01 →](01_ceiling_tta.ipynb)

@@ -9,6 +9,13 @@
 # %% [markdown]
 # # 01 · Ceiling TTA: how good could a choice of views be?
 #
+# [← Lesson 00](00_zero_shot_and_views.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 02 →](02_regressor_training.ipynb)
+#
+# **What you will find.** Choosing crops with the true label does beat the usual choice, by more than ten points. But a *wrong* label
+# wins far more often too when it chooses, so much of that gain is the label leaking into the answer.
+#
+# ![How often a wrong label wins, when entropy ranks the crops and when that label does](../outputs/lessons/figures/01_wrong_label.png)
+#
 # Lesson 00 cut each image into **views**, random crops, and found that some view is nearly always right. Most methods of
 # test-time adaptation (TTA) keep the views on which the model is surest. The paper on Regression-based Test-Time
 # Adaptation (RTA) starts from an observation: choose the views with the **true label** instead, and accuracy leaps. It
@@ -144,21 +151,15 @@ def score_views(bank: tta_lib.Bank) -> tuple[Tensor, Tensor, Tensor]:
 # one. These photos came with no label, so a model chose the right class.
 
 # %%
-for subject, name in {"coffee": "01_two_rankings", "cat": "rta_figure07"}.items():
-    example = pictures.photo_bank(tta_lib.load_bank(photo_bank), f"{subject}-small-object")
-    _, entropy, loss = score_views(example)
-    ranked = {
-        "lowest entropy": entropy[0].argsort(),
-        "lowest label loss\n(oracle)": loss[0].argsort(),
-    }
-    figure = pictures.view_rows(
-        example, ranked, "Two rankings of the same views (synthetic small-object shift)"
-    )
-    lesson.figure(figure, name, example)
+example = pictures.photo_bank(tta_lib.load_bank(photo_bank), "cat")
+_, entropy, loss = score_views(example)
+ranked = {"lowest entropy": entropy[0].argsort(), "lowest label loss\n(oracle)": loss[0].argsort()}
+figure = pictures.view_rows(example, ranked, "Two rankings of the same views")
+lesson.figure(figure, "rta_figure07", example)
 
 # %% [markdown]
-# **What we saw.** CLIP finds these two photos easy, and both rankings keep views that show the object. They part ways where the
-# model doubts the label. There the oracle can only choose the views on which the label happens to do best, however little they show.
+# **What we saw.** The views on which CLIP is surest all name another kind of cat, so entropy selection misses the label. The oracle keeps the
+# views on which "tabby cat" happens to do best. They do not look clearer: only the label sets them apart.
 #
 # ## 2. How high is the ceiling?
 #
@@ -210,7 +211,11 @@ lesson.figure(grid, "01_entropy_against_label_loss", [clean, shifted], "Bands ar
 guess = 0  # SOLUTION
 
 keeping_all = {name: (name, {"keep": 1.0}) for name in ("entropy", "ceiling")}
-check_prediction(guess, tta_lib.compare(clean, keeping_all).gain("ceiling", "entropy").value)
+check_prediction(
+    guess,
+    tta_lib.compare(clean, keeping_all).gain("ceiling", "entropy").value,
+    name="prediction 01.2",
+)
 
 # %% [markdown] tags=["solution"]
 # **Answer.** By none. The label enters only through the choice of views, and there is no choice left. So the
@@ -432,3 +437,5 @@ check("oracle from nothing", all_wrong)
 #   $\sum_c p_c \cdot (-\log p_c)$, which is the entropy.
 # - A learned ranking can therefore beat entropy only where the model's probabilities are wrong in a way that can be learnt.
 #   Lesson 02 looks at what RTA does learn.
+#
+# [← Lesson 00](00_zero_shot_and_views.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 02 →](02_regressor_training.ipynb)

@@ -9,6 +9,13 @@
 # %% [markdown]
 # # 02 · Training RTA's regressor
 #
+# [← Lesson 01](01_ceiling_tta.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 03 →](03_rta_evaluation.ipynb)
+#
+# **What you will find.** The regressor is trained to imitate a one-line formula. It ranks an image's crops far worse than that formula
+# does, and worse than plain entropy.
+#
+# ![How well three rankings of an image's crops agree with their true loss](../outputs/lessons/figures/02_rank_agreement.png)
+#
 # Lesson 01 showed that an image's views, its random crops, would be best ranked by their loss on the true label. A test image has
 # no label, so Regression-based Test-Time Adaptation (RTA) trains a **regressor**, a model that predicts a number, to guess that
 # loss from a view's logits. It trains it once, on unlabelled images that are not the test images.
@@ -346,7 +353,9 @@ guess = "prediction"  # SOLUTION
 target_moves = (pseudo_label_loss(logits) - pseudo_label_loss(logits + 5)).abs().max() > 1e-3
 prediction_moves = (trees.predict(logits.numpy()) != trees.predict(logits.numpy() + 5)).any()
 outcomes = ["neither", "target", "prediction", "both"]
-check_prediction(guess, outcomes[int(target_moves) + 2 * int(prediction_moves)], outcomes)
+check_prediction(
+    guess, outcomes[int(target_moves) + 2 * int(prediction_moves)], outcomes, name="prediction 02.2"
+)
 
 # %% [markdown] tags=["solution"]
 # **Answer.** Only the prediction. A softmax ignores a common offset, but a tree compares one logit with a fixed
@@ -443,3 +452,5 @@ check("fooled tree", two_views, toy_tree)
 # - The rule ignores the order of the classes, so it is hard to learn from logits that are in class order.
 #
 # None of this settles whether RTA picks useful views. Lesson 03 measures that.
+#
+# [← Lesson 01](01_ceiling_tta.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 03 →](03_rta_evaluation.ipynb)

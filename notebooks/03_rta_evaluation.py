@@ -9,6 +9,13 @@
 # %% [markdown]
 # # 03 · Does RTA pick better views?
 #
+# [← Lesson 02](02_regressor_training.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 03b →](03b_rta_benchmarks.ipynb)
+#
+# **What you will find.** On these photos RTA is eight or nine points behind plain entropy selection. It is about as good as choosing
+# crops at random.
+#
+# ![Each method's gain on entropy selection](../outputs/lessons/figures/03_paired_gain.png)
+#
 # Regression-based Test-Time Adaptation (RTA) ranks an image's views, its random crops, by the loss that lesson 02's regressor
 # predicts for them, and averages the best. The paper reports that this beats the usual ranking, by entropy (lesson 01).
 #
@@ -60,6 +67,7 @@ from torch import Tensor
 
 import tta_lib
 from tta_lib.course import ViewExplorer, check, check_prediction, show_table
+from tta_lib.methods.selection import at_random
 from tta_lib.report import controls, diagrams, pictures
 
 sns.set_theme(style="whitegrid", palette="colorblind")
@@ -171,7 +179,7 @@ before, after = (
     each.argsort(dim=1, stable=True)[:, : len(kept)]
     for each in (predicted_losses(clean), 100 * predicted_losses(clean) + 2)
 )
-check_prediction(guess, 100 * (before != after).any(dim=1).float().mean())
+check_prediction(guess, 100 * (before != after).any(dim=1).float().mean(), name="prediction 03.2")
 
 # %% [markdown] tags=["solution"]
 # **Answer.** On none. Eq. 10 uses only the order of one image's views, and any increasing function keeps that. So
@@ -318,7 +326,7 @@ def rankings(bank: tta_lib.Bank) -> dict[str, Tensor]:
     """Each selector's views, best first: (images, views)."""
     log_p = (bank.logit_scale * bank.features @ bank.text_features.T).log_softmax(dim=2)
     costs = {
-        "random": torch.rand(len(bank), bank.views, generator=torch.Generator().manual_seed(seed)),
+        "random": torch.stack([at_random(views, None, None) for views in bank.features]),
         "entropy": -(log_p.exp() * log_p).sum(dim=2),
         "rta": predicted_losses(bank),
         "ceiling (oracle)": -log_p[torch.arange(len(bank)), :, bank.labels],
@@ -335,15 +343,15 @@ figure = pictures.view_rows(
 lesson.figure(figure, "03_kept_views", example)
 
 # %% [markdown]
-# **Play.** Page through all of a photo's views, from the best to the worst of each selector. The cost that ranked a view is below it, and
-# the selector's answer is in the title. Where does each selector rank the views that show nothing?
+# Here are one selector's best views, larger. The cost that ranked a view is below it, and the selector's answer is in the title. In a running
+# notebook this is an explorer.
 
 # %%
 selectors = {
     name: tta_lib.evaluate.method_for(photos, name, regressor=regressor, device="cpu").selector
     for name in ("rta", "max-prob", "max-prob-base", "random")
 }
-ViewExplorer(photos, selectors, f"{photo}-small-object").show()
+ViewExplorer(photos, selectors, f"{photo}-small-object", keep).show()
 
 # %% [markdown]
 # And over many images: how many of the kept views are right on their own?
@@ -418,3 +426,5 @@ if check("worst selector", worst):
 #   training it must beat `entropy` and `max-prob-base`.
 # - The paper's largest gains are on ImageNet-A, a set of photos that models tend to get wrong. We have not tested those.
 #   Lesson 03b fills in the paper's own tables, from whichever datasets you give it.
+#
+# [← Lesson 02](02_regressor_training.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 03b →](03b_rta_benchmarks.ipynb)

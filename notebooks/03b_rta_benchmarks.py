@@ -9,6 +9,13 @@
 # %% [markdown]
 # # 03b · RTA's tables, rerun
 #
+# [← Lesson 03](03_rta_evaluation.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 04 →](04_sure_graph_evolution.ipynb)
+#
+# **What you will find.** In the recorded run the oracle gains much, as the paper says. RTA itself does not reach its printed gains,
+# though small samples leave several verdicts open.
+#
+# ![Each claim's size in the papers, and as measured in the recorded run](../outputs/laptop/figures/claims.png)
+#
 # Lessons 01 to 03 explained Regression-based Test-Time Adaptation (RTA). Here we fill in the paper's tables, with its
 # **baselines**, the rival methods, rerun on the same views and prompts. We also record the evidence for a verdict on each claim.
 # The paper groups its datasets into **natural shifts** (ImageNet and four harder sets of its classes), **cross-domain** sets
@@ -34,6 +41,7 @@ backbone = None  # the model that encodes `data`
 engine = None  # how that model is run
 device = "auto"  # or "cpu", "cuda" or "mps"
 out = None  # a folder for figures and tables; None only shows them
+pieces = None  # the folder of earlier runs' results, which `tta reproduce` gives
 progress = None  # whether to show progress bars
 seed = None  # for everything random
 images = None  # the most images of a dataset with ImageNet's classes
@@ -86,12 +94,14 @@ from tta_lib.reproduce import correlations, rta_studies
 from tta_lib.reproduce.lesson import Reproduction
 
 lesson = Reproduction(
+    "03b",
     profile=profile,
     data=data,
     backbone=backbone,
     engine=engine,
     device=device,
     out=out,
+    pieces=pieces,
     progress=progress,
     seed=seed,
     images=images,
@@ -120,6 +130,8 @@ natural, cross = (lesson.banks("views", family) for family in ("natural shift", 
 
 # %% [markdown]
 # ## 1. Tables 1, 2 and 11: entropy against the ceiling
+#
+# In the recorded run, on more data: [Table 1](../outputs/laptop/tables/rta_table01.md), [Table 2](../outputs/laptop/tables/rta_table02.md), [Table 11](../outputs/laptop/tables/rta_table11.md).
 #
 # Lesson 01 drew these. Table 1 is for the paper's ResNet, a convolutional network, and Table 2 for its transformer, so each
 # backbone goes with its kind.
@@ -179,15 +191,16 @@ lesson.evidence(
 checked = [
     run for bank in cross for run in lesson.as_published(bank, ["entropy", "zero", "ceiling"])
 ]
-if checked:
-    table = controls.beside_printed(checked)
+table = lesson.with_earlier(controls.beside_printed(checked), "03b_controls")
+if len(table):
     show_table(table)
-    lesson.table(table, "03b_controls")
 else:
     lesson.show_recorded("03b_controls")
 
 # %% [markdown]
 # ## 2. Tables 3 to 6: RTA against other methods
+#
+# In the recorded run, on more data: [Table 3](../outputs/laptop/tables/rta_table03.md), [Table 4](../outputs/laptop/tables/rta_table04.md), [Table 5](../outputs/laptop/tables/rta_table05.md), [Table 6](../outputs/laptop/tables/rta_table06.md).
 #
 # | Baseline | Idea | Remembers? |
 # |---|---|---|
@@ -326,7 +339,7 @@ fair = fair[:, truth.columns]  # the classes that are present
 biased = fair.copy()
 biased[:, 0] += 100
 before, after = (mean_average_precision(s, truth.to_numpy()).value for s in (fair, biased))
-check_prediction(guess, before - after)
+check_prediction(guess, before - after, name="prediction 03b.3")
 
 # %% [markdown] tags=["solution"]
 # **Answer.** By none. AP compares *images* within one class, and accuracy compares *classes* within one image. A
@@ -377,6 +390,8 @@ lesson.evidence("rta-multi-label", multi.gains("RTA"))
 #
 # ## 3. Table 8: RTA as the selector inside other methods
 #
+# In the recorded run, on more data: [Table 8](../outputs/laptop/tables/rta_table08.md).
+#
 # TPT, DPE and SURE (lesson 04) keep low-entropy views, so RTA's ranking drops straight in. The last two pool their views on
 # every dataset here. AWT keeps every view, and weights it by $\exp(-H / 0.5)$, where $H$ is its entropy. The paper does not say how RTA enters; we put its predicted loss in the place of $H$. That
 # loss spans a far smaller range than entropy does, so the weights come out nearly equal.
@@ -389,6 +404,8 @@ for host in ("TPT", "AWT", "DPE"):
 
 # %% [markdown]
 # ## 4. Tables 7, 10, 12 and 13: does the regressor matter?
+#
+# In the recorded run, on more data: [Table 7](../outputs/laptop/tables/rta_table07.md), [Table 10](../outputs/laptop/tables/rta_table10.md), [Table 12](../outputs/laptop/tables/rta_table12.md), [Table 13](../outputs/laptop/tables/rta_table13.md).
 #
 # These change one thing about the regressor: its training images, its labels, or its kind. The paper reads small
 # changes as robustness. There is a second reading: a regressor that has learnt little is hard to make worse. So we add
@@ -456,14 +473,13 @@ by_views = pd.concat(
     for n in counts[bank]
     for run in by_count[bank, n].runs
 )
-by_views = by_views[~by_views.oracle]
-lesson.table(by_views, "rta_figure04")
+by_views = lesson.with_earlier(by_views[~by_views.oracle], "rta_figure04")
 lesson.figure(
     charts.curves(
         by_views, "views", "accuracy", "RTA as views are added", "accuracy, %", log_x=True
     ),
     "rta_figure04",
-    tested,
+    lesson.about(tested, by_views),
     "Bands are 95% intervals.",
 )
 
@@ -476,7 +492,7 @@ sized = lesson.trials(
 )
 by_rows = pd.concat(run.results() for run in sized.runs).query("method != 'zero-shot'")
 by_rows = by_rows.assign(training_rows=by_rows.method.astype(int), method="RTA")
-lesson.table(by_rows, "rta_figure05")
+by_rows = lesson.with_earlier(by_rows, "rta_figure05")
 figure = charts.curves(
     by_rows,
     "training_rows",
@@ -488,7 +504,7 @@ figure = charts.curves(
 lesson.figure(
     figure,
     "rta_figure05",
-    regressable,
+    lesson.about(regressable, by_rows),
     "Bands are 95% intervals over test images, for one sample of rows.",
 )
 lesson.evidence(
@@ -498,6 +514,8 @@ lesson.evidence(
 
 # %% [markdown]
 # ## 6. Figure 6, Table 9 and Figure 8: do the logits reveal the loss?
+#
+# In the recorded run, on more data: [Table 9](../outputs/laptop/tables/rta_table09.md).
 #
 # Appendix D repeats lesson 01's question with principal component analysis (PCA), which finds the directions along which the
 # logits vary most. It correlates each with the label loss: Pearson's correlation compares the values, and Spearman's their
@@ -538,8 +556,7 @@ for bank in (bank.subset(300, settings.seed) for bank in regressable):
     table = describe_views(bank, {"predicted loss": selector}, device=settings.device)
     agreement[bank] = correlations.within_image_correlation(table, "predicted loss", "label loss")
 table = pd.DataFrame(bank.identity() | found for bank, found in agreement.items())
-show_table(table)
-lesson.table(table, "03b_rank_agreement")
+show_table(lesson.with_earlier(table, "03b_rank_agreement"))
 lesson.evidence(
     "rta-tracks-loss", {bank: tuple(found.values()) for bank, found in agreement.items()}
 )
@@ -552,11 +569,15 @@ lesson.evidence(
 # %%
 ours = lesson.trials(natural + cross, {name: name for name in ("entropy", "rta-plus", "adaptive")})
 table = pd.concat(run.results(baseline="entropy") for run in ours.runs)
-show_table(table)
-lesson.table(table, "03b_rta_plus")
+show_table(lesson.with_earlier(table, "03b_rta_plus"))
+
+# %%
+lesson.keep_pieces()  # so that a later run on other datasets adds to these tables
 
 # %% [markdown]
 # ## Summary
 #
 # `tta reproduce` turns the evidence recorded here into `claims.md`, with a verdict on each claim by a fixed rule. As you
 # read it, keep two questions apart: whether a claim holds *on this backbone and data*, and whether those are the paper's.
+#
+# [← Lesson 03](03_rta_evaluation.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 04 →](04_sure_graph_evolution.ipynb)

@@ -9,6 +9,13 @@
 # %% [markdown]
 # # 04 · SURE: a graph of classes that evolves along a stream
 #
+# [← Lesson 03b](03b_rta_benchmarks.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 05 →](05_sure_benchmarks.ipynb)
+#
+# **What you will find.** On Flowers102, where its paper prints a gain of over ten points, our SURE is about half a point *below* zero-
+# shot. None of its parts helps, and most of the loss comes from smoothing over the graph.
+#
+# ![SURE's gain on zero-shot, as its parts are added one at a time](../outputs/lessons/figures/04_ablation.png)
+#
 # The methods of lessons 01 to 03 treat each image alone. Semantic Uncertainty Regularization (SURE) sees the test images as a
 # **stream**, one after another, and remembers them. It does two things. A confident image pulls its class's **prototype**, the vector
 # that stands for the class, towards itself. And a **graph** that links similar, reliable classes smooths each prediction.
@@ -312,7 +319,7 @@ guess = 0.5  # SOLUTION
 
 each_other = torch.tensor([[0.0, 1], [1, 0]])
 _, posterior = propagate(torch.tensor([0.9, 0.1]), each_other, each_other > 0)
-check_prediction(guess, posterior[0])
+check_prediction(guess, posterior[0], name="prediction 04.4")
 
 # %% [markdown] tags=["solution"]
 # **Answer.** One half, for any input: each class hears exactly the other's probability, and the two sum to one.
@@ -484,16 +491,14 @@ lesson.figure(grid, "04_confidence", stream)
 # %% [markdown]
 # **What we saw.** The prototypes barely move, and the graph lowers confidence a little and changes few answers.
 #
-# **Play.** Step through the start of the stream: click a slider's handle, and use the arrow keys. Then raise the
-# threshold until nothing updates, cut the neighbours to one, or lower the prior count until a few classes take
-# every image.
+# Here is the graph around the latest image's class, and what it did to that image's probabilities. In a running notebook this is an explorer.
 
 # %%
 explorer = GraphExplorer(stream, seed, **options)
 explorer.show()
 
 # %% [markdown]
-# Here is the same as an animation for slides, at the sliders' present settings.
+# Here is the same as an animation for slides, with the same settings.
 
 # %%
 gif = explorer.animation()
@@ -614,3 +619,5 @@ lesson.table(pooling, "04_pooling")
 # - Propagation hands the favourite's probability to its neighbours. That lowers confidence, and so changes both
 #   calibration and which images pass the threshold.
 # - The starting count decides whether prototypes move at all. Because of the modality gap, moving far is not safe.
+#
+# [← Lesson 03b](03b_rta_benchmarks.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 05 →](05_sure_benchmarks.ipynb)

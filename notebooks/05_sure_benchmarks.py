@@ -9,6 +9,13 @@
 # %% [markdown]
 # # 05 · SURE's tables, rerun
 #
+# [← Lesson 04](04_sure_graph_evolution.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 05b →](05b_is_it_our_bug.ipynb)
+#
+# **What you will find.** In the recorded run SURE does not beat zero-shot on the papers' own test sets. Two known baselines, run by
+# the same code, match their printed numbers on the three whole ones.
+#
+# ![SURE's gain on zero-shot on each stream of the recorded run, one part at a time](../outputs/laptop/figures/05_ablation.png)
+#
 # Lesson 04 explained Semantic Uncertainty Regularization (SURE). Here we fill in the paper's tables, with its baselines rerun
 # on the same features and prompts, and record the evidence for a verdict on each claim. Lesson 03b introduces the groups of
 # datasets and most of the baselines. Four are new here: R-TPT is a robust form of Test-time Prompt Tuning (TPT), TPS
@@ -34,6 +41,7 @@ backbone = None  # the model that encodes `data`
 engine = None  # how that model is run
 device = "auto"  # or "cpu", "cuda" or "mps"
 out = None  # a folder for figures and tables; None only shows them
+pieces = None  # the folder of earlier runs' results, which `tta reproduce` gives
 progress = None  # whether to show progress bars
 seed = None  # for everything random
 images = None  # the most images of a dataset with ImageNet's classes
@@ -83,12 +91,14 @@ from tta_lib.report.paper_tables import cell
 from tta_lib.reproduce.lesson import Reproduction
 
 lesson = Reproduction(
+    "05",
     profile=profile,
     data=data,
     backbone=backbone,
     engine=engine,
     device=device,
     out=out,
+    pieces=pieces,
     progress=progress,
     seed=seed,
     images=images,
@@ -157,6 +167,8 @@ lesson.table(templates, "sure_table06")
 # %% [markdown]
 # ## 2. Tables 1 and 2: SURE against other methods
 #
+# In the recorded run, on more data: [Table 1](../outputs/laptop/tables/sure_table01.md), [Table 2](../outputs/laptop/tables/sure_table02.md).
+#
 # **Controls first.** Do we get the baselines' printed numbers? For that each must run as its authors ran it, with their prompts.
 # Lesson 05b goes through this table on one dataset. BCA's prompts are not known, so it has the basic one.
 
@@ -166,10 +178,9 @@ checked = {
     for bank in streams or multi_view
     if bank.family == "cross-domain"
 }
-if runs := [run for each in checked.values() for run in each]:
-    table = controls.beside_printed(runs)
+table = controls.beside_printed(run for each in checked.values() for run in each)
+if len(table := lesson.with_earlier(table, "05_controls")):
     show_table(table)
-    lesson.table(table, "05_controls")
 if settings.profile == "sample":
     lesson.show_recorded("05_controls")
 
@@ -251,6 +262,8 @@ for rival in ("tda", "dpe"):
 #
 # ## 3. Table 3: what does it cost?
 #
+# In the recorded run, on more data: [Table 3](../outputs/laptop/tables/sure_table03.md).
+#
 # We time the adaptation alone, on one thread of this machine (prompt tuning may use more), with the features already
 # encoded. Other work on the machine inflates it, so read orders of magnitude. The paper's times are on a GPU and
 # include the encoder, which costs as many times more as a method reads views.
@@ -265,6 +278,8 @@ lesson.paper_table(
 
 # %% [markdown]
 # ## 4. Tables 4, 7 and 8: the parts, and the order of the stream
+#
+# In the recorded run, on more data: [Table 4](../outputs/laptop/tables/sure_table04.md), [Table 7](../outputs/laptop/tables/sure_table07.md), [Table 8](../outputs/laptop/tables/sure_table08.md).
 #
 # Lesson 04 explains how we read the ablation's rows.
 
@@ -299,6 +314,8 @@ if settings.orders > 1:
 # %% [markdown]
 # ## 5. Table 9: the prompts
 #
+# In the recorded run, on more data: [Table 9](../outputs/laptop/tables/sure_table09.md).
+#
 # New prompts need the text encoder, but no image is encoded again. CoOp (Context Optimization; Zhou et al., 2022) learns its
 # prompt from labelled images.
 
@@ -330,6 +347,8 @@ lesson.evidence("sure-ensemble", prompt_gains)
 
 # %% [markdown]
 # ## 6. Table 10: calibration
+#
+# In the recorded run, on more data: [Table 10](../outputs/laptop/tables/sure_table10.md).
 #
 # The expected calibration error (ECE) is defined in lesson 04; lower is better. SaLS only stretches TPT's logits, so its accuracy must equal TPT's.
 
@@ -399,7 +418,7 @@ trial = lesson.compare(
 )
 change = (trial.outcomes["frozen"].confidence - trial.outcomes["zero-shot"].confidence).mean()
 outcome = "same" if abs(change) < 1e-6 else "lower" if change < 0 else "higher"
-check_prediction(guess, outcome, ["lower", "same", "higher"])
+check_prediction(guess, outcome, ["lower", "same", "higher"], name="prediction 05.3")
 
 # %% [markdown] tags=["solution"]
 # **Answer.** Lower. The graph is built from the text alone, and Eq. 10 hands the favourite's probability to its
@@ -432,11 +451,11 @@ sweep = pd.concat(
 )
 sweep[["option", "value"]] = sweep.method.str.split(expand=True)
 sweep = sweep.astype({"value": float}).assign(method="SURE")
-lesson.table(sweep, "sure_figure03")
+sweep = lesson.with_earlier(sweep, "sure_figure03")
 lesson.figure(
     charts.sensitivity(sweep, "SURE's three settings"),
     "sure_figure03",
-    swept,
+    lesson.about(swept, sweep),
     "One order. Bands are paired 95% intervals.",
 )
 
@@ -456,11 +475,18 @@ say(
 # %%
 centres = as_encoded
 ablation = pd.concat(run.results() for run in main.on(streams or multi_view).runs)
-lesson.table(ablation.query("method == 'zero-shot'"), "05_zero_shot")
+lesson.with_earlier(ablation.query("method == 'zero-shot'"), "05_zero_shot")
 ablation = pd.concat(ablation[ablation.method == name] for name in [*parts, *readings.values()])
-lesson.table(ablation, "05_ablation")
+ablation = lesson.with_earlier(ablation, "05_ablation")
 figure = charts.intervals(ablation, "gain", "SURE, one part at a time", "gain on zero-shot, points")
-lesson.figure(figure, "05_ablation", streams or multi_view, "Bars are paired 95% intervals.")
+lesson.figure(
+    figure,
+    "05_ablation",
+    lesson.about(streams or multi_view, ablation),
+    "Bars are paired 95% intervals.",
+)
+if settings.profile == "sample":
+    lesson.show_recorded("05_ablation", method="SURE")
 
 # %% [markdown]
 # Would it help to let the prototypes move, and how wide is the gap between images and texts?
@@ -469,7 +495,7 @@ lesson.figure(figure, "05_ablation", streams or multi_view, "Bars are paired 95%
 counts = {str(count): ("sure", {"prior_count": count}) for count in settings.prior_counts}
 moving = pd.concat(lesson.compare(bank, counts, False, orders=1).results() for bank in centres)
 moving = moving.assign(prior_count=moving.method.astype(float), method="SURE")
-lesson.table(moving, "05_prior_count")
+moving = lesson.with_earlier(moving, "05_prior_count")
 figure = charts.curves(
     moving,
     "prior_count",
@@ -478,7 +504,12 @@ figure = charts.curves(
     "gain on zero-shot, points",
     log_x=True,
 )
-lesson.figure(figure, "05_prior_count", centres, "One order. Bands are paired 95% intervals.")
+lesson.figure(
+    figure,
+    "05_prior_count",
+    lesson.about(centres, moving),
+    "One order. Bands are paired 95% intervals.",
+)
 
 gaps = []
 for bank in (bank.subset(1000, settings.seed) for bank in centres):
@@ -488,9 +519,7 @@ for bank in (bank.subset(1000, settings.seed) for bank in centres):
         "mean cosine to images of other classes": (features @ features.T)[others],
     }
     gaps.append(bank.identity() | {name: float(each.mean()) for name, each in cosines.items()})
-table = pd.DataFrame(gaps)
-show_table(table)
-lesson.table(table, "05_modality_gap")
+show_table(lesson.with_earlier(pd.DataFrame(gaps), "05_modality_gap"))
 
 # %% [markdown]
 # And how does our own `sure-plus` do? It is not from the paper. Here TDA has one setting for every dataset, as `sure-plus` does.
@@ -504,7 +533,7 @@ contenders = {
     "sure-plus": "sure-plus",
 }
 ours = pd.concat(lesson.compare(bank, contenders).results() for bank in centres)
-lesson.table(ours, "05_sure_plus")
+ours = lesson.with_earlier(ours, "05_sure_plus")
 figure = charts.intervals(
     ours.query("method != 'zero-shot'"),
     "gain",
@@ -514,11 +543,18 @@ figure = charts.intervals(
 lesson.figure(
     figure,
     "05_sure_plus",
-    centres,
+    lesson.about(centres, ours),
     f"Means over {settings.orders} orders, with paired 95% intervals.",
 )
+
+# %%
+if settings.profile == "sample":
+    lesson.show_recorded("05_sure_plus", method="sure-plus")
+lesson.keep_pieces()  # so that a later run on other datasets adds to these tables
 
 # %% [markdown]
 # ## Summary
 #
 # `tta reproduce` turns the evidence recorded here into `claims.md`, with a verdict on each claim by a fixed rule.
+#
+# [← Lesson 04](04_sure_graph_evolution.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 05b →](05b_is_it_our_bug.ipynb)

@@ -9,6 +9,13 @@
 # %% [markdown]
 # # 05b · Is it our bug?
 #
+# [← Lesson 05](05_sure_benchmarks.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 06 →](06_beyond_the_papers.ipynb)
+#
+# **What you will find.** Our code gives the printed accuracy of the plain model and of two known methods, to within a point. It
+# accounts for none of SURE's printed gain, and under the kindest reading for about half.
+#
+# ![Each printed gain, split into prompts, views, the method, and what is unexplained](../outputs/lessons/figures/05b_printed_gains.png)
+#
 # The SURE paper prints 77.75% on Flowers102, and lesson 04 got about 67%. When a reproduction fails, the likeliest cause is the
 # person who ran it. So before we say anything about the paper, we test ourselves, in three steps that work for any reproduction:
 #
@@ -112,7 +119,11 @@ lesson.table(table, "05b_plain_model")
 guess = 0  # SOLUTION
 
 their_order = torch.randperm(len(flowers)).tolist()
-check_prediction(guess, abs(plain_accuracy(flowers.take(their_order)) - plain_accuracy(flowers)))
+check_prediction(
+    guess,
+    abs(plain_accuracy(flowers.take(their_order)) - plain_accuracy(flowers)),
+    name="prediction 05b.1",
+)
 
 # %% [markdown] tags=["solution"]
 # **Answer.** By none. The interval says how the accuracy would vary on *other* images. On the same ones nothing is left to chance, so
@@ -252,3 +263,5 @@ check("borrowed gain", three_accuracies)
 #   against the equations. Its authors' code may still do something that their text leaves out, or that we have misread.
 #
 # To do the same on another benchmark, see [`--protocol authors`](../docs/cli.md#the-authors-protocols).
+#
+# [← Lesson 05](05_sure_benchmarks.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 06 →](06_beyond_the_papers.ipynb)

@@ -9,6 +9,13 @@
 # %% [markdown]
 # # 06 · Beyond the papers
 #
+# [← Lesson 05b](05b_is_it_our_bug.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 07 →](07_your_own_data.ipynb)
+#
+# **What you will find.** A stream can help a great deal, if what the images show is kept apart from the text. On Flowers102 our `sure-
+# plus` gains eight points or more on each of four kinds of stream, where SURE gains on none.
+#
+# ![Four methods' gain on zero-shot, by kind of stream](../outputs/lessons/figures/06_streams.png)
+#
 # Lessons 02 and 04 found reasons why Regression-based Test-Time Adaptation (RTA) and Semantic Uncertainty Regularization (SURE) might not
 # deliver. Here each reason gets a repair, under a name of its own: `sure-plus`, `rta-plus` and `adaptive`.
 # Then `combined` joins them, and `collection` serves a user who has all of the images at hand. They are **ours, not the papers'**.
@@ -151,7 +158,7 @@ assert torch.allclose(u @ u.T, theirs @ theirs.T, atol=1e-4)  # the same, up to 
 #
 # Here $j$ runs over the images, and $\propto$ means that each image's labels are scaled to sum to one. With $\beta = 0$ the **tilt** $t$ does nothing.
 #
-# A tilt does harm if some classes really are rare or absent. So we use $\beta = E^{2.5}$, where the **evenness** $E$ is $1/C$ over the chance that two
+# A tilt does harm if some classes really are rare or absent. So we use $\beta = \text{evenness}^{2.5}$, where the **evenness** is $1/C$ over the chance that two
 # different images share a class. It is 1 if the classes are equally common, and falls as a few take over. We measure it on the latest scores, and
 # not on the text's, since a biased text makes even classes look uneven.
 #
@@ -543,7 +550,7 @@ guess = 33  # SOLUTION
 
 relaxed = tta_lib.make_method("adaptive", torch.eye(2), settled=0.5, relax=1)
 relaxed.step(torch.ones(64, 2))
-check_prediction(guess, relaxed.views_used)
+check_prediction(guess, relaxed.views_used, name="prediction 06.2")
 
 # %% [markdown] tags=["solution"]
 # **Answer.** 33. The lead stays 0, so it stops when the right side of Eq. 9 falls to 0, at $n - 1 = 32$.
@@ -639,7 +646,7 @@ lesson.table(joined, "06_combined")
 #
 # $$s_{ic} = z_{ic} + r \Big(30\, h_{ic} + \sum_j (W_{ij} + W_{ji})\, q_{jc}\Big) \tag{10}$$
 #
-# With the whole set in view, we can also believe a low evenness $E$. So $\beta = \max(-1,\, 1 - 2.8\,(1 - E))$, and below about $E = 2/3$ the tilt turns round. It then
+# With the whole set in view, we can also believe a low evenness, which we write $E$. So $\beta = \max(-1,\, 1 - 2.8\,(1 - E))$, and below about $E = 2/3$ the tilt turns round. It then
 # favours the common classes, which keeps absent ones from taking images, as the prior did on a stream. The other constants were chosen again for this task.
 
 # %%
@@ -678,3 +685,5 @@ lesson.table(on_the_set, "06_collection")
 # - Do not assume the kind of stream. Let several priors compete, and follow the one that foresees the images.
 # - A selector needs a target that its input does not already determine, and training inputs like those that it will rank.
 # - Views are the cost, so spend them on the images that need them.
+#
+# [← Lesson 05b](05b_is_it_our_bug.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 07 →](07_your_own_data.ipynb)

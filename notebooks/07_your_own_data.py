@@ -9,8 +9,16 @@
 # %% [markdown]
 # # 07 · Your own images and your own method
 #
+# [← Lesson 06](06_beyond_the_papers.ipynb) · [Glossary](../docs/glossary.md) · [Your own method →](../docs/own-methods.md)
+#
+# **What you will find.** Whether adaptation helps depends on the images, so this lesson ends with a sentence that is computed from
+# yours. It also shows the images to look at first: the wrong and the least sure, as below for the examples.
+#
+# ![The wrong and the least sure images, each with its file name, answer and runner-up](../outputs/lessons/figures/07_look_first.png)
+#
 # Does test-time adaptation help *on your data*? Put some labelled images in a folder for each class, set `folder` below, and run the lesson. It checks
-# the data, compares methods, shows which images changed, and labels a folder.
+# the data, compares methods, and shows which images to look at. A plain folder with no labels works too, if you name the `classes`: then nothing
+# can be scored, but you see every answer.
 #
 # Without `folder` it runs on two photos from scikit-image, each also under the synthetic small-object shift of lesson 00. A model chose their classes.
 # They show the steps, and are far too few to be evidence of anything.
@@ -20,9 +28,11 @@
 # installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-folder = None  # the path of your images, with one subfolder for each class; None takes the examples
+folder = None  # the path of your images, with a subfolder for each class or none; None takes the examples
 photo_bank = "sample:clip-photos"  # the examples, already encoded
-classes = None  # the path of a file of class names; None takes the subfolders' names
+classes = (
+    None  # a list of class names, or the path of a file of them; None takes the subfolders' names
+)
 images = None  # a number takes that many images at random; None takes them all
 backbone = "ViT-B/16"  # the model that encodes your folder, such as "RN50" or "siglip"
 prompts = "basic"  # "a photo of a {class}."; or "ensemble-80", or a file of templates
@@ -62,10 +72,12 @@ import torch
 from torch import Tensor
 
 import tta_lib
-from tta_lib.course import show_table
-from tta_lib.data import ViewRecipe
+from tta_lib.course import naming_parameters, show_table
+from tta_lib.data import ViewRecipe, open_dataset
 from tta_lib.data.photos import write_example_photos
+from tta_lib.registry import method_class
 from tta_lib.report import inspection, own_images
+from tta_lib.report.tables import meaning
 
 sns.set_theme(style="whitegrid", palette="colorblind")
 own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_plugin(file))]
@@ -78,7 +90,14 @@ own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_
 
 # %%
 assert folder or not classes, "`classes` names the classes of your own `folder`. Set that as well."
-dataset = tta_lib.load_dataset(folder or write_example_photos(), classes).subset(images, seed)
+for name in {adaptation, *own_methods} - {"margin"}:  # which section 2 adds
+    method_class(name)  # so that a mistyped name costs no encoding
+
+with naming_parameters():
+    dataset = open_dataset(str(folder or write_example_photos()), classes).subset(images, seed)
+assert dataset.class_names, (
+    'These images have no labels. Name the classes: classes = ["cat", "dog"].'
+)
 assert not dataset.multi_label, "This lesson needs one label for each image. Use `tta evaluate`."
 print(inspection.inspect_dataset(dataset, backbone, views))
 
@@ -91,23 +110,18 @@ print(inspection.inspect_dataset(dataset, backbone, views))
 # %%
 if folder:
     recipe = ViewRecipe(views, seed, min_area=min_area, flip=flip)
-    bank = tta_lib.encode_dataset(
-        dataset,
-        backbone=backbone,
-        recipe=recipe,
-        prompts=prompts,
-        engine=engine,
-        skip_unreadable=skip_unreadable,
-        progress=True,
-    )
+    how = {"backbone": backbone, "recipe": recipe, "prompts": prompts, "engine": engine}
+    with naming_parameters():
+        bank = tta_lib.encode_dataset(
+            dataset, **how, skip_unreadable=skip_unreadable, progress=True
+        )
 else:
     bank = tta_lib.load_bank(photo_bank).subset(images, seed)
     print("The examples are already encoded, so the settings for views and prompts do not apply.")
 
 some = bank.subset(12, seed)
-captions = {
-    path: bank.class_names[label] for path, label in zip(some.paths, some.labels, strict=True)
-}
+given = [bank.class_names[label] if label >= 0 else "no label" for label in some.labels]
+captions = dict(zip(some.paths, given, strict=True))
 figure = own_images.image_grid(dataset, captions, "Is each image under the right name?")
 lesson.figure(figure, "07_classes", bank)
 
@@ -172,23 +186,26 @@ try:
         "rta", bank.text_features, bank.logit_scale, base_text_features=bank.base_text_features
     )
     names.insert(4, "rta")
-except tta_lib.TTAError as error:  # only some backbones have a bundled regressor
-    print(f"Not run: {error}")
+except tta_lib.TTAError:
+    print("Not run: rta, which has no bundled regressor for this backbone.")
 
 if len(bank.class_names) == 2:
     names.remove("sure")
     print("Not run: sure, which cannot tell two classes apart. Lesson 04 shows why.")
 
-run = tta_lib.compare(bank, names, orders=orders, seed=seed, stream=stream_kind)
-results = run.results()
-show_table(results)
-lesson.table(results, "07_comparison")
+if bank.is_labelled:
+    run = tta_lib.compare(bank, names, orders=orders, seed=seed, stream=stream_kind)
+    results = run.results()
+    show_table(results)
+    lesson.table(results, "07_comparison")
 
-# %%
-grid = sns.FacetGrid(results, height=4.2, aspect=1.9)
-grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
-grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
-lesson.figure(grid, "07_comparison", run.bank, "Bars are paired 95% intervals.")
+    grid = sns.FacetGrid(results, height=4.2, aspect=1.9)
+    grid.map(plt.hlines, "method", "gain_low", "gain_high")
+    grid.map(sns.scatterplot, "gain", "method", s=80)
+    grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
+    lesson.figure(grid, "07_comparison", run.bank, "Bars are paired 95% intervals.")
+else:
+    print("Not run: with no labels, no answer can be scored.")
 
 # %% [markdown]
 # **What to notice.** A bar that crosses zero means that your images cannot tell the method from zero-shot. And if you choose the best of several methods here, its
@@ -199,40 +216,34 @@ lesson.figure(grid, "07_comparison", run.bank, "Bars are paired 95% intervals.")
 # A **confusion matrix** counts how often each true class got each answer.
 
 # %%
-answers = run.predictions().query("order == 0").set_index("path").sort_index()
-before, after = answers[answers.method == "zero-shot"], answers[answers.method == adaptation]
+if bank.is_labelled:
+    scored = run.predictions().query("order == 0").set_index("path").sort_index()
+    before, after = scored[scored.method == "zero-shot"], scored[scored.method == adaptation]
+    both = {"zero-shot": before, adaptation: after}
+    figure = own_images.confusion_matrix(both, bank.class_names, "Which classes are confused?")
+    lesson.figure(figure, "07_confusion", run.bank, "At most 12 classes are drawn.")
 
-figure = own_images.confusion_matrix(
-    {"zero-shot": before, adaptation: after}, bank.class_names, "Which classes are confused?"
-)
-lesson.figure(figure, "07_confusion", run.bank, "At most 12 classes are drawn.")
-
-# %%
-captions = "was " + before.prediction_name + "\nnow " + after.prediction_name
-for change, changed in {
-    "fixed": after.correct & ~before.correct,
-    "broke": before.correct & ~after.correct,
-}.items():
-    print(f"{adaptation} {change} {changed.sum()} of {len(changed)} images.")
-    if changed.any():
-        figure = own_images.image_grid(
-            dataset, captions[changed].to_dict(), f"Images that {adaptation} {change}"
-        )
-        lesson.figure(figure, f"07_{change}", run.bank)
+    captions = "was " + before.prediction_name + "\nnow " + after.prediction_name
+    changes = {"fixed": after.correct & ~before.correct, "broke": before.correct & ~after.correct}
+    for change, changed in changes.items():
+        print(f"{adaptation} {change} {changed.sum()} of {len(changed)} images.")
+        if changed.any():
+            title = f"Images that {adaptation} {change}"
+            figure = own_images.image_grid(dataset, captions[changed].to_dict(), title)
+            lesson.figure(figure, f"07_{change}", run.bank)
 
 # %% [markdown]
 # **What to notice.** Look for a pattern among the broken images. If a crop or a mirror can change their label, raise `min_area` or set `flip = False`.
 #
 # ## 5. How do you label new images?
 #
-# The command `tta predict FOLDER --classes A,B --out labels.csv` needs no labels, and ignores the folders' names. Here is the same function, on the folder of one
-# class. It takes the centre view alone, so that it is quick.
+# The command `tta predict FOLDER --classes A,B --out labels.csv` needs no labels, and ignores the folders' names. Here is the same function, on at most ten of your
+# images. It takes the centre view alone, so that it is quick.
 
 # %%
 if folder or use_model:
-    one_class = (dataset.root / bank.paths[0]).parent
     labels = tta_lib.predict_folder(
-        one_class,
+        dataset.subset(10, seed),
         bank.class_names,
         method="zero-shot",
         backbone=backbone,
@@ -240,13 +251,44 @@ if folder or use_model:
         engine=engine,
         skip_unreadable=skip_unreadable,
     )
-    show_table(labels.head(10))
+    show_table(labels)
     lesson.table(labels.assign(backbone=bank.backbone), "07_predictions")
 else:
     print("Not run: this needs the model. Set `folder` or use_model = True above.")
+
+# %% [markdown]
+# ## 6. So, does it help?
+#
+# First the images that deserve your own eyes: those that `adaptation` gets wrong, and then those of which it is least sure. Each has its file's
+# name, the answer, and the runner-up. A wrong answer is sometimes a wrong label.
+
+# %%
+looked_at = "zero-shot" if method_class(adaptation).needs.label else adaptation  # never an oracle
+answers = tta_lib.predict_bank(bank, looked_at, top=2, seed=seed).dropna().set_index("path")
+truth = [bank.class_names[label] for label in bank.labels] if bank.is_labelled else answers.label
+answers = answers.assign(truth=truth, right=answers.label == truth)
+
+captions = {
+    path: f"{path.rpartition('/')[2]}\n{row.confidence:.0%} {row.label}\n"
+    + f"{row.confidence_2:.0%} {row.label_2}\n{'' if row.right else f'✗ it is {row.truth}'}"
+    for path, row in answers.sort_values(["right", "confidence"]).head(12).iterrows()
+}
+figure = own_images.image_grid(dataset, captions, f"The wrong and the least sure, for {looked_at}")
+lesson.figure(figure, "07_look_first", bank, "Above each: its file, the answer and the runner-up.")
+
+# %%
+if bank.is_labelled:
+    print(meaning(next(results[results.method == adaptation].itertuples())))
+    print(f"{looked_at} gets {(~answers.right).sum()} of your {len(answers)} images wrong.")
+else:
+    plain = tta_lib.predict_bank(bank, "zero-shot").dropna().set_index("path")
+    print(f"{adaptation} changes {(plain.label != answers.label).sum()} of {len(answers)} answers.")
+    print("Only labels can say whether that helps. Sort a hundred images into class folders.")
 
 # %% [markdown]
 # ## Summary
 #
 # Check the data, compare on a labelled sample, look at what changed, and only then label the rest. The manual gives the same steps as commands, for
 # [your images](../docs/own-data.md) and for [your methods](../docs/own-methods.md).
+#
+# [← Lesson 06](06_beyond_the_papers.ipynb) · [Glossary](../docs/glossary.md) · [Your own method →](../docs/own-methods.md)

@@ -16,6 +16,7 @@ from notebook_pairs import NOTEBOOKS, cells, from_script, one_folder_down, write
 from tta_lib.support.ownership import not_ours
 
 STUDENT = NOTEBOOKS.parent / "course" / "student"
+_OPEN_THESE = "make lab LESSONS=course/student"
 _BLOCK = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)^\1# END SOLUTION$", re.MULTILINE | re.DOTALL)
 _LINE = re.compile(r"^( *)(.+?) +# SOLUTION$", re.MULTILINE)
 
@@ -39,16 +40,22 @@ def without_solutions(source: str) -> str:
 
 
 def student_copy(script: Path) -> Any:
-    notebook, kept = from_script(script), []
+    """A cell to fill in is tagged, and has its exercise's number, for marking."""
+    notebook, kept, number = from_script(script), [], ""
     for cell in notebook.cells:
+        number = (re.findall(r"### Exercise (\S+)", cell.source) or [number])[-1]
         if "solution" not in cell.metadata.get("tags", []):
             try:
-                cell.source = one_folder_down(without_solutions(cell.source))
+                blank = without_solutions(cell.source)
             except SyntaxError as error:
                 sys.exit(f"{script.name}: {error.msg}, in this cell:\n{cell.source}")
+            if blank != cell.source:
+                cell.metadata = {"tags": ["exercise"], "exercise": number}
+            cell.source = one_folder_down(blank).replace("`make lab`", f"`{_OPEN_THESE}`")
             kept.append(cell)
         elif cell.cell_type == "markdown":
-            cell.source, cell.metadata = "*Your explanation:*", {}
+            cell.source = "*Your explanation:*"
+            cell.metadata = {"tags": ["explanation"], "exercise": number}
             kept.append(cell)
     notebook.cells = kept
     return notebook

@@ -3,6 +3,7 @@
 python scripts/make_site.py RUN OUT, where RUN is outputs/lessons or a folder from `tta reproduce`
 """
 
+import base64
 import re
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from make_course import without_solutions
 from publish_lessons import for_readers
 
 from tta_lib.support.errors import TTAError
+from tta_lib.support.files import digest
 from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
 
@@ -25,8 +27,10 @@ MANUAL = [
     "docs/*.md",
     "tta_lib/samples/*.md",
     "outputs/laptop/*.md",
+    "outputs/laptop/tables/*.md",
     "outputs/peers/README.md",
 ]
+DOWNLOADS = {"exercises": "course/student", "solutions": "notebooks"}
 CONFIGURATION = {
     "project": "tta_lib",
     "html_title": "tta_lib",
@@ -45,65 +49,6 @@ CONFIGURATION = {
     "nb_merge_streams": True,
     "nb_output_stderr": "remove",
 }
-STYLE = """
-.main, .content { min-width: 0; }
-.content { width: 58em; }
-.cell pre { white-space: pre-wrap; }
-article details { margin-bottom: 1em; }
-.cell_output .text_html { overflow-x: auto; background: none !important; }
-.cell_output table { border-collapse: collapse; font-size: 0.85em; margin-bottom: 1em; }
-.cell_output th, .cell_output td { padding: 0.25em 0.6em; text-align: left; }
-div.cell_output table { color: var(--color-foreground-primary); }
-div.cell_output tbody tr:nth-child(odd) { background: var(--color-background-secondary); }
-div.cell_output tbody tr:hover { background: var(--color-background-hover); }
-div.cell_output img { height: auto; max-width: 100%; }
-article p, article li { overflow-wrap: anywhere; }
-article .highlight pre { white-space: pre-wrap; overflow-wrap: anywhere; }
-article :is(td, th) p { overflow-wrap: normal; }
-.cell_output h4 { margin-inline: 0; padding-inline: 0; }
-@media (max-width: 46em) {
-  /* A table's row becomes a card, in which each cell carries its column's heading. */
-  table.cards thead { display: none; }
-  table.cards, table.cards tbody, table.cards tr, table.cards td { display: block; width: auto; }
-  table.cards { width: 100% !important; table-layout: auto; }
-  table.cards tr { border-bottom: 1px solid var(--color-foreground-border); padding: 0.4em 0; }
-  table.cards td { border: 0 !important; padding: 0.1em 0.5em; white-space: normal; }
-  table.cards td { overflow-wrap: anywhere; text-align: left !important; }
-  table.cards td p { display: inline; }
-  table.cards td[data-heading]::before { content: attr(data-heading) ": "; font-weight: bold; }
-  table.cards td.blank { display: none; }
-  table.cards tbody th { display: block; }
-  article :is(td, th) p { overflow-wrap: anywhere; }
-  div.math { font-size: 70%; }
-  .cell_output td { white-space: normal; overflow-wrap: anywhere; }
-  article .highlight pre { font-size: 0.72rem; }
-}
-"""
-SCRIPT = """
-addEventListener("DOMContentLoaded", () => {
-  for (const table of document.querySelectorAll("article table")) {
-    const headings = [...table.tHead?.rows[0].cells ?? []].map(cell => cell.textContent.trim());
-    table.classList.toggle("cards", headings.length > 1);
-    for (const cell of table.querySelectorAll("td")) {
-      if (headings[cell.cellIndex]) cell.dataset.heading = headings[cell.cellIndex];
-      cell.classList.toggle("blank", !cell.textContent.trim());
-    }
-  }
-  // A figure is shrunk to fit a phone, so a tap opens it at its full size.
-  for (const image of document.querySelectorAll("article img:not(a img)")) {
-    if (image.src.startsWith("data:")) continue;
-    const link = Object.assign(document.createElement("a"), { href: image.src });
-    image.replaceWith(link);
-    link.append(image);
-  }
-});
-addEventListener("load", () => window.MathJax?.startup?.promise.then(() => {
-  for (const equation of document.querySelectorAll("div.math")) {
-    const share = equation.clientWidth / equation.scrollWidth;
-    if (share < 1) equation.querySelector("mjx-container").style.zoom = 0.95 * share;
-  }
-}));
-"""
 
 
 def _folded(cell: Any, what: str) -> Any:
@@ -128,6 +73,22 @@ def for_reading(cell: Any) -> list[Any]:
     return [cell]
 
 
+def _with_captions(cell: Any, folder: Path) -> None:
+    """Turn each figure into a file with its caption as alt text, which myst-nb would drop."""
+    for output in cell.get("outputs", []):
+        if picture := output.get("data", {}).get("image/png"):
+            name = f"figures/{digest(picture)[:16]}.png"
+            (folder / name).write_bytes(base64.b64decode(picture))
+            caption = output.metadata.get("image/png", {}).get("alt", "A figure")
+            text = re.sub(r"([\\\[\]*_$`<])", r"\\\1", caption)
+            output.data, output.metadata = {"text/markdown": f"![{text}]({name})"}, {}
+
+
+def _downloads(name: str) -> Any:
+    links = (f'<a href="../../_static/{k}/{name}" download>with {k}</a>' for k in DOWNLOADS)
+    return nbformat.v4.new_markdown_cell(f"**Download this notebook** {', or '.join(links)}.")
+
+
 def _contents(caption: str, entries: list[str]) -> str:
     return "\n".join(["\n```{toctree}", ":hidden:", f":caption: {caption}", "", *entries, "```\n"])
 
@@ -148,21 +109,30 @@ def gather(run: Path, source: Path) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, target)
 
+    for figures in ("outputs/lessons/figures", "outputs/laptop/figures"):
+        only_pictures = shutil.ignore_patterns("*.pdf")
+        shutil.copytree(ROOT / figures, source / figures, ignore=only_pictures, dirs_exist_ok=True)
     for path in lessons:  # over the published copies that the README links to
         notebook = nbformat.read(path, 4) if path.parent == run else for_readers(path)
         notebook.cells = [shown for cell in notebook.cells for shown in for_reading(cell)]
+        notebook.cells.insert(1, _downloads(path.name))
+        for cell in notebook.cells:
+            _with_captions(cell, source / "outputs" / "lessons")
         nbformat.write(notebook, source / "outputs" / "lessons" / path.name)
     lessons = sorted(source.glob("outputs/lessons/*.ipynb"))
 
     readme = source / "README.md"
-    claims = ["outputs/laptop/claims"]
-    tables = sorted(source.glob("outputs/laptop/tables/*.md"))  # those that a page links to
+    claims = ["outputs/laptop/claims", "outputs/laptop/tables/index"]
+    tables = sorted(source.glob("outputs/laptop/tables/*.md"))
     for table in tables:
         if not (text := table.read_text("utf-8")).startswith("#"):  # a page needs a title
             table.write_text(f"# Table {table.stem}\n\n{text}", "utf-8")
+    listing = "\n".join(
+        ["```{toctree}", ":maxdepth: 1", "", *(path.stem for path in tables), "```"]
+    )
+    (source / "outputs/laptop/tables/index.md").write_text(f"# The recorded tables\n\n{listing}\n")
     data = [
         "outputs/laptop/README",
-        *(f"outputs/laptop/tables/{path.stem}" for path in tables),
         "outputs/peers/README",
         "tta_lib/samples/README",
         "tta_lib/samples/PHOTOGRAPHERS",
@@ -178,9 +148,10 @@ def gather(run: Path, source: Path) -> None:
     )
     readme.unlink()
     (source / "conf.py").write_text("".join(f"{k} = {v!r}\n" for k, v in CONFIGURATION.items()))
-    (source / "_static").mkdir()
-    (source / "_static" / "tables.css").write_text(STYLE)
-    (source / "_static" / "tables.js").write_text(SCRIPT)
+    shutil.copytree(ROOT / "scripts" / "site", source / "_static")
+    for kind, folder in DOWNLOADS.items():
+        others = shutil.ignore_patterns(".*", "*.py", "*.toml", "profiles", "__pycache__")
+        shutil.copytree(ROOT / folder, source / "_static" / kind, ignore=others)
 
 
 def build(run: Path, out: Path) -> None:

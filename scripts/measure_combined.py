@@ -26,7 +26,7 @@ def views_read(folder: str, backbone: str) -> Bank:
     classifier = Classifier(dataset.class_names, backbone, "adaptive", VIEWS)
     seen = []
     samples = classifier.samples(
-        [dataset.root / path for path in dataset.paths],
+        [dataset.file(path) for path in dataset.paths],
         lambda sample: seen.append((torch.tensor(np.array(sample.views.encoded)), sample.boxes)),
     )
     list(classifier.label_samples(samples))

@@ -40,7 +40,7 @@ def with_address(script: Path) -> str:
 
 def one_folder_down(source: str) -> str:
     """A Markdown cell, for a copy that lies one folder deeper than the lessons."""
-    return source.replace("](../", "](../../")
+    return re.sub(r"\]\((\.\./)+", "](../../", source)
 
 
 def write_notebooks(notebooks: dict[str, Any], out: Path, writer: str) -> None:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 from browsing import CHROMIUM, browser_page, photograph
 
@@ -48,6 +49,19 @@ def check_site(run, out):
             assert widths and all(widths)
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
             photograph(page, f"site-{lesson.stem}")
+            texts = page.locator("article img").evaluate_all("all => all.map(each => each.alt)")
+            assert all(" " in alt for alt in texts)
+            links = page.locator("article a[download]").evaluate_all(
+                "all => all.map(a => a.pathname)"
+            )
+            assert len(links) == 2 and all(Path(unquote(link)).is_file() for link in links)
+            assert "Nothing in this table ran" not in page.locator("article").inner_text()
+        page.set_viewport_size({"width": 1280, "height": 800})
+        for path in (*out.glob("outputs/lessons/*bench*.html"), *out.rglob("sure_table02.html")):
+            page.goto(path.as_uri())
+            page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+            page.evaluate("fitTables()")
+            assert [each for each in page.evaluate(CLIPPED) if "method" in each] == []
         page.set_viewport_size({"width": 390, "height": 800})
         for path in sorted({*out.rglob("*.html")} - {*out.glob("_*/**/*.html")}):
             page.goto(path.as_uri())

@@ -93,10 +93,11 @@ def test_comparing_methods_loads_only_the_core():
     assert {name.split(".")[1] for name in loaded if name.startswith("tta_lib.")} <= {
         *CORE,
         "encode",
+        "report",
     }
-    assert [name for name in loaded if name.startswith("tta_lib.encode.")] == [
-        "tta_lib.encode.opening"
-    ]
+    doors = {name for name in loaded if name.startswith(("tta_lib.encode.", "tta_lib.report."))}
+    assert doors == {"tta_lib.encode.opening", "tta_lib.report.comparing"}
+    assert "matplotlib" not in loaded
 
 
 def test_the_top_folder_is_short_and_patches_nothing():

@@ -2,17 +2,21 @@
 
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from collections import Counter, defaultdict, deque
+from contextlib import closing, nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from conftest import LinearPrompts, class_folders, close, contents, save_clip
+from filelock import FileLock
 from PIL import Image
 
 import tta_lib
@@ -204,27 +208,47 @@ def test_a_killed_predict_goes_on_to_the_same_file(predict, tta, tmp_path):
     assert not list(tmp_path.glob("cache/predict/*"))
 
 
-@pytest.mark.parametrize(
-    ("method", "failure", "message"),
-    [
-        ("entropy", KeyboardInterrupt(), "same command goes on"),
-        ("tda", sqlite3.OperationalError("database or disk is full"), "disk is full"),
-    ],
-)
-def test_a_stopped_predict_goes_on(method, failure, message, predict, tta, monkeypatch, tmp_path):
+@pytest.mark.parametrize("method", ["entropy", "tda"])
+def test_a_stopped_predict_goes_on(method, predict, tta, monkeypatch, tmp_path):
     command, expected, encoded = predict(method)
     add = journal.Journal.add
 
-    def fail_at_20(self, **row):
+    def fail_at_20(self, *label, **row):
         if self.count == 20:
-            raise failure
-        add(self, **row)
+            raise KeyboardInterrupt
+        add(self, *label, **row)
 
     with monkeypatch.context() as patch:
         patch.setattr(journal.Journal, "add", fail_at_20)
-        assert message in tta(*command)[2]
+        assert "same command goes on" in tta(*command)[2]
     assert tta(*command, "--seed", 1)[0] == 0 and len(encoded) == 21 + 42  # other settings
     assert tta(*command)[0] == 0 and len(encoded) == 21 + 42 + 22
+    assert (tmp_path / "labels.csv").read_bytes() == expected
+
+
+@pytest.mark.parametrize("method", ["entropy", "tda"])
+@pytest.mark.parametrize("fault", ["another row", "not a database", "no table", "in use", "a file"])
+def test_a_fault_in_the_journal_costs_only_time(method, fault, predict, tta, monkeypatch, tmp_path):
+    monkeypatch.setenv("TTA_CACHE_DIR", str(tmp_path / "cache"))
+    command, expected, _ = predict(method)
+    with monkeypatch.context() as patch:
+        patch.setattr("tta_lib.commands.predict.write_csv", Mock(side_effect=KeyboardInterrupt))
+        assert tta(*command)[0] == 130
+    (path,) = tmp_path.glob("cache/predict/*.sqlite")
+    changes = {
+        "another row": "UPDATE answers SET (label, data, sum) = "
+        "(SELECT label, data, sum FROM answers WHERE place = 9) WHERE place = 1",
+        "no table": "ALTER TABLE answers RENAME COLUMN data TO date",
+    }
+    with closing(sqlite3.connect(path, isolation_level=None)) as rows:
+        rows.execute(changes.get(fault, "SELECT 1"))
+    if fault == "not a database":
+        path.write_bytes(b"x" * 5000)
+    if fault == "a file":
+        shutil.rmtree(path.parent)
+        path.parent.touch()
+    with FileLock(path.with_suffix(".lock")) if fault == "in use" else nullcontext():
+        assert tta(*command)[0] == 0
     assert (tmp_path / "labels.csv").read_bytes() == expected
 
 
@@ -244,7 +268,7 @@ def test_descriptions_are_prompts_for_every_method(tta, refused, pets, tiny_clip
     sentences = {"Cat": ["It purrs.", "A cat {}."], "dog": "It barks.", "sea lion": ["It swims."]}
     file = tmp_path / "cupl.json"
     file.write_text(json.dumps(sentences | {"eel": []}))
-    each = [["It purrs.", "A cat {}."], ["It barks."], ["It swims."]]
+    each = [["It purrs.", "A cat cat."], ["It barks."], ["It swims."]]
     means = torch.stack([tiny_clip.encode_prompts(texts).mean(dim=0) for texts in each])
     expected = torch.nn.functional.normalize(means)
     given = {"backbone": tiny_clip, "recipe": ViewRecipe(4)}

@@ -58,7 +58,7 @@ def test_from_images_to_results(tta, refused, clip_folder, tmp_path):
     )
     assert results.views_used.tolist() == [1, 12, 12, 1]
     assert (results.options[3], results.prompts[0]) == ("window=2", "ensemble-7")
-    assert len(pd.read_csv(tmp_path / "out" / "predictions.csv")) == 6 * (3 + 3)
+    assert len(pd.read_csv(tmp_path / "out" / "predictions.csv")) == 6 * 4 * 3
 
 
 def test_rta_runs_with_no_set_up(tta, tmp_path):
@@ -103,7 +103,7 @@ def test_accuracy_on_a_feature_file(tta, refused, tmp_path):
         ("evaluate sample:flickr --methods sure --device cuda:99", "not available"),
         ("evaluate sample:flickr --methods rta --regressor nowhere", "no regressor at"),
         ("encode nowhere", "no folder at"),
-        ("encode pets/cat", "no folders of images"),
+        ("encode pets/cat --classes only.txt", "no file at only.txt"),
         ("encode pets --views 0", "views must be"),
         ("encode pets --limit 0", "limit must be"),
         ("encode pets --engine fast", "Unknown engine"),

@@ -9,7 +9,7 @@ from conftest import close, contents, picture
 
 import tta_lib
 from tta_lib import TTAError, registry
-from tta_lib.data import ViewRecipe, load_dataset
+from tta_lib.data import ViewRecipe, example_photo, load_dataset
 from tta_lib.data.views import centre_view
 from tta_lib.encode import pipeline
 from tta_lib.encode.writer import encode_dataset
@@ -50,6 +50,36 @@ def test_views_cut_on_the_device_are_within_a_level_of_pillows(
     errors = engine.cut(upload).numpy().astype(int) - pillows
     assert np.abs(errors).max() <= 1 and abs(errors.mean()) < 0.1 and not errors[0].any()
     assert np.array_equal(boxes, expected) and (boxes[:, 0] > boxes[:, 2]).any()
+
+
+def test_a_huge_photo_is_shrunk_as_far_as_its_crops_allow(tiny_clip):
+    photo, engine = example_photo("coffee").resize((1801, 1201)), DeviceEngine(tiny_clip)
+    upload, boxes = engine.prepare(photo, "hash", ViewRecipe(12))
+    pillows, expected = tiny_clip.cut_views(photo, "hash", ViewRecipe(12))
+    errors = engine.cut(upload).numpy().astype(int) - pillows
+    assert upload.image.numel() < 3 * 1801 * 1201 / 25 and np.array_equal(boxes, expected)
+    assert np.abs(errors).mean() < 0.5 and abs(errors.mean()) < 0.3 and not errors[0].any()
+
+
+def test_a_batch_of_photos_is_capped_by_its_bytes(tiny_clip, monkeypatch):
+    engine, sizes = DeviceEngine(tiny_clip), []
+    engine.batch, start = 512, engine.start
+    engine.start = lambda uploads: sizes.append(len(uploads)) or start(uploads)
+    monkeypatch.setattr(pipeline, "BATCH_BYTES", 3 * 3 * 48 * 40)
+    shards = [range(7), range(2)]
+    found = pipeline.embed_images(
+        tiny_clip, engine, ViewRecipe(2), shards, lambda i: (picture(i), "")
+    )
+    assert (len(list(found)), sizes) == (9, [3, 3, 1, 2])
+
+
+def test_a_compiled_batch_is_padded_to_one_of_a_few_sizes(tiny_clip):
+    engine, sizes = DeviceEngine(tiny_clip), []
+    engine.batch, engine.compiled = 512, True
+    engine.tower = lambda pixels: sizes.append(len(pixels)) or torch.ones(len(pixels), 16)
+    counts = [1, 37, 64, 192, 512]
+    assert [len(engine(np.zeros((n, 2, 2, 3), np.uint8))) for n in counts] == counts
+    assert sizes == [8, 64, 64, 256, 512]
 
 
 def test_plain_blocks_give_the_same_embeddings(tiny_clip):

@@ -37,11 +37,12 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tta ")]
 
 
-@pytest.mark.parametrize(("page", "count"), [("own-data.md", 5), ("own-methods.md", 2)])
+@pytest.mark.parametrize(("page", "count"), [("own-data.md", 7), ("own-methods.md", 2)])
 def test_the_guides_run(page, count, tta, clip_folder, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     class_folders(tmp_path / "photos")
-    Path("mine.py").write_text("".join(blocks(text(page), "python")))
+    class_folders(tmp_path, ["new"], each=6)
+    Path("mine.py").write_text(blocks(text(page), "python")[0])
     assert len(commands(text(page))) == count
     for command in commands(text(page)):
         model = ["--backbone", clip_folder] if command[0] in ("encode", "predict") else []

@@ -73,5 +73,18 @@ def test_the_view_explorer_shows_each_cost_and_the_selectors_answer():
     assert f" {photos.class_names[answer]}, " in figure.get_suptitle()
 
 
+def test_the_view_explorer_keeps_the_share_that_it_is_given():
+    explorer = ViewExplorer(load_bank("sample:photos"), {}, keep=0.5)
+    assert (
+        "The best 32 together" in explorer.figure(image=0, ranking="entropy", page=1).get_suptitle()
+    )
+
+
+def test_the_graph_explorer_always_draws_an_edge():
+    explorer = GraphExplorer(load_bank("sample:clip-stream"))
+    values = {name: control.value for name, control in explorer.controls.items()}
+    assert all(explorer.figure(**values | {"seen": n}).axes[0].patches for n in range(200, 400, 20))
+
+
 def test_the_animation_has_its_frames():
     assert Image.open(io.BytesIO(graph_explorer().animation(frames=3))).n_frames == 3

@@ -152,7 +152,7 @@ def test_options_arrive_as_text():
         ({"graph": "maybe"}, "valid boolean"),
         ({"edges": "both"}, "'mutual' or 'incoming'"),
         ({"selector": "best"}, "Unknown selector"),
-        ({"selector": "random"}, "needs views=pooled"),
+        ({"selector": "random", "views": "centre"}, "needs views=pooled"),
     ],
 )
 def test_bad_options_are_explained(options, message):

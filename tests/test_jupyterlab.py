@@ -32,6 +32,8 @@ def wait_for(condition, pause=lambda: time.sleep(0.2), seconds=120):
 def lab(tmp_path):
     """The address of a lesson in a JupyterLab that serves a copy of the notebooks."""
     shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks")
+    for linked in ("docs", "outputs/lessons/figures"):
+        shutil.copytree(ROOT / linked, tmp_path / linked)
     # Every cell is then on the page, and not only those in view.
     settings = tmp_path / "config/lab/user-settings/@jupyterlab"
     write(settings / "notebook-extension/tracker.jupyterlab-settings", '{"windowingMode": "none"}')
@@ -46,14 +48,14 @@ def lab(tmp_path):
     ]
     folders = {f"JUPYTER_{n.upper()}_DIR": str(tmp_path / n) for n in ("config", "data", "runtime")}
     with own_kernel():
-        command = [sys.executable, "-m", "jupyterlab", "notebooks", *flags]
+        command = [sys.executable, "-m", "jupyterlab", *flags]
         server = subprocess.Popen(command, cwd=tmp_path, env=os.environ | folders)
         try:
             found = wait_for(
                 lambda: [p for p in tmp_path.glob("runtime/jpserver-*.json") if p.read_text()]
             )
             about = json.loads(found[0].read_text())
-            yield f"{about['url']}lab/tree/{LESSON}.ipynb?token={about['token']}"
+            yield f"{about['url']}lab/tree/notebooks/{LESSON}.ipynb?token={about['token']}"
         finally:
             server.terminate()
             server.wait(60)
@@ -115,3 +117,8 @@ def test_run_a_lesson_move_a_slider_and_save_an_edit(lab, tmp_path):
             lambda: page.wait_for_timeout(200),
         )
         assert '# %% [markdown] tags=["solution"]' in script.read_text("utf-8")
+
+        opening = page.locator(".jp-MarkdownCell").first
+        assert opening.locator("img").evaluate("image => image.naturalWidth") > 0
+        opening.get_by_role("link", name="Glossary", exact=True).click()
+        page.get_by_role("heading", name="Acronyms").wait_for()

@@ -68,6 +68,9 @@ def test_banks_of_every_format_open_whole(version):
     for name in ("features", "boxes", "labels", "text_features", "base_text_features"):
         close(getattr(bank, name)[:], expected[name], 1e-6)
     assert (bank.class_names, bank.logit_scale) == (["cat", "dog", "sea_lion"], 100)
+    if version == 2:  # which is for banks with no labels
+        assert not bank.is_labelled
+        return
     assert load_bank(FORMATS / f"multi-label-bank-v{version}").labels.int().tolist() == [
         [1, 1],
         [0, 1],

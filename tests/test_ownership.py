@@ -73,14 +73,16 @@ def test_a_dangling_link_is_found_before_the_work(tta, words, command):
 def test_what_a_run_outdates_goes_unless_it_was_changed(tta, words):
     one, several = list(COMMANDS)[:2]
     assert tta(*words(several))[0] == 0
-    Path("out/table.tex").write_text("my edits")
+    Path("out/gains.png").write_text("my edits")
     assert tta(*words(one))[0] == 0
     assert set(contents(Path("out"))) == {
         LIST_FILE,
         "results.csv",
         "predictions.csv",
         "times.csv",
-        "table.tex",
+        "manifest.json",
+        *("table.csv", "table.md", "table.tex", "details.md", "details.tex"),
+        "gains.png",
     }
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 from conftest import class_folders, contents, pausing_tta
 
-from tta_lib.encode import ranks
+from tta_lib.encode import ranks, survey
 
 
 @pytest.fixture
@@ -82,6 +82,17 @@ def test_each_rank_writes_its_own_shards_and_any_count_can_finish(
         assert "RANK=3, WORLD_SIZE=3" in refused(*encode)
     assert tta(*encode)[0] == 0
     assert contents(bank) == contents(tmp_path / "expected")
+
+
+def test_ranks_share_the_checking_of_the_images(tta, encode, monkeypatch, tmp_path):
+    checked, read = [], survey.content_hash
+    monkeypatch.setattr(survey, "content_hash", lambda file: checked.append(file) or read(file))
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    for number in (1, 0, 2):
+        monkeypatch.setenv("RANK", str(number))
+        assert tta(*encode)[0] == 0
+    assert len(checked) == 270 and checked[0].name == "064.png"  # its own part comes first
+    assert contents(tmp_path / "bank") == contents(tmp_path / "expected")
 
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):

@@ -26,7 +26,9 @@ from tta_lib.reproduce import run as reproduce
 from tta_lib.reproduce import sources as sources_module
 from tta_lib.reproduce.execute import own_kernel
 from tta_lib.reproduce.experiments import Experiments
+from tta_lib.reproduce.forecast import planned_cells
 from tta_lib.reproduce.plan import plan_sources
+from tta_lib.reproduce.planned import Planned
 from tta_lib.reproduce.settings import NOTEBOOKS, resolve_settings
 from tta_lib.support.errors import TTAWarning
 
@@ -203,6 +205,17 @@ def test_a_table_runs_the_baselines_whose_extras_it_finds(tta, pets, clip_folder
     assert "raise view_limit" in tried(view_limit=23)[1]["ttl"]
 
 
+def test_the_dry_run_foresees_the_cells_of_the_sample_run():
+    settings = resolve_settings({})
+    cells = planned_cells(Planned(settings, plan_sources(settings)), ["03b", "05"])
+    filled = cells.query("status == 'filled'")
+    assert set(filled.dataset) == {"Flowers"} and set(filled.backbone) == {"ViT-B/16"}
+    assert filled.groupby("table").method.agg(set).to_dict() == {
+        "sure_table02": {"zero-shot", "TDA", "DPE", "BCA", "SURE"},
+        "sure_table08": {"zero-shot", "SURE"},
+    }
+
+
 def test_the_paper_profile_plans_everything_on_both_backbones(tmp_path):
     miniatures.imagenet("ImageNet-R", tmp_path / "imagenet-r")
     settings = resolve_settings({"profile": "paper", "data": str(tmp_path)})
@@ -288,7 +301,7 @@ def test_own_data_and_a_plugin_in_a_notebook(tta, pets, clip_folder, tmp_path):
     assert {"sure-plus", "rta-plus", "adaptive"} < set(results.index)
     mine = results.loc["mine"]
     assert mine[["images", "skipped", "stream", "views_used"]].tolist() == [5, 1, "sorted", 12]
-    assert len(pd.read_csv(tmp_path / "out/tables/07_predictions.csv")) == 3
+    assert len(pd.read_csv(tmp_path / "out/tables/07_predictions.csv")) == 6
 
 
 def stub_lesson(folder, name, last_cell):

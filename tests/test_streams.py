@@ -166,8 +166,7 @@ def test_a_continual_run_has_no_reset_between_its_banks(bank, tta, tmp_path):
 
     with pytest.raises(TTAError, match="same classes"):
         compare([bank, replace(second, text_features=TEXT.flip(0))], "tda", continual=True)
-    with pytest.raises(TTAError, match="continual=True"):
-        compare([bank, second], "tda")
+    assert [run.stream for run in compare([bank, second], "tda")] == ["shuffled"] * 2
 
 
 def test_the_gains_along_the_stream_add_up_to_the_whole_gain(bank):

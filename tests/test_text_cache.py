@@ -55,3 +55,10 @@ def test_a_damaged_cache_is_made_again(cache, clip_folder):
 def test_a_cache_that_cannot_be_written_costs_only_time(cache, clip_folder):
     cache.parent.write_text("a file")
     assert [encoded(clip_folder, ["cat"]) for _ in range(2)] == [1, 1]
+
+
+def test_a_row_under_another_prompts_key_is_not_used(cache, clip_folder):
+    encoded(clip_folder, ["cat", "dog"])
+    with closing(sqlite3.connect(next(cache.iterdir()), isolation_level=None)) as rows:
+        rows.execute("UPDATE features SET (feature, crc) = (SELECT feature, crc FROM features)")
+    assert encoded(clip_folder, ["cat", "dog"]) == 1

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import string
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
-from tta_lib import TTAError, compare, load_bank
+from tta_lib import Classifier, TTAError, compare, load_bank
 from tta_lib.data import ViewRecipe, example_photo, load_dataset, make_views
 from tta_lib.encode.writer import encode_dataset
 from tta_lib.engines.choice import make_engine
@@ -185,3 +186,24 @@ def test_an_incomplete_folder_is_explained(folder, spoil, message, tmp_path):
     spoil(shutil.copytree(folder, tmp_path / "copy"))
     with pytest.raises(TTAError, match=message):
         load_backbone(str(tmp_path / "copy"))
+
+
+def test_siglip_2_reads_prompts_in_lower_case_and_without_punctuation(tmp_path):
+    """It has SigLIP's model type, and a tokenizer that keeps both."""
+    save_tiny_siglip(tmp_path)
+    for file in (*tmp_path.glob("token*"), *tmp_path.glob("*.model"), *tmp_path.glob("*tokens*")):
+        file.unlink(missing_ok=True)
+    letters = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *string.ascii_lowercase, *"AC.,\u2581"]
+    vocabulary = {letter: place for place, letter in enumerate(letters)}
+    transformers.GemmaTokenizer(vocab=vocabulary, merges=[]).save_pretrained(tmp_path)
+    model, typed = load_backbone(str(tmp_path), "cpu"), ["A Cat, sea_lion."]
+    as_typed = replace(model, text_tower=replace(model.text_tower, cleans=False))
+    close(model.encode_prompts(typed), as_typed.encode_prompts(["a cat sea lion"]))
+    assert not torch.allclose(
+        model.encode_prompts(typed), as_typed.encode_prompts(typed), atol=1e-3
+    )
+
+    saved = Classifier(NAMES, as_typed, "tda", 1)
+    saved.predict([picture(0), picture(1)])
+    saved.save(tmp_path / "saved")
+    assert Classifier.load(tmp_path / "saved").predict(picture(2)).equals(saved.predict(picture(2)))

@@ -9,17 +9,17 @@ from tta_lib.support.errors import TTAError
 if TYPE_CHECKING:
     from tta_lib.bank import Bank
     from tta_lib.classify.classifier import Classifier
-    from tta_lib.classify.folder import predict_folder
+    from tta_lib.classify.folder import predict_bank, predict_folder
     from tta_lib.data import load_dataset
     from tta_lib.encode.opening import load_bank
     from tta_lib.encode.writer import encode_dataset
-    from tta_lib.evaluate import compare
     from tta_lib.evaluate.building import make_method
     from tta_lib.evaluate.sweeps import sweep
     from tta_lib.methods import Method
     from tta_lib.models.catalogue import load_backbone
     from tta_lib.models.text_side import with_prompts
     from tta_lib.regressor.training import train_regressor
+    from tta_lib.report.comparing import compare
 
 __all__ = [
     "Bank",
@@ -33,6 +33,7 @@ __all__ = [
     "load_dataset",
     "load_plugin",
     "make_method",
+    "predict_bank",
     "predict_folder",
     "register_method",
     "register_selector",
@@ -40,19 +41,20 @@ __all__ = [
     "train_regressor",
     "with_prompts",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `import tta_lib` loads no heavy library.
 _HOMES = {
     "Bank": "bank",
     "Classifier": "classify.classifier",
     "Method": "methods",
-    "compare": "evaluate",
+    "compare": "report.comparing",
     "encode_dataset": "encode.writer",
     "load_backbone": "models.catalogue",
     "load_bank": "encode.opening",
     "load_dataset": "data",
     "make_method": "evaluate.building",
+    "predict_bank": "classify.folder",
     "predict_folder": "classify.folder",
     "sweep": "evaluate.sweeps",
     "train_regressor": "regressor.training",

@@ -17,6 +17,7 @@ from tta_lib.support.errors import TTAError, TTAWarning
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. TTA_DEBUG=1 shows tracebacks."""
     arguments = make_parser().parse_args(argv)
+    arguments.argv = sys.argv[1:] if argv is None else list(argv)
     # Before torch loads: spinning OpenMP threads make everything crawl on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     for stream in (sys.stdout, sys.stderr):
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         resumes = arguments.command in ("encode", "generate", "predict", "reproduce")
-        advice = " The same command goes on from what was encoded." * resumes
+        advice = " The same command goes on from what was done." * resumes
         print(f"\nStopped. Earlier results are whole.{advice}", file=sys.stderr)
         return 130
     return 0

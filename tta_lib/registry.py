@@ -4,6 +4,7 @@ This loads no heavy library, so that a mistyped name is refused at once. What a 
 its class's `needs`, and evaluate/building.py supplies it.
 """
 
+import hashlib
 import inspect
 import json
 import pkgutil
@@ -21,7 +22,7 @@ from tta_lib.support.paths import SAMPLES
 from tta_lib.support.text_files import read_text
 
 if TYPE_CHECKING:
-    from tta_lib.methods import Method, Selector
+    from tta_lib.methods import Method
 
 
 class Entry(NamedTuple):
@@ -78,9 +79,11 @@ METHODS = {
     "dpe+rta": Entry("baselines.dpe:Dpe", _RTA),
     "sure+rta": Entry(_SURE, _RTA | {"views": "pooled"}),
 }
-OWN_SELECTORS: dict[str, "Selector"] = {}
+OWN_SELECTORS: dict[str, Callable[..., Any]] = {}
 _BUILT_IN = frozenset(METHODS)
 MethodClass = TypeVar("MethodClass", bound="type[Method]")
+AnySelector = TypeVar("AnySelector", bound=Callable[..., Any])
+_NEIGHBOURS: set[str] = set()  # the files that plug-ins import from their own folders
 _REGISTERED_BY: dict[str, tuple[str, int]] = {}  # a name -> a plug-in's file and line
 
 
@@ -134,12 +137,14 @@ def register_method(name: str) -> Callable[[MethodClass], MethodClass]:
     return register
 
 
-def register_selector(name: str) -> Callable[["Selector"], "Selector"]:
-    """Decorate a function (views, logits, boxes) -> costs. It becomes a method of that name,
-    and a `selector` for every method that takes one."""
+def register_selector(name: str) -> Callable[[AnySelector], AnySelector]:
+    """Decorate a function (views, logits, boxes) -> costs, or a class whose objects are such.
+
+    It becomes a method of that name, and a `selector` for others. Further arguments are options.
+    """
     _check_new_name(name)
 
-    def register(selector: "Selector") -> "Selector":
+    def register(selector: AnySelector) -> AnySelector:
         OWN_SELECTORS[name] = selector
         METHODS[name] = Entry(_SELECTION, {"selector": name})
         return selector
@@ -147,8 +152,15 @@ def register_selector(name: str) -> Callable[["Selector"], "Selector"]:
     return register
 
 
-def plugin_sources() -> list[str]:
-    return [read_text(Path(file)) for file in sorted(PLUGIN_FILES)]
+def plugin_hashes() -> list[dict[str, str]]:
+    """The SHA-256 of each plug-in that is loaded, and of each neighbour that one imports."""
+    folders = {Path(file).parent for file in PLUGIN_FILES}
+    beside = (file for file in _NEIGHBOURS if folders & set(Path(file).parents))
+    return [
+        {"file": path.name, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
+        for path in map(Path, sorted({*PLUGIN_FILES, *beside}))
+        if path.is_file()
+    ]
 
 
 def load_plugin(path: str | Path) -> list[str]:
@@ -165,13 +177,17 @@ def load_plugin(path: str | Path) -> list[str]:
     for name, (owner, _) in list(_REGISTERED_BY.items()):
         if owner == str(file) or name not in METHODS:
             del _REGISTERED_BY[name]
-    before = dict(METHODS)
+    before, imported = dict(METHODS), set(sys.modules)
     sys.path.insert(0, str(file.parent))  # so that it can import its neighbours
     try:
         with blaming_plugins():
             exec(code, module.__dict__)
     finally:
         sys.path.remove(str(file.parent))
+    for top in {name.partition(".")[0] for name in set(sys.modules) - imported} - {"tta_lib"}:
+        _NEIGHBOURS.update(
+            map(str, [file.with_name(f"{top}.py"), *file.parent.glob(f"{top}/**/*.py")])
+        )
     names = [name for name, method in METHODS.items() if before.get(name) is not method]
     if not names:
         raise TTAError(

@@ -41,6 +41,7 @@ class Bank:
     benchmark: str | None = None  # which of the papers' datasets this is, if any
     ignored: Tensor | None = None  # a mask (images, classes) of what mAP leaves out
     model_side: ModelSide | None = None
+    rows: list[int] | None = None  # after `take`: each image's row in the bank that it came from
     _manifest: Manifest | None = None
     _prompt_set: Prompts | None = None
     _model: ModelFacts = ModelFacts()  # noqa: RUF009
@@ -80,6 +81,10 @@ class Bank:
     def strays(self) -> np.ndarray:
         """A mask of the images of no listed class, whose label is -1."""
         return np.zeros(len(self), bool) if self.multi_label else self.labels.numpy() < 0
+
+    @property
+    def is_labelled(self) -> bool:
+        return not self._manifest or self._manifest.images[0].label != -1
 
     @property
     def synthetic(self) -> bool:
@@ -146,6 +151,7 @@ class Bank:
             box_rows=self.box_rows.narrowed(rows, views) if self.box_rows else None,
             labels=self.labels[rows],
             ignored=None if self.ignored is None else self.ignored[rows],
+            rows=[self.rows[row] for row in rows] if self.rows else rows,
             paths=[self.paths[row] for row in rows],
             hashes=None if self.hashes is None else [self.hashes[row] for row in rows],
         )

@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from tta_lib.bank.bank import Bank
 from tta_lib.bank.manifest import unrecorded_facts
 from tta_lib.bank.recipe import MAX_CLASSES, MAX_VIEWS
 from tta_lib.bank.rows import Rows
+from tta_lib.methods.base import scale_problem
 from tta_lib.support.errors import TTAError, first_line
 from tta_lib.support.text_files import readable
 
@@ -30,7 +32,42 @@ def unit_tensor(array: np.ndarray) -> torch.Tensor:
     return normalize(torch.tensor(array, dtype=torch.float32), dim=-1)
 
 
+def _read_torch(path: Path) -> dict[str, np.ndarray]:
+    def plain(value: Any) -> np.ndarray:
+        if not isinstance(value, torch.Tensor):
+            return np.asarray(value)
+        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        return {name: plain(content[name]) for name in (*_REQUIRED, *_OPTIONAL) if name in content}
+    except Exception:  # a foreign pickle can fail in any way
+        raise TTAError(
+            f"{path} does not hold a dict of plain tensors, and nothing else is ever unpickled. "
+            f"Save one with torch.save. {_LAYOUT}"
+        ) from None
+
+
+def _in_rows(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Many projects keep a matrix as (dim, classes), to multiply by it."""
+    if not all(name in arrays for name in _REQUIRED):
+        return arrays
+    images = arrays["image_features"]
+    if images.ndim == 2 and len(images) != arrays["labels"].size == images.shape[1]:
+        arrays = arrays | {"image_features": (images := images.T)}
+    for name in ("text_features", "base_text_features"):
+        text = arrays.get(name, np.empty(0))
+        if text.ndim == 2 and text.dtype.kind == "f" and text.shape[:1] == images.shape[-1:]:
+            # A square one shows its side by which vectors have unit length.
+            is_unit = [np.allclose(np.linalg.norm(text, axis=a), 1, atol=2e-3) for a in (0, 1)]
+            if len(text) != text.shape[1] or is_unit == [True, False]:
+                arrays = arrays | {name: text.T}
+    return arrays
+
+
 def _read(path: Path) -> dict[str, np.ndarray]:
+    if path.suffix.lower() in (".pt", ".pth"):
+        return _read_torch(path)
     if not zipfile.is_zipfile(path):
         raise TTAError(f"{path} is neither a bank's folder nor a whole .npz file. {_LAYOUT}")
     try:
@@ -64,7 +101,7 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
     scale = arrays.get("logit_scale", np.array(100.0))
     if scale.size != 1 or scale.dtype.kind not in "fiu" or not 0 < scale.item() <= 1e6:
         return "logit_scale is not one positive number of at most a million"
-    return None
+    return scale_problem(scale.item())
 
 
 def is_feature_cache(path: Path) -> bool:
@@ -84,7 +121,7 @@ def load_npz(path: Path) -> Bank:
 
 
 def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, prompts: str) -> Bank:
-    if problem := _problem(arrays):
+    if problem := _problem(arrays := _in_rows(arrays)):
         raise TTAError(f"Cannot use {path}: {problem}. {_LAYOUT}")
     images, labels, text = (arrays[name] for name in _REQUIRED)
     if len(text) > MAX_CLASSES:

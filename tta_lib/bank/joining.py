@@ -41,6 +41,7 @@ def joined(banks: Sequence[Bank]) -> Bank:
         feature_rows=_end_to_end([bank.feature_rows for bank in banks]),
         box_rows=_end_to_end(boxes) if len(boxes) == len(banks) else None,
         labels=torch.cat([bank.labels for bank in banks]),
+        rows=[row for bank in banks for row in bank.rows or range(len(bank))],
         paths=[path for bank in banks for path in bank.paths],
         hashes=hashes if len(hashes) == sum(map(len, banks)) else None,
     )
@@ -62,7 +63,9 @@ def with_strays(bank: Bank, others: Bank) -> Bank:
         )
     named = {name.casefold() for name in bank.class_names if not name.isdigit()}
     is_listed = torch.tensor([name.casefold() in named for name in others.class_names])
-    if others.multi_label:
+    if not others.is_labelled:
+        is_stray = others.labels < 0
+    elif others.multi_label:
         is_stray = ~(others.labels & is_listed).any(dim=1)
     else:
         is_stray = ~is_listed[others.labels] | (others.labels < 0)

@@ -20,12 +20,14 @@ from tta_lib.bank.manifest import (
 from tta_lib.bank.recipe import Prompts
 from tta_lib.bank.rows import Rows
 from tta_lib.bank.shards import read_arrays, read_row
+from tta_lib.methods.guards import own_torch
 from tta_lib.support.errors import TTAError, some
 from tta_lib.support.paths import find_bank
 
 _REPAIR = "Run the same `tta encode` command again; it redoes only what is missing or damaged."
 
 
+@own_torch()
 def read_bank(path: str | Path, model_side: ModelSide | None = None) -> Bank:
     path = find_bank(path)
     if is_feature_cache(path):

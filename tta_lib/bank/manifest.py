@@ -10,7 +10,7 @@ from tta_lib.support.errors import TTAError
 from tta_lib.support.files import check_format, digest
 from tta_lib.support.text_files import read_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which allows no labels. A bank that has them is still written as 1
 MANIFEST_FILE = "manifest.json"
 TEXT_FILE = "text.safetensors"
 SHARD_SIZE = 64
@@ -50,7 +50,7 @@ class BackboneRecord(BaseModel):
 class Manifest(BaseModel):
     """Written once, before the first shard, so that resuming never has to update it."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     dataset: str
     benchmark: str | None = None
     backbone: BackboneRecord
@@ -70,6 +70,8 @@ class Manifest(BaseModel):
     def _labels_have_names(self) -> Self:
         if len({type(image.label) for image in self.images}) > 1:
             raise ValueError("some images have one label, and others a list")
+        if self.format_version > 1 and all(image.label == -1 for image in self.images):
+            return self
         each = [i.label if isinstance(i.label, list) else [i.label] for i in self.images]
         each += (self.ignored or {}).values()
         if not all(0 <= label < len(self.class_names) for labels in each for label in labels):

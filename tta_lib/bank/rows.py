@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from tta_lib.methods.guards import own_torch
 from tta_lib.support.errors import TTAError
 from tta_lib.support.runtime import free_memory
 
@@ -20,6 +21,7 @@ class Rows:
         """A copy, so that no method can alter what the next one gets."""
         return self._read(row) if self._whole is None else self._whole[row].clone()
 
+    @own_torch()
     def whole(self) -> Tensor:
         if self._whole is None:
             if (size := 4 * self.shape.numel()) > 2e8 and size > free_memory():

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from tta_lib.baselines.parts import EntropyCache, Pooled, pool
+from tta_lib.baselines.parts import EntropyCache, Pooled, pool, solved
 from tta_lib.methods.base import Method
 from tta_lib.methods.options import Portion, Positive, Slots
 from tta_lib.methods.selection import Selector, best_views, by_entropy, views_needed
@@ -64,7 +64,7 @@ class Adapt(Method):
         scatter = self.products - torch.outer(self.sums, self.sums) / count
         spread = scatter.trace().clamp_min(1e-4) / (count - 1) if count > 1 else dim
         scatter.diagonal().add_(spread)
-        self.directions = dim * torch.cholesky_solve(self.means.T, torch.linalg.cholesky(scatter)).T
+        self.directions = dim * solved(scatter, self.means)
         return True
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
@@ -113,7 +113,7 @@ class AdaptSet(WholeSet):
         scatter, dim = offsets.T @ offsets, text.shape[1]
         spread = scatter.trace().clamp_min(1e-4) / (len(rows) - 1) if len(rows) > 1 else dim
         scatter.diagonal().add_(spread)
-        directions = dim * torch.cholesky_solve(means.T, torch.linalg.cholesky(scatter)).T
+        directions = dim * solved(scatter, means)
 
         gaussian = features @ directions.T - torch.linalg.vecdot(directions, means) / 2
         evidence = gaussian + self.scale / (2 * len(rows)) * features @ cache_sums.T

@@ -6,6 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from tta_lib.baselines.parts import solved
 from tta_lib.methods.base import Method, require
 from tta_lib.methods.options import Portion, Weight
 from tta_lib.methods.selection import Selector, best_views, by_entropy, views_needed
@@ -57,7 +58,7 @@ class Dota(Method):
         views, logits = views[kept], logits[kept]
         shrunk = (1 - self.epsilon) * self.shared
         shrunk.diagonal().add_(self.epsilon)
-        directions = torch.cholesky_solve(self.means.T, torch.linalg.cholesky(shrunk)).T
+        directions = solved(shrunk, self.means)
         gaussian = torch.linalg.vecdot(directions, views.mean(dim=0) - self.means / 2)
         weight = min(self.rho * float(self.counts.mean()) / len(views), self.eta)
         self.learn(views, logits.softmax(dim=1))

@@ -90,3 +90,10 @@ class EntropyCache:
     def affinities(self, feature: Tensor, beta: float) -> Tensor:
         """exp(-beta (1 - f . k)) for each entry k, and 0 for an empty place: (classes, size)."""
         return torch.exp(-beta * (1 - self.features @ feature)) * self.filled
+
+
+def solved(covariance: Tensor, rows: Tensor) -> Tensor:
+    """`rows` times the inverse of `covariance`. MPS lacks `cholesky_solve` in older torch."""
+    lower = torch.linalg.cholesky(covariance)
+    half = torch.linalg.solve_triangular(lower, rows.T, upper=False)
+    return torch.linalg.solve_triangular(lower.T, half, upper=True).T

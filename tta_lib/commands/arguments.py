@@ -26,9 +26,13 @@ def _whole(low: int, high: int) -> Callable[[str], int]:
 
 
 _BACKBONES = "ViT-B/16, RN50, siglip, transformers' hf:ORG/REPO, open_clip's MODEL:TAG or hf-hub:ORG/REPO, a folder from either, or pocket-rn18, pocket-rn50 or pocket-vit-b16"  # noqa: E501
-_PROMPT_SETS = "basic, ensemble-7, ensemble-80, or a file: templates, JSON descriptions or CoOp's"
+_PROMPT_SETS = (
+    "basic, ensemble-7, ensemble-80, a template, or a file: templates, JSON descriptions or CoOp's"
+)
 
-_BANK = _flag("bank", "BANK", "a bank's folder, an .npz, a Tip-Adapter cache, or sample:NAME")
+_BANK = _flag(
+    "bank", "BANK", "a bank's folder, an .npz or .pt, a Tip-Adapter cache, or sample:NAME"
+)
 _BACKBONE = _flag("--backbone", "NAME", _BACKBONES, default="ViT-B/16")
 _VIEWS = _flag("--views", "N", "views of each image", type=int, default=64)
 _SEED = _flag("--seed", "N", "for everything random", type=_whole(0, 2**32 - 1), default=0)
@@ -36,8 +40,8 @@ _LIMIT = _flag("--limit", "N", "a seeded random subset of N images", type=int)
 _PLUGIN = _flag("--plugin", "FILE.py", "your own methods and selectors", action="append")
 _DEVICE = _flag("--device", "NAME", "auto, cpu, cuda, cuda:N or mps", default="auto")
 _DATASET = [
-    _flag("dataset", "DATASET", "class folders, images with a table of labels, or a benchmark"),
-    _flag("--classes", "FILE", "class names: lines, a CSV or JSON"),
+    _flag("dataset", "DATASET", "a folder of images, a benchmark, parquet files or shards"),
+    _flag("--classes", "FILE|A,B", "class names: lines, a CSV or JSON, or a list"),
     _flag("--split", "FILE", "a CoOp split file that is not in the dataset's folder"),
 ]
 _ENCODING = [
@@ -57,7 +61,9 @@ _ENCODING = [
 ]
 _ADAPTING = [
     _flag("--set", "METHOD.OPTION=VALUE", "a method's option", action="append"),
-    _flag("--regressor", "DIR", "from `tta train` (default: the bundled one)"),
+    _flag(
+        "--regressor", "DIR", "from `tta train`, or a bank to train on (default: the bundled one)"
+    ),
     _PLUGIN,
 ]
 _COMPARING = [
@@ -85,6 +91,12 @@ _COMMANDS = {
         _flag("--only", "NOTEBOOK", "a notebook's name or number", action="append"),
         _flag("--set", "NAME=VALUE", "a notebook parameter", action="append"),
         _flag("--out", "DIR", "where results go (default: outputs/PROFILE)"),
+        _flag(
+            "--dry-run",
+            None,
+            "check the inputs and show the plan; write nothing",
+            action="store_true",
+        ),
         _PLUGIN,
     ],
     ("encode", "encode a dataset's views into a bank"): [
@@ -104,7 +116,12 @@ _COMMANDS = {
     ],
     ("evaluate", "compare methods on one bank, or on several in one table"): [
         (_BANK[0], _BANK[1] | {"nargs": "+"}),
-        _flag("--methods", "A,B", "such as zero-shot,entropy,rta,sure", required=True),
+        _flag(
+            "--methods",
+            "A,B",
+            "such as zero-shot,rta,sure; LABEL=NAME adds a variant",
+            required=True,
+        ),
         _flag("--out", "DIR", "where results.csv and predictions.csv go", required=True),
         *_ADAPTING,
         _flag(
@@ -130,8 +147,9 @@ _COMMANDS = {
         *_COMPARING,
     ],
     ("predict", "label a folder of images"): [
-        _flag("folder", "FOLDER", "images, flat or nested"),
-        _flag("--classes", "A,B|FILE", "the class names", required=True),
+        _flag("folder", "FOLDER", "images, flat or nested, parquet files, shards, or their bank"),
+        _flag("--classes", "A,B|FILE", "the class names (default: a bank's own)"),
+        _flag("--top", "K", "give the best K classes", type=_whole(1, 1000), default=1),
         _flag("--out", "FILE.csv", "gets path, label and confidence", required=True),
         _flag("--method", "NAME", "any but an oracle", default="combined"),
         *_ADAPTING,
@@ -189,7 +207,7 @@ def assignments(texts: Iterable[str], form: str) -> dict[str, str]:
         if name.strip() in pairs:
             raise TTAError(
                 f"--set gives {name.strip()} more than once. Give it one value. "
-                "To compare a method's settings, use `tta sweep`."
+                "To compare settings, label them (--methods sure,other=sure) or use `tta sweep`."
             )
         pairs[name.strip()] = value.strip()
     return pairs

@@ -21,7 +21,7 @@ from tta_lib.commands.benchmarks import (
     text,
 )
 from tta_lib.commands.benchmarks.timing import Row, describe_machine
-from tta_lib.data.dataset import unlabelled_dataset
+from tta_lib.data import unlabelled_dataset
 from tta_lib.data.photos import varied_photos
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.opening import load_bank
@@ -40,7 +40,11 @@ def _images(arguments: Namespace, scratch: Path) -> list[Path]:
     count = 4 if pick_device(arguments.device).type == "cpu" else 512
     if arguments.data:
         dataset = unlabelled_dataset(arguments.data).subset(count)
-        return [dataset.root.absolute() / path for path in dataset.paths]
+        copies = [scratch / f"{row}.image" for row in range(len(dataset))]
+        for copy, path in zip(copies, dataset.paths, strict=True):
+            with dataset.file(path).open("rb") as file:
+                copy.write_bytes(file.read())
+        return copies
     paths = []
     for name, photo in varied_photos().items():
         paths.append(scratch / f"{name}.jpg")

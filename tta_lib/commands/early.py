@@ -29,4 +29,4 @@ def check_early(arguments: Namespace) -> None:
     if not _given(arguments, "plugin"):
         for name in ",".join(_given(arguments, "method", "methods")).split(","):
             if name.strip():
-                entry_of(name.strip())
+                entry_of(name.rpartition("=")[2].strip())

@@ -3,7 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tta_lib.data import ViewRecipe, load_dataset
+from tta_lib.data import ViewRecipe
+from tta_lib.data.layouts import open_dataset
 from tta_lib.encode.opening import load_bank
 from tta_lib.encode.ranks import rank_from_environment
 from tta_lib.encode.writer import encode_share
@@ -14,7 +15,7 @@ def run(arguments: Namespace) -> None:
     recipe = ViewRecipe(
         arguments.views, arguments.seed, arguments.shift, arguments.min_area, not arguments.no_flip
     )
-    dataset = load_dataset(arguments.dataset, arguments.classes, arguments.split)
+    dataset = open_dataset(arguments.dataset, arguments.classes, arguments.split)
     out, root = (
         Path(arguments.out).expanduser().resolve(),
         Path(arguments.dataset).expanduser().resolve(),

@@ -1,8 +1,6 @@
 """`tta evaluate`."""
 
 from argparse import Namespace
-from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,41 +8,48 @@ import pandas as pd
 
 from tta_lib.bank import Bank
 from tta_lib.bank.feature_files import is_feature_cache
-from tta_lib.bank.overlap import image_groups
 from tta_lib.commands.arguments import assignments
 from tta_lib.encode.opening import load_bank
 from tta_lib.encode.tip_adapter import load_feature_cache
-from tta_lib.evaluate import Comparison, compare
 from tta_lib.evaluate.building import check_options
 from tta_lib.evaluate.streams import is_own_order
 from tta_lib.models.text_side import WITH_CUPL, with_prompts
-from tta_lib.registry import entry_of, load_plugin, method_class
-from tta_lib.report.tables import for_reading, meaning, write_csv
+from tta_lib.registry import METHODS, entry_of, load_plugin
+from tta_lib.report import across_datasets
+from tta_lib.report.comparing import Comparisons, compare, named_apart
+from tta_lib.report.manifest import bank_record, make_manifest
+from tta_lib.report.saving import results_folder, write_results
+from tta_lib.report.tables import for_reading, meaning
 from tta_lib.reproduce.protocols import compare_as_published
 from tta_lib.support.errors import TTAError
-from tta_lib.support.folders import staged_folder
 from tta_lib.support.text_files import readable
 
-_FILES = ("results.csv", "predictions.csv", "times.csv")
-_ALONG = ("stream.csv", "stream.png", "stream.pdf")
-_OF_SEVERAL = ("table.csv", "table.md", "table.tex", "gains.png", "gains.pdf")
+Choices = dict[str, tuple[str, dict[str, str]]]
 
 
-def method_options(names: list[str], settings: list[str]) -> dict[str, dict[str, str]]:
-    """Each method's options, from --set METHOD.OPTION=VALUE."""
-    for name in names:
+def method_choices(entries: list[str], settings: list[str]) -> Choices:
+    """Each NAME or LABEL=NAME, with its options from --set LABEL.OPTION=VALUE."""
+    choices: Choices = {}
+    for entry in entries:
+        label, _, name = (part.strip() for part in entry.rpartition("="))
         entry_of(name)
-    options: dict[str, dict[str, str]] = {name: {} for name in names}
+        if (label := label or name) in choices or (label != name and label in METHODS):
+            raise TTAError(
+                f"{label} would name two things. Give each variant a label of its own, as in "
+                f"--methods {name},other={name} --set other.OPTION=VALUE."
+            )
+        choices[label] = (name, {})
     for key, value in assignments(settings, "METHOD.OPTION=VALUE").items():
-        method, _, option = key.partition(".")
-        if method not in options or not option:
+        label, _, option = key.rpartition(".")
+        if label not in choices or not option:
             raise TTAError(
                 f"--set {key}={value} must be METHOD.OPTION=VALUE, for one of the methods "
-                f"being run: {', '.join(names)}."
+                f"being run: {', '.join(choices)}."
             )
-        check_options(method, {option: value})
-        options[method][option] = value
-    return options
+        choices[label][1][option] = value
+    for name, options in choices.values():
+        check_options(name, options)
+    return choices
 
 
 def open_bank(path: str, arguments: Namespace) -> Bank:
@@ -66,12 +71,12 @@ def open_bank(path: str, arguments: Namespace) -> Bank:
         if arguments.prompts:
             cupl = getattr(arguments, "descriptions", None)
             bank = with_prompts(bank, arguments.prompts, arguments.device, True, descriptions=cupl)
-    return bank.take(views=arguments.views).subset(arguments.limit, arguments.seed)
+    return bank.take(views=arguments.views)
 
 
 def running(arguments: Namespace) -> dict[str, Any]:
     """`compare`'s keywords."""
-    names = ("orders", "seed", "stream", "regressor", "device")
+    names = ("orders", "seed", "limit", "stream", "regressor", "device")
     return {name: getattr(arguments, name) for name in names} | {"progress": True}
 
 
@@ -96,15 +101,7 @@ def _open_banks(arguments: Namespace) -> list[Bank]:
     if len({Path(path).expanduser().resolve() for path in paths}) < len(paths):
         raise TTAError("A bank is named twice. Name each one once.")
     banks = [open_bank(path, arguments) for path in paths]
-    if len({bank.multi_label for bank in banks}) > 1:
-        raise TTAError("Accuracy and mAP cannot share a mean. Evaluate multi-label banks apart.")
-    names = Counter(["mean", "method", *(bank.name for bank in banks)] if len(banks) > 1 else [])
-    return [
-        replace(bank, name=f"{bank.name} in {readable(Path(path).as_posix())}")
-        if names[bank.name] > 1
-        else bank
-        for bank, path in zip(banks, paths, strict=True)
-    ]
+    return named_apart(banks, (readable(Path(path).as_posix()) for path in paths))
 
 
 def _check_protocol(arguments: Namespace, names: list[str]) -> None:
@@ -124,68 +121,41 @@ def _check_protocol(arguments: Namespace, names: list[str]) -> None:
         raise TTAError(f"--descriptions goes with --protocol authors, or --prompts {WITH_CUPL}.")
 
 
-def _compare(banks: list[Bank], options: dict[str, Any], arguments: Namespace) -> list[Comparison]:
-    choices, how = {name: (name, each) for name, each in options.items()}, running(arguments)
-    if arguments.protocol == "authors" and options:
-        cupl = arguments.descriptions
-        return [run for bank in banks for run in compare_as_published(bank, options, cupl, **how)]
-    if arguments.strays:
-        how["strays"] = load_bank(arguments.strays).subset(arguments.limit, arguments.seed)
-    if arguments.continual:
-        return [compare(banks, choices, continual=True, **how)]
-    return [compare(bank, choices, **how) for bank in banks]
-
-
-def _write_gains_along(runs: list[Comparison], baseline: str, folder: Path) -> None:
-    """Only a method that remembers can change along the stream."""
-    adapting = (name for run in runs for name in run.names if method_class(name).streaming)
-    if any(name != baseline for name in adapting) and not runs[0].bank.multi_label:
-        from tta_lib.report import charts, style
-
-        table = pd.concat(run.along_the_stream(baseline) for run in runs)
-        write_csv(table, folder / "stream.csv")
-        title, axis = f"Along the stream: {runs[0].stream}", f"gain on {baseline}, points"
-        figure = charts.curves(table, "images_seen", "gain", title, axis)
-        banks = {run.bank.name: run.bank for run in runs}.values()
-        about = "A point is the gain on the images since the last, with a paired 95% interval."
-        style.save(figure, f"{about} {style.provenance(banks)}", folder / "stream")
+def _compare(
+    banks: list[Bank], strays: Bank | None, choices: Choices, arguments: Namespace
+) -> Comparisons:
+    how, cupl = running(arguments), arguments.descriptions
+    if arguments.protocol == "authors" and choices:
+        return Comparisons(r for b in banks for r in compare_as_published(b, choices, cupl, **how))
+    found = compare(banks, choices, strays=strays, continual=arguments.continual, **how)
+    return Comparisons([found]) if arguments.continual else found
 
 
 def run(arguments: Namespace) -> None:
-    names = [name.strip() for name in arguments.methods.split(",") if name.strip()]
-    names += [name for path in arguments.plugin for name in load_plugin(path)]
-    options = method_options(names, arguments.set)
-    _check_protocol(arguments, names)
-    out, are_several = Path(arguments.out).expanduser(), len(arguments.bank) > 1
-    expected = _FILES + _ALONG + _OF_SEVERAL * are_several
-    with staged_folder(out, "tta evaluate", expected) as stage:
+    entries = [entry.strip() for entry in arguments.methods.split(",") if entry.strip()]
+    entries += [n for path in arguments.plugin for n in load_plugin(path) if n not in entries]
+    choices = method_choices(entries, arguments.set)
+    _check_protocol(arguments, list(choices))
+    with results_folder(arguments.out) as stage:
         banks = _open_banks(arguments)
-        whole = _compare(banks, options, arguments)
-        runs, tables = [part for each in whole for part in each.by_bank()], []
-        times = pd.concat(each.times() for each in runs)
-        for bank, group in zip(banks, image_groups(banks), strict=True):
-            own = (each.results(arguments.baseline) for each in runs if each.bank.name == bank.name)
-            table = pd.concat(own).sort_values("method", key=lambda each: each.map(names.index))
-            tables.append(table.assign(image_group=group) if are_several else table)
+        strays = load_bank(arguments.strays) if arguments.strays else None
+        runs = _compare(banks, strays, choices, arguments)
+        by_bank = runs.results(arguments.baseline).groupby("dataset", sort=False)
+        tables = [
+            t.sort_values("method", key=lambda m: m.map([*choices].index)) for _, t in by_bank
+        ]
         results = pd.concat(tables, ignore_index=True)
-        write_csv(results, stage / "results.csv")
-        write_csv(times, stage / "times.csv")
-        parts = (
-            part.assign(dataset=each.bank.name) if are_several else part
-            for each in runs
-            for part in each.prediction_parts()
-        )
-        write_csv(parts, stage / "predictions.csv")
-        _write_gains_along(whole, arguments.baseline, stage)
-        if are_several:
-            from tta_lib.report import across_datasets
-
-            shown = across_datasets.write_all(results, stage)
+        records = [bank_record(bank, "test") for bank in banks]
+        records += [bank_record(strays, "strays")] if strays else []
+        manifest = make_manifest(records, arguments.device, arguments.argv)
+        write_results(runs, results, stage, Path(arguments.out), manifest)
         written = ", ".join(sorted(path.name for path in stage.iterdir()))
+    times = pd.concat(each.times() for each in runs.parts()).drop(columns="images")
     for table in tables:
-        print_results(table.merge(times.drop(columns="images")))
+        print_results(table.merge(times))
         print()
-    if are_several:
-        print(f"Over all {len(banks)} datasets:\n{shown.map(str).to_string(index=False)}")
+    if len(banks) > 1:
+        shown = across_datasets.paper_table(results)[1].map(str).to_string(index=False)
+        print(f"Over all {len(banks)} datasets:\n{shown}")
         print_meanings(across_datasets.means(results))
     print(f"Brackets are 95% intervals. Wrote {written} to {arguments.out}.")

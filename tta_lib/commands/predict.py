@@ -1,17 +1,25 @@
 """`tta predict`."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from tta_lib.bank import Bank
 from tta_lib.classify.classifier import Classifier
-from tta_lib.classify.folder import label_dataset
-from tta_lib.commands.evaluate import method_options
-from tta_lib.data.dataset import unlabelled_dataset
+from tta_lib.classify.folder import label_dataset, predict_bank
+from tta_lib.commands.evaluate import method_choices
+from tta_lib.data import unlabelled_dataset
+from tta_lib.data.class_names import class_list
+from tta_lib.data.discovery import is_bank
+from tta_lib.encode.opening import load_bank
 from tta_lib.encode.survey import refuse_oversized
 from tta_lib.engines.choice import device_for
+from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.models.remembered import remembered_backbone
+from tta_lib.models.text_side import with_classes, with_prompts
 from tta_lib.registry import load_plugin
 from tta_lib.report.tables import write_csv
 from tta_lib.support.errors import TTAError
@@ -19,13 +27,11 @@ from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
 
 
-def run(arguments: Namespace) -> None:
-    method, out = arguments.method, Path(arguments.out).expanduser()
-    if out.is_dir() or out.suffix.lower() != ".csv":
-        raise TTAError(f"--out must name a .csv file, not {out}.")
-    for path in arguments.plugin:
-        load_plugin(path)
-    require_ours(out.parent, "tta predict", [out.name])
+def _on_images(
+    arguments: Namespace, options: dict[str, Any], write: Callable[[pd.DataFrame], None]
+) -> pd.DataFrame:
+    if not arguments.classes:
+        raise TTAError('Name the classes, as in --classes "cat,dog".')
     dataset = unlabelled_dataset(arguments.folder)
     if not arguments.skip_unreadable:
         refuse_oversized(dataset)
@@ -33,20 +39,58 @@ def run(arguments: Namespace) -> None:
     classifier = Classifier(
         arguments.classes,
         remembered_backbone(arguments.backbone, device_for(arguments.engine, arguments.device)),
-        method,
-        options=method_options([method], arguments.set)[method],
+        arguments.method,
+        options=options,
         flip=not arguments.no_flip,
         **{name: getattr(arguments, name) for name in shared},
     )
+    return label_dataset(classifier, dataset, arguments.skip_unreadable, True, write, arguments.top)
+
+
+def _as_asked(bank: Bank, arguments: Namespace) -> Bank:
+    """A bank keeps its own views, classes and prompts, unless others were typed."""
+    typed = {each.partition("=")[0] for each in arguments.argv}
+    assert bank._manifest and bank._prompt_set
+    recipe, source = bank._manifest.recipe, bank._manifest.backbone.source
+    made_with = {"--backbone": source, "--min-area": recipe.min_area, "--no-flip": not recipe.flip}
+    for flag in typed & made_with.keys():
+        if getattr(arguments, flag[2:].replace("-", "_")) != made_with[flag]:
+            raise TTAError(f"This bank was encoded with another {flag}. Leave that out.")
+    bank = bank.take(views=arguments.views if "--views" in typed else None)
+    prompts: Any = bank._prompt_set
+    if "--prompts" in typed:
+        prompts = load_prompts(arguments.prompts, bank.backbone)
+    names = class_list(arguments.classes) if arguments.classes else bank.class_names
+    if not names:
+        raise TTAError('This bank has no classes. Name them, as in --classes "cat,dog".')
+    if names != bank.class_names:
+        return with_classes(bank, names, prompts, arguments.device)
+    return with_prompts(bank, prompts, arguments.device)
+
+
+def run(arguments: Namespace) -> None:
+    name, out, model = arguments.method, Path(arguments.out).expanduser(), arguments.backbone
+    if out.is_dir() or out.suffix.lower() != ".csv":
+        raise TTAError(f"--out must name a .csv file, not {out}.")
+    for path in arguments.plugin:
+        load_plugin(path)
+    require_ours(out.parent, "tta predict", [out.name])
+    options: dict[str, Any] = method_choices([name], arguments.set)[name][1]
 
     def write(table: pd.DataFrame) -> None:
         # The answers are kept until this succeeds, so a late refusal loses nothing.
         with staged_folder(out.parent, "tta predict", outdated=()) as stage:
             write_csv(table, stage / out.name)
 
-    table = label_dataset(classifier, dataset, arguments.skip_unreadable, True, write)
+    if is_bank(Path(arguments.folder).expanduser()):
+        bank = _as_asked(load_bank(arguments.folder), arguments)
+        given = {key: getattr(arguments, key) for key in ("top", "seed", "device", "regressor")}
+        table, model = predict_bank(bank, name, **given, **options), bank.backbone
+        write(table)
+    else:
+        table = _on_images(arguments, options, write)
     skipped = int(table["label"].isna().sum())
     print(
-        f"{out}: labelled {len(table) - skipped} images with {method} on {arguments.backbone}, "
+        f"{out}: labelled {len(table) - skipped} images with {name} on {model}, "
         f"using {table.attrs['views_used']:.1f} views of each. Skipped {skipped} unreadable."
     )

@@ -4,10 +4,11 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from tta_lib.commands.evaluate import method_options, open_bank, print_results, running
+from tta_lib.commands.evaluate import method_choices, open_bank, print_results, running
 from tta_lib.evaluate.sweeps import sweep
 from tta_lib.registry import load_plugin
 from tta_lib.report import charts, style
+from tta_lib.report.manifest import bank_record, make_manifest, write_manifest
 from tta_lib.report.tables import for_reading, write_csv
 from tta_lib.support.errors import TTAError
 from tta_lib.support.folders import staged_folder
@@ -30,14 +31,17 @@ def run(arguments: Namespace) -> None:
     method, grid = arguments.method, _grid(arguments.method, arguments.grid)
     for path in arguments.plugin:
         load_plugin(path)
-    options = method_options([method], arguments.set)[method]
+    options = method_choices([method], arguments.set)[method][1]
     out = Path(arguments.out).expanduser()
     with staged_folder(
         out, "tta sweep", ["sweep.csv", "best.json", "sweep.png", "sweep.pdf"]
     ) as stage:
         bank = open_bank(arguments.bank, arguments)
         test = open_bank(arguments.test, arguments) if arguments.test else None
+        records = [bank_record(b, role) for role, b in (("validation", bank), ("test", test)) if b]
         table, best, tested = sweep(bank, method, grid, test, options=options, **running(arguments))
+        manifest = make_manifest(records, arguments.device, arguments.argv)
+        write_manifest(manifest, stage, out, "tta sweep")
         write_csv(table, stage / "sweep.csv")
         record = {"format_version": 1, "method": method, "options": best}
         record["validation"] = json.loads(table[table["chosen"]].iloc[0].to_json())
@@ -55,11 +59,11 @@ def run(arguments: Namespace) -> None:
         caption = f"Bars are paired 95% intervals. {about}"
         style.save(figure, caption, stage / "sweep")
     shown = for_reading(table).drop(columns=["dataset", "backbone", "images", "method"])
-    print(f"Validation: {bank}\n{shown.to_string(index=False, na_rep='')}")
+    print(f"Validation: {bank.subset(arguments.limit)}\n{shown.to_string(index=False, na_rep='')}")
     print("Chosen:", *(f"--set {method}.{option}={value}" for option, value in best.items()))
     if tested:
         print("\nTest, for that setting alone: ", end="")
         print_results(tested.results())
     else:
         print("Being chosen flatters its score. Report it on other images, with --test BANK.")
-    print(f"Wrote sweep.csv, best.json, sweep.png and sweep.pdf to {arguments.out}.")
+    print(f"Wrote sweep.csv, best.json, sweep.png, sweep.pdf and a manifest to {arguments.out}.")

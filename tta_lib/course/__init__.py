@@ -3,7 +3,7 @@
 from tta_lib.course.checking import check, check_prediction
 from tta_lib.course.explorers import GraphExplorer, ViewExplorer
 from tta_lib.course.saver import Saver
-from tta_lib.course.showing import say, show_animation, show_source, show_table
+from tta_lib.course.showing import naming_parameters, say, show_animation, show_source, show_table
 
 __all__ = [
     "GraphExplorer",
@@ -11,6 +11,7 @@ __all__ = [
     "ViewExplorer",
     "check",
     "check_prediction",
+    "naming_parameters",
     "say",
     "show_animation",
     "show_source",

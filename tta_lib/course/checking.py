@@ -27,6 +27,12 @@ class Passed(int):
         pass
 
 
+def _mark(name: str, verdict: str, detail: str = "") -> None:
+    """For the student to read, and in the output's metadata for an instructor's script."""
+    result = {RIGHT: "right", WRONG: "wrong", OPEN: "not started"}[verdict]
+    say(f"{verdict} {detail}".strip(), check={"name": name, "result": result})
+
+
 def check(exercise: str, answer: Any, *context: Any) -> Passed:
     """Say whether `answer` solves the named exercise, and if not, why not."""
     if exercise not in EQUATIONS and exercise not in COUNTEREXAMPLES:
@@ -37,27 +43,30 @@ def check(exercise: str, answer: Any, *context: Any) -> Passed:
         else:
             problem = COUNTEREXAMPLES[exercise](_finished(answer), *context)
     except _Unfinished:
-        say(f"{OPEN} Replace the `...` above. The rest of the lesson runs without it.")
+        _mark(exercise, OPEN, "Replace the `...` above. The rest of the lesson runs without it.")
         return Passed(False)
     except Exception as error:  # the student's code may raise anything
         problem = f"Your answer raised {type(error).__name__}: {first_line(error)}."
-    say(f"{WRONG} {problem}" if problem else RIGHT)
+    _mark(exercise, WRONG if problem else RIGHT, problem or "")
     return Passed(not problem)
 
 
-def check_prediction(guess: Any, outcome: Any, choices: Sequence[str] = ()) -> None:
+def check_prediction(
+    guess: Any, outcome: Any, choices: Sequence[str] = (), name: str = "prediction"
+) -> None:
     """Show what an experiment gave, but only to someone who has made a guess."""
     outcome = outcome if choices else float(outcome)
     if guess is ...:
-        say(f"{OPEN} Put your prediction in place of the `...`, and the result will appear.")
+        _mark(name, OPEN, "Put your prediction in place of the `...`, and the result will appear.")
     elif choices and not (isinstance(guess, str) and guess in choices):
-        say(f"{WRONG} Predict one of: {', '.join(map(repr, choices))}.")
+        _mark(name, WRONG, f"Predict one of: {', '.join(map(repr, choices))}.")
     elif not choices and not isinstance(guess, int | float):
-        say(f"{WRONG} Predict a plain number.")
+        _mark(name, WRONG, "Predict a plain number.")
     else:
         agrees = guess == outcome if choices else math.isclose(guess, outcome, abs_tol=0.01)
         result = f"The run gives {outcome if choices else format(outcome, '.3g')}"
-        say(f"{RIGHT} {result}." if agrees else f"{WRONG} {result}, not {guess}. Work out why.")
+        detail = f"{result}." if agrees else f"{result}, not {guess}. Work out why."
+        _mark(name, RIGHT if agrees else WRONG, detail)
 
 
 def _finished(answer: Any) -> Any:

@@ -41,6 +41,7 @@ class _Explorer:
     """`controls` are widgets, named after the arguments of `figure`."""
 
     controls: dict[str, Any]
+    to_try: str  # shown only where the controls work
 
     def figure(self, **values: Any) -> Figure:
         raise NotImplementedError
@@ -56,15 +57,25 @@ class _Explorer:
         for control in self.controls.values():
             control.observe(lambda _: setattr(image, "value", self.picture()), "value")
         controls = ipywidgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
-        return ipywidgets.VBox([controls, image])
+        return ipywidgets.VBox([controls, image, ipywidgets.HTML(f"<b>Play.</b> {self.to_try}")])
 
     def show(self) -> None:
-        still = "A still of an explorer. In JupyterLab it has sliders."
-        display(self.widget() if _is_live() else Image(self.picture(), width=900, alt=still))
+        if _is_live():
+            display(self.widget())
+            return
+        figure = self.figure(**{name: control.value for name, control in self.controls.items()})
+        caption = " ".join(" ".join(text.get_text() for text in figure.texts).split())
+        display(Image(style.render_quickly(figure), width=900, alt=caption))
 
 
 class GraphExplorer(_Explorer):
     """SURE on a stream of at most `images` images. `options` are SURE's, and set the sliders."""
+
+    to_try = (
+        "Click a slider's handle, and step through the stream with the arrow keys. Then raise the "
+        "threshold until nothing updates, cut the neighbours to one, or lower the prior count "
+        "until a few classes take every image."
+    )
 
     def __init__(self, bank: Bank, seed: int = 0, images: int = 400, **options: Any) -> None:
         self.bank = bank.take(stream_order(len(bank), seed)[:images], views=1)
@@ -156,11 +167,19 @@ class ViewExplorer(_Explorer):
     """The example photos' views, six at a time, ranked by entropy, a selector or the oracle."""
 
     PER_PAGE = 6
+    to_try = (
+        "Page through a photo's views, from the best to the worst. Where does each selector rank "
+        "those that show nothing?"
+    )
 
     def __init__(
-        self, photos: Bank, selectors: Mapping[str, Selector], first: str = "coffee-small-object"
+        self,
+        photos: Bank,
+        selectors: Mapping[str, Selector],
+        first: str = "coffee-small-object",
+        keep: float = 0.1,
     ) -> None:
-        self.photos = photos
+        self.photos, self.keep = photos, keep
         self._views = describe_views(photos, selectors, device="cpu")
         names = [PurePosixPath(path).stem for path in photos.paths]
         rankings = [*((n, n) for n in ("entropy", *selectors)), ("ceiling (oracle)", "label loss")]
@@ -190,7 +209,7 @@ class ViewExplorer(_Explorer):
         by = "label loss (oracle)" if ranking == "label loss" else ranking
         shift = "Synthetic shift. " if "small-object" in photo.paths[0] else ""
         own = self._views[self._views.image == values["image"]].set_index("view")
-        kept = keep_lowest(torch.tensor(own[ranking].tolist())).tolist()
+        kept = keep_lowest(torch.tensor(own[ranking].tolist()), self.keep).tolist()
         confidence, answer = (
             view_logits(photo, 0, "cpu")[kept].mean(dim=0).softmax(dim=0).max(dim=0)
         )

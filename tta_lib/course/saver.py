@@ -14,17 +14,13 @@ from matplotlib import pyplot
 
 from tta_lib.bank import Bank
 from tta_lib.report import style, tables
+from tta_lib.report.manifest import bank_record
 from tta_lib.support.errors import unknown
 from tta_lib.support.files import write_atomically
 from tta_lib.support.folders import staged_folder
 
 WRITER = "tta reproduce"
 BANKS_USED = ".banks.json"  # in which a notebook tells the run what its results rest on
-
-
-def bank_record(bank: Bank, role: str) -> dict[str, object]:
-    made = {"engine": bank.engine, "prompts": bank.prompts, "views": bank.views}
-    return {"role": role} | bank.identity() | made
 
 
 def _refuse_unknown_parameters() -> None:

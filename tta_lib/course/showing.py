@@ -3,17 +3,42 @@
 import base64
 import html
 import inspect
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
 from tta_lib.report import tables
+from tta_lib.support.errors import TTAError
 
 
-def say(text: str) -> None:
+def say(text: str, **metadata: Any) -> None:
     """Show a sentence that was computed from this run, so that it stays true."""
-    display(Markdown("> " + text.replace("<", "&lt;").replace("$", "<span>$</span>")))
+    shown = Markdown("> " + text.replace("<", "&lt;").replace("$", "<span>$</span>"))
+    display(shown, **{"metadata": metadata} if metadata else {})
+
+
+@contextmanager
+def naming_parameters() -> Iterator[None]:
+    """Errors and warnings in this block name a lesson's parameters, and not a command's flags."""
+
+    def reworded(message: object) -> str:
+        text = str(message).replace("pass --skip-unreadable", "set `skip_unreadable = True`")
+        flags = r"--(classes|backbone|prompts|engine|views|min-area|seed)(?: FILE)?"
+        return re.sub(flags, lambda flag: f"`{flag[1].replace('-', '_')}`", text)
+
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+    except TTAError as error:
+        raise TTAError(reworded(error)) from None
+    finally:
+        for warning in caught:
+            warnings.warn(reworded(warning.message), warning.category, stacklevel=3)
 
 
 def show_source(*objects: Any) -> None:

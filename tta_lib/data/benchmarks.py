@@ -39,7 +39,7 @@ BENCHMARKS = {
             1000,
             50_000,
             f"val/ or images/val/, with {_WORDNET}",
-            "imagenet-1k",
+            "imagenet-1k imagenet-1k-wds",
         ),
         Benchmark(
             "ImageNet-A", "natural shift", 200, 7_500, f"200 {_WORDNET}", "imagenet-adversarial"

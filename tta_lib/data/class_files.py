@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from tta_lib.data.imagenet import imagenet_names, is_wordnet_id, wordnet_ids
 from tta_lib.data.lines import tidy_name
 from tta_lib.data.spreadsheets import ID_HEADINGS, NAME_HEADINGS, as_key, column_headed
 from tta_lib.support.errors import TTAError, first_line
-from tta_lib.support.text_files import read_text
+from tta_lib.support.text_files import each_key_once, read_text
 
 MAX_MB = 5
 _HEADINGS = f"{NAME_HEADINGS} {ID_HEADINGS}"
@@ -33,12 +34,17 @@ def read_class_file(path: Path, expected: int | None = None) -> ClassFile:
     if not lines:
         raise TTAError(f"{path} is empty. Put one name on each line.")
     if (content := _structured(text, path)) is not None:
-        names, keys = _from_structure(content, path)
+        names, keys = from_structure(content, path)
     elif len(lines) > MAX_CLASSES + 10:
         raise TTAError(f"{path} has {len(lines):,} lines; the limit is {MAX_CLASSES:,} classes.")
     else:
         is_table = suffix in (".csv", ".tsv")
         names, keys = _from_text(text, lines, path, expected, is_table)
+    return in_order(ClassFile(names, keys), path)
+
+
+def in_order(listed: ClassFile, path: object) -> ClassFile:
+    names, keys = listed
     if (
         keys is None
         and names
@@ -63,20 +69,26 @@ def _structured(text: str, path: Path) -> Any:
     is_bracketed = re.fullmatch(r"\s*(\{.*\}|\[\s*[\"'{\[].*\])\s*", text, re.DOTALL)
     if not (is_bracketed or path.suffix.lower() in (".json", ".yaml", ".yml")):
         return None
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
+    with suppress(json.JSONDecodeError, RecursionError):
+        return json.loads(text, parse_int=str, object_pairs_hook=partial(each_key_once, path))
+
+    class Loader(yaml.BaseLoader):  # which makes nothing but text, lists and dicts
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            each_key_once(path, [(str(key.value), None) for key, _ in node.value])
+            return super().construct_mapping(node, deep)
+
     try:
-        return yaml.load(text, yaml.BaseLoader)  # which makes nothing but text, lists and dicts
+        return yaml.load(text, Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise TTAError(f"{path} is not valid JSON or YAML ({first_line(error)}).") from None
 
 
-def _from_structure(content: Any, path: Path) -> ClassFile:
+def from_structure(content: Any, path: object) -> ClassFile:
     if isinstance(content, dict):
         parts = {spreadsheets.heading(key): value for key, value in content.items()}
         for wrapper in ("id2label", "names", "classes", "classnames", "labels", "categories"):
             if isinstance(parts.get(wrapper), dict | list):
-                return _from_structure(parts[wrapper], path)
+                return from_structure(parts[wrapper], path)
         # {"0": ["n01440764", "tench"]} and {"0": "tench"} both end with the name.
         content = [[k, v[-1] if isinstance(v, list) and v else v] for k, v in content.items()]
     rows = content if isinstance(content, list) else []
@@ -132,7 +144,7 @@ def _id_columns(table: pd.DataFrame) -> list[Any]:
     return [name for kind in kinds for name in table if len(table) and table[name].map(kind).all()]
 
 
-def _from_table(table: pd.DataFrame, path: Path) -> ClassFile:
+def _from_table(table: pd.DataFrame, path: object) -> ClassFile:
     ids = _id_columns(table)
     words = table.drop(columns=ids)
     name = column_headed(words, NAME_HEADINGS)

@@ -3,20 +3,47 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
+from typing import Any
 
 from tta_lib.bank.recipe import MAX_CLASSES
 from tta_lib.bank.ties import merged_classes
 from tta_lib.data.benchmarks import plain
-from tta_lib.data.class_files import ClassFile, read_class_file
+from tta_lib.data.class_files import ClassFile, from_structure, in_order, read_class_file
 from tta_lib.data.imagenet import is_wordnet_id
 from tta_lib.data.spreadsheets import as_key
 from tta_lib.support.errors import TTAError, some
 
+Classes = str | Path | Iterable[str] | Mapping[Any, Any]
+_GIVEN = "The list of classes"
 
-def class_list(classes: str | Path) -> list[str]:
-    """The names in a file, or in a list such as "cat,dog"."""
+
+def listed_classes(classes: Classes, expected: int | None = None) -> ClassFile:
+    """A file's names, or those of a list or of a mapping such as `id2label`."""
+    if isinstance(classes, str | os.PathLike):
+        return read_class_file(Path(classes).expanduser(), expected)
+    if isinstance(classes, Mapping):
+        plain_values = {
+            str(k): v if isinstance(v, list | dict) else str(v) for k, v in classes.items()
+        }
+        return in_order(from_structure(plain_values, _GIVEN), _GIVEN)
+    names = sorted(classes) if isinstance(classes, Set) else list(classes)
+    if odd := [n for n in names if isinstance(n, list | tuple | dict | bytes | float | None)]:
+        raise TTAError(f"A class's name is text, and not {odd[0]!r:.60}.")
+    return ClassFile([str(name) for name in names])
+
+
+def class_list(classes: Classes) -> list[str]:
+    """The names in a file, in a list or mapping, or in a text such as "cat,dog"."""
+    if not isinstance(classes, str | os.PathLike):
+        listed = listed_classes(classes)
+        if not all(key.isdecimal() or is_wordnet_id(key) for key in listed.keys or ()):
+            raise TTAError(
+                "In this mapping, either the keys or the values could be the classes. Give a list "
+                "of names, and any sentences for them as `prompts`."
+            )
+        return listed.names
     text, path = str(classes), os.path.expanduser(classes)  # noqa: PTH111
     # Unlike Path.is_file, this does not fail on a list too long to be a file's name.
     if os.path.isfile(path):  # noqa: PTH113
@@ -30,7 +57,7 @@ def class_list(classes: str | Path) -> list[str]:
     return names
 
 
-def names_for(keys: Sequence[str], listed: ClassFile, path: Path) -> list[str]:
+def names_for(keys: Sequence[str], listed: ClassFile, path: object) -> list[str]:
     """One name for each of `keys`, which are a dataset's folders or own names in label order."""
     by_key = dict(zip(listed.keys or (), listed.names, strict=False))
     if all(as_key(key) in by_key for key in keys):
@@ -52,7 +79,7 @@ def _words(name: str) -> set[str]:
     return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", name.casefold())}
 
 
-def _in_order_of(keys: Sequence[str], names: list[str], path: Path) -> list[str]:
+def _in_order_of(keys: Sequence[str], names: list[str], path: object) -> list[str]:
     """Names go by position, unless their wording shows that they are in another order."""
     unused: dict[str, list[int]] = defaultdict(list)
     for place, name in enumerate(names):
@@ -84,8 +111,16 @@ def _in_order_of(keys: Sequence[str], names: list[str], path: Path) -> list[str]
     return [names[places[label]] for label in range(len(keys))]
 
 
-def names_from_file(path: Path, keys: Sequence[str]) -> list[str]:
-    return names_for(keys, read_class_file(path, len(keys)), path)
+def source_of(classes: Classes) -> object:
+    """What a message calls them."""
+    return classes if isinstance(classes, str | os.PathLike) else _GIVEN
+
+
+def names_from(classes: Classes, keys: Sequence[str] | None, least: int = 0) -> list[str]:
+    """New names for `keys`. With no keys, labels count from 0, and need at `least` so many."""
+    listed = listed_classes(classes, len(keys) if keys else None)
+    numbers = [str(label) for label in range(max(least, len(listed.names)))]
+    return names_for(keys or numbers, listed, source_of(classes))
 
 
 def check_class_names(names: Sequence[str], source: object, is_imagenet: bool = False) -> None:

@@ -2,12 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tta_lib.bank.recipe import seeded_subset
-from tta_lib.data.images import find_images, warn_of_other_files
-from tta_lib.support.errors import TTAError
+from tta_lib.data.images import ImageFile, PackedFile, content_hash
+from tta_lib.support.files import stamps
+
+UNLABELLED = -1
+
+
+class Pack(Protocol):
+    """Images that are not files of their own."""
+
+    files: list[Path]  # that hold them, if any do
+
+    def read(self, path: str) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,7 @@ class Dataset:
     exif_rotation: bool = False
     benchmark: str | None = None  # a key of BENCHMARKS
     ignored: dict[str, list[int]] | None = None  # a path -> classes that it neither has nor lacks
+    pack: Pack | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -30,22 +42,28 @@ class Dataset:
     def multi_label(self) -> bool:
         return any(isinstance(label, list) for label in self.labels[:1])
 
+    @property
+    def is_labelled(self) -> bool:
+        return self.layout != "unlabelled"
+
+    def file(self, path: str) -> ImageFile:
+        """What `open_image` and `content_hash` take, for one of `paths`."""
+        if self.pack is None:
+            return self.root / path
+        return PackedFile(str(self.root / path), cache(partial(self.pack.read, path)))
+
+    def stamps(self) -> list[Any]:
+        """Something that changes whenever an image does, and is quick to find if it can be."""
+        if self.pack is None:
+            return stamps(self.root / path for path in self.paths)
+        return [
+            self.paths,
+            stamps(self.pack.files) or [*map(content_hash, map(self.file, self.paths))],
+        ]
+
     def take(self, indices: Sequence[int]) -> "Dataset":
         labels: list[Any] = [self.labels[index] for index in indices]
         return replace(self, paths=[self.paths[index] for index in indices], labels=labels)
 
     def subset(self, limit: int | None, seed: int = 0) -> "Dataset":
         return self.take(seeded_subset(len(self), limit, seed))
-
-
-def unlabelled_dataset(folder: str | Path) -> Dataset:
-    """Every image below `folder`, flat or nested."""
-    root = Path(folder).expanduser()
-    if not root.is_dir():
-        raise TTAError(f"There is no folder at {root}. Give the folder that holds the images.")
-    paths = [path.relative_to(root).as_posix() for path in find_images(root)]
-    warn_of_other_files({root, *((root / path).parent for path in paths)})
-    if not paths:
-        raise TTAError(f"{root} holds no images. Give a folder with JPEG, PNG or WebP files.")
-    no_labels: list[list[int]] = [[] for _ in paths]
-    return Dataset(root.resolve().name, "unlabelled", root, paths, no_labels, [], True)

@@ -7,6 +7,14 @@ from pathlib import Path
 from tta_lib.data.benchmarks import benchmark_at
 from tta_lib.data.images import is_image, visible_entries
 from tta_lib.data.layouts import listed_layout
+from tta_lib.data.packs import holds_packs, packed_files, series
+
+
+def _is_one_pack(folder: Path) -> bool:
+    """dtd.parquet is a dataset of its own, and test-00000.parquet is a part of its folder's."""
+    names = [series(file) for file in packed_files(folder)]
+    is_one = len(set(names)) == 1 and (len(names) > 1 or not names[0] or bool(benchmark_at(folder)))
+    return is_one and holds_packs(folder)
 
 
 def _is_dataset(folder: Path) -> bool:
@@ -25,11 +33,11 @@ def is_bank(folder: Path) -> bool:
 
 def find_sources(folder: Path, depth: int = 3) -> Iterator[Path]:
     """Datasets, banks and .npz files, in a fixed order. `folder` may be one itself."""
-    if is_bank(folder) or _is_dataset(folder):
+    if is_bank(folder) or _is_one_pack(folder) or _is_dataset(folder):
         yield folder
         return
     for entry in visible_entries(folder):
-        if entry.suffix == ".npz":
+        if entry.suffix in (".npz", ".parquet"):
             yield entry
         elif entry.is_dir() and depth:
             yield from find_sources(entry, depth - 1)

@@ -1,16 +1,17 @@
 """Finding image files and turning any of them into 8-bit RGB."""
 
 import hashlib
+import io
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pi_heif
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin
 
 from tta_lib.support.errors import TTAError, first_line, some, warn
 
@@ -20,6 +21,28 @@ _NOT_PICTURES = ".txt .md .json .jsonl .csv .tsv .xml .yaml .db .ini .py .ipynb 
 # By content, whatever the suffix. The list keeps out formats that Pillow hands to other programs.
 _FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP", "DIB", "TIFF", "PPM", "JPEG2000"]
 MAX_PIXELS = 150_000_000
+# An EXIF orientation -> what turns such an image upright.
+_TURNS = dict(zip((2, 4, 8, 3, 6, 5, 7), Image.Transpose, strict=True))
+
+
+class Unreadable(TTAError):
+    """One image cannot be had, and others may well be."""
+
+
+class PackedFile(NamedTuple):
+    """An image file that lies inside another file, or in memory."""
+
+    name: str
+    read: Callable[[], bytes]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def open(self, mode: str) -> IO[bytes]:
+        return io.BytesIO(self.read())
+
+
+ImageFile = Path | PackedFile
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -63,14 +86,17 @@ def warn_of_other_files(folders: Iterable[Path]) -> None:
         )
 
 
-def content_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def content_hash(path: ImageFile) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.sha256(file.read()).hexdigest()
+    except OSError as error:
+        raise Unreadable(f"{path}: {error.strerror or first_line(error)}") from None
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
-        image = _in_eight_bits(np.asarray(image))  # Pillow would clip at 255, to white
+        image = in_eight_bits(np.asarray(image))  # Pillow would clip at 255, to white
     if image.has_transparency_data:
         # The colour under a transparent pixel is arbitrary; show it on white, as a viewer does.
         white_page = Image.new("RGBA", image.size, "white")
@@ -78,7 +104,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _in_eight_bits(values: np.ndarray) -> Image.Image:
+def in_eight_bits(values: np.ndarray) -> Image.Image:
     """White is the lowest common full scale that holds them: a camera may use 12 bits of 16."""
     values = values.astype(np.float32)
     finite = values[np.isfinite(values)]
@@ -91,47 +117,54 @@ def _in_eight_bits(values: np.ndarray) -> Image.Image:
 
 
 def upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` writes every tag again, and so fails if any of them is odd."""
     with suppress(Exception):  # EXIF breaks in any way
-        return ImageOps.exif_transpose(image)
+        turned = image.transpose(_TURNS[int(image.getexif()[ExifTags.Base.Orientation])])
+        turned.info = {k: v for k, v in image.info.items() if k in ("transparency", "icc_profile")}
+        return turned
     return image
 
 
-def _opened(path: Path) -> Image.Image:
+def _opened(file: IO[bytes]) -> Image.Image:
     """The header alone."""
-    image = Image.open(path, formats=_readable_formats())
+    image = Image.open(file, formats=_readable_formats())
     if image.width * image.height > MAX_PIXELS:
-        image.close()
         raise Image.DecompressionBombError
     return image
 
 
 def is_too_large(path: Path) -> bool:
     try:
-        _opened(path).close()
+        with path.open("rb") as file:
+            _opened(file)
     except Exception as error:  # `open_image` explains any other fault
         return isinstance(error, Image.DecompressionBombError)
     return False
 
 
-def _deep_colour_tiff(path: Path) -> Image.Image | None:
+def _deep_colour_tiff(file: IO[bytes]) -> Image.Image | None:
     """Pillow keeps only the high byte of 16-bit colour, and cannot open float colour."""
     import tifffile
 
-    with suppress(Exception), tifffile.TiffFile(path) as file:  # then Pillow has its turn
-        page: Any = file.pages[0]
+    with suppress(Exception), tifffile.TiffFile(file, offset=0) as tiff:  # or Pillow has its turn
+        page: Any = tiff.pages[0]
         if page.samplesperpixel in (3, 4) and page.bitspersample > 8 and page.size <= MAX_PIXELS:
-            return _in_eight_bits(np.moveaxis(page.asarray(), page.axes.index("S"), 2)[..., :3])
+            image = in_eight_bits(np.moveaxis(page.asarray(), page.axes.index("S"), 2)[..., :3])
+            image.getexif()[ExifTags.Base.Orientation] = page.tags.valueof("Orientation", 1)
+            return image
     return None
 
 
-def open_image(path: Path, exif_rotation: bool = True) -> Image.Image:
+def open_image(path: ImageFile, exif_rotation: bool = True) -> Image.Image:
     """Decode a whole image, or raise an error that says what is wrong with the file."""
-    if path.suffix.lower() in (".tif", ".tiff") and (deep := _deep_colour_tiff(path)):
-        return deep
     try:
-        with _opened(path) as image:
+        with path.open("rb") as file:
+            start = file.read(2)
+            image = (start in (b"II", b"MM") and _deep_colour_tiff(file)) or _opened(file)
             image.load()
             return to_rgb(upright(image) if exif_rotation else image)
+    except Unreadable:
+        raise
     except Image.DecompressionBombError:
         reason = f"more than the limit of {MAX_PIXELS:,} pixels"
     except MemoryError:
@@ -139,10 +172,10 @@ def open_image(path: Path, exif_rotation: bool = True) -> Image.Image:
     except FileNotFoundError:
         reason = "no such file"
     except Image.UnidentifiedImageError:
-        reason = "not an image" if path.stat().st_size else "empty file"
+        reason = "not an image" if start else "empty file"
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         reason = first_line(error)
-    raise TTAError(f"{path}: {reason}")
+    raise Unreadable(f"{path}: {reason}")
 
 
 @cache

@@ -1,5 +1,8 @@
 """Prompt templates: the basic one, OpenAI's two ensembles, or a user's file."""
 
+import os
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tta_lib.data.lines import read_lines
@@ -7,6 +10,8 @@ from tta_lib.support.errors import TTAError
 
 BASIC_TEMPLATE = "a photo of a {}."
 MAX_TEMPLATES = 1000
+# Other projects' marks for the class's name.
+_SLOT = re.compile(r"\{(|0|c|class|classname|class_name|label|name)\}", re.IGNORECASE)
 PROMPT_SETS = ("basic", "ensemble-7", "ensemble-80")
 # What TDA, DOTA and DPE use on each benchmark. Any other has ensemble-7.
 _OWN_TEMPLATES = {
@@ -28,7 +33,7 @@ def benchmark_templates(benchmark: str) -> list[str]:
 
 
 def load_templates(prompts: str | Path) -> list[str]:
-    """The templates of a named set, or of a file that has one on each line."""
+    """The templates of a named set or of a file that has one on each line, or just one."""
     name = str(prompts)
     if name == "basic":
         return [BASIC_TEMPLATE]
@@ -37,21 +42,33 @@ def load_templates(prompts: str | Path) -> list[str]:
 
         chosen = SIMPLE_IMAGENET_TEMPLATES if name == "ensemble-7" else OPENAI_IMAGENET_TEMPLATES
         return [template("{}") for template in chosen]
-    if not Path(name).is_file():
+    if os.path.isfile(path := os.path.expanduser(name)):  # noqa: PTH111, PTH113
+        return checked_templates(read_lines(Path(path), most_mb=1), name)
+    if not _SLOT.search(name):
         raise TTAError(
-            f"Unknown prompts {name!r}. Choose from: {', '.join(PROMPT_SETS)}, "
-            "or give a file with one template on each line."
+            f"Unknown prompts {name[:200]!r}. Choose from: {', '.join(PROMPT_SETS)}, or give a "
+            f"template such as {BASIC_TEMPLATE!r}, or a file with one on each line."
         )
-    templates = read_lines(Path(name), most_mb=1)
-    if len(templates) > MAX_TEMPLATES:
-        raise TTAError(f"{name} has {len(templates):,} templates; the limit is {MAX_TEMPLATES:,}.")
+    return checked_templates([name], "The prompts")
+
+
+def checked_templates(templates: Sequence[object], source: object) -> list[str]:
+    """Each with {} where the class's name goes."""
+    if not 1 <= len(templates) <= MAX_TEMPLATES:
+        raise TTAError(
+            f"{source} has {len(templates):,} templates; the limit is {MAX_TEMPLATES:,}."
+        )
     for template in templates:
-        if "{}" not in template:
+        if not (isinstance(template, str) and _SLOT.search(template)):
             raise TTAError(
-                f"{name}: the template {template!r} has no {{}} for the class name. "
+                f"{source}: the template {template!r:.200} has no {{}} for the class name. "
                 f"Write it like {BASIC_TEMPLATE!r}"
             )
-    return templates
+    return [with_plain_slots(str(template)) for template in templates]
+
+
+def with_plain_slots(text: str) -> str:
+    return _SLOT.sub("{}", text)
 
 
 def fill_template(template: str, class_name: str) -> str:

@@ -35,13 +35,7 @@ def labelled_images(root: Path, class_file: Path | None) -> Groups:
         raise TTAError(f"No split of {root} has labels: neither class folders, nor a table.")
     if groups := _of_folder(root, tables, True):
         return groups
-    # The table of one split's images often lies beside that split's folder.
-    beside = [
-        t
-        for t in label_files(root.absolute().parent)
-        if _split_in(t.stem) in (None, _split_of(root))
-    ]
-    if _split_of(root) and (groups := _of_folder(root, beside, False)):
+    if _split_of(root) and (groups := _of_folder(root, tables_beside(root), False)):
         return groups
     unread = f" {some([table.name for table in tables])} gave no labels for these images." * bool(
         tables
@@ -50,6 +44,12 @@ def labelled_images(root: Path, class_file: Path | None) -> Groups:
         f"{root} has no folders of images.{unread} Expected one folder for each class, a CSV with "
         "the columns file_name and label, or a CoOp split_zhou_*.json beside the images."
     )
+
+
+def tables_beside(root: Path) -> list[Path]:
+    """The table of one split's images often lies beside that split's folder."""
+    found = label_files(root.absolute().parent) if _split_of(root) else ()
+    return [table for table in found if _split_in(table.stem) in (None, _split_of(root))]
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -1,8 +1,10 @@
 """What a few baselines need of a bank's images beyond their embeddings, found by content hash."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,8 @@ from torch import Tensor
 
 from tta_lib.bank import Bank
 from tta_lib.bank.loading import read_bank
-from tta_lib.data.images import content_hash, find_images, open_image
+from tta_lib.data.images import ImageFile, content_hash, find_images, open_image
+from tta_lib.data.packs import open_pack
 from tta_lib.encode.pipeline import embed_pixels
 from tta_lib.engines.adaptable import AdaptableTower
 from tta_lib.engines.eager import TorchEngine
@@ -40,18 +43,27 @@ class BankImages:
             Path(folder).expanduser(),
             replace(self._manifest.recipe, views=self._bank.views),
         )
-        if gone := [
-            path
-            for image, path in self._paths.items()
-            if not (root / path).is_file() or content_hash(root / path) != image
-        ]:
+        # A packed image's path starts with that of its file, which may lie among other datasets.
+        packs = cache(lambda name: open_pack(root / name).file)
+
+        def file(path: str) -> ImageFile:
+            found = re.fullmatch(r"(.*?([^/]*\.(?:parquet|tar)))/(.*)", path)
+            is_packed = found and (root / found[1]).is_file()
+            return packs(found[1])(f"{found[2]}/{found[3]}") if found and is_packed else root / path
+
+        def is_there(image: str) -> bool:
+            with suppress(TTAError, LookupError, ValueError, StopIteration):
+                return content_hash(file(self._paths[image])) == image
+            return False
+
+        if gone := [path for image, path in self._paths.items() if not is_there(image)]:
             raise TTAError(
                 f"ttl reads the bank's images again, and in {root} these are gone or have changed: "
                 f"{some(gone)}. Give the folder that holds those paths, or restore them."
             )
 
         def cut(image: str) -> Tensor:
-            picture = open_image(root / self._paths[image], self._manifest.exif_rotation)
+            picture = open_image(file(self._paths[image]), self._manifest.exif_rotation)
             return torch.from_numpy(self._model.cut_views(picture, image, recipe)[0])
 
         return cut

@@ -1,34 +1,29 @@
 """Where a bank goes when nobody names a folder for it."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from tta_lib.data import Dataset, ViewRecipe
 from tta_lib.models.names import OPENAI_MODELS, POCKET_MODELS
 from tta_lib.models.prompt_sets import load_prompts
-from tta_lib.support.files import digest
-from tta_lib.support.folders import cache_folder
+from tta_lib.support.files import digest, stamps
+from tta_lib.support.folders import cache_root
 from tta_lib.support.runtime import pick_device
 
 
-def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
-    stats = ((path, path.stat()) for path in paths if path.exists())
-    return [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
-
-
 def cached_bank_path(
-    dataset: Dataset, model: str, recipe: ViewRecipe, prompts: str | Path, engine: str, device: str
+    dataset: Dataset, model: str, recipe: ViewRecipe, prompts: Any, engine: str, device: str
 ) -> Path:
     """Named after all that decides the bank, so that changed files or settings get a new one."""
     weights_file = [Path(model.rpartition(":")[2])] if ":" in model else []
     key = digest(
-        _stamps(dataset.root / path for path in dataset.paths),
-        _stamps([*sorted(Path(model).expanduser().glob("*")), *weights_file]),
+        dataset.stamps(),
+        stamps([*sorted(Path(model).expanduser().glob("*")), *weights_file]),
         [dataset.labels, dataset.class_names, model, load_prompts(prompts).templates],
         [engine, pick_device(device).type, asdict(recipe)],
         # Any other may resize in a way of its own, and a bank with a centre crop must not stand in.
         *([] if model in (*OPENAI_MODELS, *POCKET_MODELS, "siglip") else ["its own view 0"]),
     )
-    return cache_folder("banks") / f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name)}-{key[:12]}"
+    return cache_root() / "banks" / f"{re.sub(r'[^A-Za-z0-9]+', '-', dataset.name)}-{key[:12]}"

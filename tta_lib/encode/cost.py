@@ -9,6 +9,8 @@ _COSTS = {
     "siglip": (0.27, 768),
 }
 _VIT_B16 = (0.27, 512)  # also assumed for any other model
+# What we assume that one data-centre GPU does in a second. docs/gpu.md says why.
+GPU_RATES = {"views": 4000, "files": 1000, "float32 views": 400, "prompts": 15_000, "steps": 700}
 
 
 def encoding_seconds(backbone: str, views: int) -> float:

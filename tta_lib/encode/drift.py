@@ -27,7 +27,7 @@ def check_drift(
     """Warn if `engine` strays on the centre view and one random view of a few images."""
     dataset, recipe = survey.readable, replace(recipe, views=2)
     rows = seeded_subset(len(dataset), IMAGES, 0)
-    images = (open_image(dataset.root / dataset.paths[row], dataset.exif_rotation) for row in rows)
+    images = (open_image(dataset.file(dataset.paths[row]), dataset.exif_rotation) for row in rows)
     pixels = np.concatenate(
         [
             model.cut_views(image, survey.hashes[row], recipe)[0]

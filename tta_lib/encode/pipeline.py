@@ -12,10 +12,11 @@ from PIL import Image
 
 from tta_lib.bank.recipe import ViewRecipe
 from tta_lib.engines.eager import Engine, batch_size
-from tta_lib.engines.on_device import DeviceEngine
+from tta_lib.engines.on_device import DeviceEngine, Upload
 from tta_lib.models.backbone import Backbone
 from tta_lib.support.errors import TTAError
 
+BATCH_BYTES = 128_000_000
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -54,6 +55,19 @@ def embed_pixels(engine: Engine, pixels: np.ndarray, batch: int) -> np.ndarray:
     return finite(np.concatenate([engine(pixels[start : start + batch]) for start in starts]))
 
 
+def _batches(ready: Iterable[tuple[Any, Any]], together: int) -> Iterator[list[tuple[Any, Any]]]:
+    """Up to `together` images each. A device holds whole photos, so their bytes are capped too."""
+    batch: list[tuple[Any, Any]] = []
+    for each in ready:
+        batch.append(each)
+        held = sum(image.image.nbytes for image, _ in batch if isinstance(image, Upload))
+        if len(batch) == together or held >= BATCH_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
 def embed_images(
     model: Backbone,
     engine: Engine,
@@ -70,18 +84,17 @@ def embed_images(
     batch = on_device.batch if on_device else batch_size(model)
     together = max(1, batch // recipe.views)
     ready = map_ahead(lambda item: prepare(*load(item), recipe), chain.from_iterable(shards))
-    sizes = (min(together, len(s) - start) for s in shards for start in range(0, len(s), together))
     queued: deque[tuple[Callable[[], np.ndarray], Any]] = deque()
 
     def oldest() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         finish, boxes = queued.popleft()
         return zip(np.split(finite(finish()), len(boxes)), boxes, strict=True)
 
-    for size in sizes:
-        images, boxes = zip(*islice(ready, size), strict=True)
+    for part in chain.from_iterable(_batches(islice(ready, len(s)), together) for s in shards):
+        images, boxes = zip(*part, strict=True)
         if on_device is None:
             features = embed_pixels(engine, np.concatenate(images), batch)
-            yield from zip(np.split(features, size), boxes, strict=True)
+            yield from zip(np.split(features, len(part)), boxes, strict=True)
             continue
         queued.append((on_device.start(images), boxes))
         if len(queued) > 2:  # enough for the device to go on with while a shard is written

@@ -1,4 +1,4 @@
-"""Several processes that write one bank. They never talk: each takes every Nth shard."""
+"""Several processes that write one bank. Each takes every Nth shard."""
 
 import os
 from collections.abc import Iterator
@@ -25,6 +25,9 @@ class Rank(NamedTuple):
         chosen = pick_device(name)
         is_any_gpu = chosen.type == "cuda" and chosen.index is None
         return f"cuda:{self.local}" if is_any_gpu and self.total > 1 else name
+
+
+ONLY_RANK = Rank()
 
 
 def rank_from_environment() -> Rank:

@@ -4,8 +4,10 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from tta_lib.bank.loading import missing_files
 from tta_lib.bank.manifest import MANIFEST_FILE, TEXT_FILE, Manifest, read_manifest, shard_file
 from tta_lib.bank.shards import read_arrays
+from tta_lib.data.dataset import Dataset
 from tta_lib.support.files import write_atomically
 
 
@@ -27,6 +29,17 @@ def is_whole(folder: Path) -> bool:
     tags = {shard_file(index): manifest.shard_tag(index) for index in range(manifest.shard_count)}
     tags[TEXT_FILE] = manifest.text_tag()
     return all(read_arrays(folder / name, tag) is not None for name, tag in tags.items())
+
+
+def lost_images(folder: Path, stored: Manifest | None, now: Manifest, dataset: Dataset) -> bool:
+    """Whether an unfinished bank differs from `now` just by images that can no longer be read."""
+    if not stored or not missing_files(folder, stored) or len(now.images) >= len(stored.images):
+        return False
+    gone = {
+        i.path for i in stored.images if not dataset.pack and not (dataset.root / i.path).exists()
+    }
+    gone |= set(now.skipped)
+    return now.images == [image for image in stored.images if image.path not in gone]
 
 
 def differences(stored: Manifest, other: Manifest) -> list[str]:

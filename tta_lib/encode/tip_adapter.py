@@ -54,9 +54,7 @@ def load_feature_cache(
         names = load_dataset(classes).class_names if Path(classes).is_dir() else class_list(classes)
         arrays["class_names"] = np.array(names)
     if text_features:
-        text = _array(Path(text_features).expanduser())
-        # Tip-Adapter keeps its classifier as (dim, classes).
-        arrays["text_features"] = text if text.shape[-1:] == features.shape[-1:] else text.T
+        arrays["text_features"] = _array(Path(text_features).expanduser())
     else:
         assert backbone
         prompt_set, model = load_prompts(prompts, backbone), load_backbone(backbone, device)

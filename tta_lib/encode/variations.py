@@ -35,7 +35,7 @@ def generate_variations(
 ) -> None:
     """Write `out`/an image's path/N.png. Files that are there are kept, so that it resumes."""
     require_folder_path(out)
-    if out.resolve().is_relative_to(dataset.root.resolve()):
+    if not dataset.pack and out.resolve().is_relative_to(dataset.root.resolve()):
         raise TTAError(
             f"Inside {dataset.root}, they would count as test images. Give another --out."
         )
@@ -43,11 +43,11 @@ def generate_variations(
     size, statistics = pipeline.image_encoder.config.image_size, pipeline.feature_extractor
     with progress_bar("generating", len(dataset) * count, True) as bar:
         for path in dataset.paths:
-            image = functional.to_tensor(open_image(dataset.root / path, dataset.exif_rotation))
+            image = functional.to_tensor(open_image(dataset.file(path), dataset.exif_rotation))
             # The model was trained on images that were squashed with no antialiasing.
             image = torch.nn.functional.interpolate(image[None], (size, size), mode="bicubic")
             image = functional.normalize(image, statistics.image_mean, statistics.image_std)
-            key = content_hash(dataset.root / path)
+            key = content_hash(dataset.file(path))
             (out / path).mkdir(parents=True, exist_ok=True)
             for index in range(count):
                 if not (file := out / path / f"{index:03}.png").exists():

@@ -1,5 +1,6 @@
 """Encoding a dataset into a bank, one atomic shard at a time."""
 
+import shutil
 import sys
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,7 @@ from PIL import Image
 from tta_lib.bank.bank import Bank
 from tta_lib.bank.loading import missing_files
 from tta_lib.bank.manifest import (
+    FORMAT_VERSION,
     MANIFEST_FILE,
     TEXT_FILE,
     BackboneRecord,
@@ -24,7 +26,7 @@ from tta_lib.bank.shards import read_arrays, write_arrays
 from tta_lib.bank.ties import describe_ties
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.imagenet import imagenet_names
-from tta_lib.data.images import content_hash, open_image, visible_entries
+from tta_lib.data.images import Unreadable, content_hash, open_image, visible_entries
 from tta_lib.data.prompts import BASIC_TEMPLATE
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.cache import cached_bank_path
@@ -32,7 +34,7 @@ from tta_lib.encode.drift import check_drift
 from tta_lib.encode.opening import load_bank
 from tta_lib.encode.pipeline import embed_images
 from tta_lib.encode.ranks import Rank, manifest_lock, writing_as
-from tta_lib.encode.resuming import differences, is_whole, write_manifest
+from tta_lib.encode.resuming import differences, is_whole, lost_images, write_manifest
 from tta_lib.encode.survey import Survey, refuse_oversized, survey_images
 from tta_lib.engines.choice import (
     VIEWS_THAT_REPAY_COMPILING,
@@ -42,13 +44,15 @@ from tta_lib.engines.choice import (
 )
 from tta_lib.engines.eager import Engine
 from tta_lib.engines.names import check_engine
+from tta_lib.methods.guards import own_torch
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import DEFAULT_BACKBONE, load_backbone
 from tta_lib.models.descriptions import check_descriptions
 from tta_lib.models.prompt_encoder import PromptEncoder
-from tta_lib.models.prompt_sets import Prompts, load_prompts
+from tta_lib.models.prompt_sets import GivenPrompts, Prompts, load_prompts
 from tta_lib.support.errors import TTAError
 from tta_lib.support.files import PARTIAL_SUFFIX, require_folder_path
+from tta_lib.support.folders import cache_folder
 from tta_lib.support.runtime import progress_bar
 
 
@@ -58,7 +62,7 @@ def encode_dataset(
     *,
     backbone: str | Backbone = DEFAULT_BACKBONE,
     recipe: ViewRecipe | None = None,
-    prompts: str | Path = "basic",
+    prompts: GivenPrompts = "basic",
     engine: str = "auto",
     device: str = "auto",
     skip_unreadable: bool = False,
@@ -73,19 +77,21 @@ def encode_dataset(
         out = cached_bank_path(dataset, source, recipe or ViewRecipe(), prompts, engine, device)
         if isinstance(backbone, str) and is_whole(out):
             return load_bank(out)
+        cache_folder("banks", must_last=True)
     encode_share(
         Rank(), dataset, out, backbone, recipe, prompts, engine, device, skip_unreadable, progress
     )
     return load_bank(out)
 
 
+@own_torch()
 def encode_share(
     rank: Rank,
     dataset: Dataset,
     out: str | Path,
     backbone: str | Backbone,
     recipe: ViewRecipe | None,
-    prompts: str | Path,
+    prompts: GivenPrompts,
     engine: str,
     device: str,
     skip_unreadable: bool,
@@ -98,18 +104,21 @@ def encode_share(
     check_descriptions(prompt_set, dataset.class_names)
     stored = _stored_manifest(out)
     if not (skip_unreadable or stored):
-        refuse_oversized(dataset)
+        refuse_oversized(dataset, rank)
     resumed = stored.engine if stored and engine == "auto" and stored.engine != "int8" else engine
     device = rank.device(device_for(resumed, device))
     model = backbone if isinstance(backbone, Backbone) else load_backbone(backbone, device)
-    survey = survey_images(dataset, progress, {i.sha256 for i in stored.images} if stored else ())
+    known, shared = {i.sha256 for i in stored.images} if stored else (), (rank, out / ".checked")
+    survey = survey_images(dataset, progress, known, shared if rank.total > 1 else None)
     survey = survey.accepted(skip_unreadable)
     engine = choose_engine(engine, model, stored.engine if stored else None)
     is_long = len(survey.hashes) * recipe.views > VIEWS_THAT_REPAY_COMPILING * rank.total
-    if engine == "float16" and is_long and progress and leads and not stored:
+    # With few views of each image, reading the images is the slow part.
+    if engine == "float16" and is_long and recipe.views >= 8 and progress and leads and not stored:
         print("A job this long may finish sooner with --engine compiled.", file=sys.stderr)
     manifest = _plan(survey, model, engine, recipe, prompt_set)
-    _refuse_to_mix(out, stored, manifest)
+    is_shrunk = skip_unreadable and rank.total == 1 and lost_images(out, stored, manifest, dataset)
+    _refuse_to_mix(out, stored, manifest, is_shrunk)
     # All before the folder exists, as an export or a learned context can fail.
     run = make_engine(engine, model)
     if engine == "int8" and leads:
@@ -117,19 +126,32 @@ def encode_share(
     needs_text = leads and read_arrays(out / TEXT_FILE, manifest.text_tag()) is None
     text = _text(model, dataset.class_names, prompt_set, progress) if needs_text else None
 
+    is_cut_short = False
     with writing_as(rank, out):
         with manifest_lock(out):
             stored = _stored_manifest(out)
-            _refuse_to_mix(out, stored, manifest)
+            _refuse_to_mix(out, stored, manifest, is_shrunk)
             _remove_leftovers(out, rank, manifest)
             # No shard depends on what mAP ignores, so a bank can gain those marks.
-            wanted = stored.model_copy(update={"ignored": manifest.ignored}) if stored else manifest
+            marks = {"ignored": manifest.ignored}
+            wanted = stored.model_copy(update=marks) if stored and not is_shrunk else manifest
             if (manifest := wanted) != stored:
                 write_manifest(out, manifest)
         if text:
             write_arrays(out / TEXT_FILE, text, manifest.text_tag())
-        _write_shards(out, dataset.root, manifest, rank, model, run, progress)
-    return not missing_files(out, manifest)
+        try:
+            _write_shards(out, dataset, manifest, rank, model, run, progress)
+        except Unreadable:
+            if not skip_unreadable or rank.total > 1:
+                raise
+            is_cut_short = True
+    if is_cut_short:  # an image has gone since the survey, so the rest is planned again
+        return encode_share(
+            rank, dataset, out, model, recipe, prompts, engine, device, True, progress
+        )
+    if is_finished := not missing_files(out, manifest):
+        shutil.rmtree(shared[1], ignore_errors=True)
+    return is_finished
 
 
 def _plan(
@@ -141,6 +163,7 @@ def _plan(
 ) -> Manifest:
     dataset, marks = survey.readable, survey.readable.ignored
     return Manifest(
+        format_version=1 if dataset.is_labelled else FORMAT_VERSION,
         dataset=dataset.name,
         benchmark=dataset.benchmark,
         backbone=BackboneRecord(
@@ -180,8 +203,9 @@ def _stored_manifest(out: Path) -> Manifest | None:
     return None
 
 
-def _refuse_to_mix(out: Path, stored: Manifest | None, wanted: Manifest) -> None:
+def _refuse_to_mix(out: Path, stored: Manifest | None, wanted: Manifest, is_shrunk: bool) -> None:
     changed = differences(stored, wanted) if stored else []
+    changed = [name for name in changed if not (is_shrunk and name.endswith("images"))]
     if changed == ["prompts"]:
         raise TTAError(
             f"{out} holds these images with other prompts. New prompts need no new bank: "
@@ -206,6 +230,9 @@ def _remove_leftovers(out: Path, rank: Rank, manifest: Manifest) -> None:
 def _text(
     model: Backbone, names: list[str], prompts: Prompts, progress: bool
 ) -> dict[str, np.ndarray]:
+    if not names:
+        base = model.base_text_features.half().numpy()
+        return {"text_features": base[:0], "base_text_features": base}
     text = {"text_features": PromptEncoder(model, names, prompts).text_features(progress)}
     if ties := describe_ties(text["text_features"], names):
         raise TTAError(ties)
@@ -217,7 +244,7 @@ def _text(
 
 def _write_shards(
     out: Path,
-    root: Path,
+    dataset: Dataset,
     manifest: Manifest,
     rank: Rank,
     model: Backbone,
@@ -225,7 +252,7 @@ def _write_shards(
     progress: bool,
 ) -> None:
     def load(record: ImageRecord) -> tuple[Image.Image, str]:
-        path = root / record.path
+        path = dataset.file(record.path)
         if content_hash(path) != record.sha256:
             raise TTAError(f"{path} changed during encoding. Restore it, or give another --out.")
         return open_image(path, manifest.exif_rotation), record.sha256

@@ -8,6 +8,7 @@ from tta_lib.engines.names import CPU_ENGINES, ENGINES, check_engine
 from tta_lib.engines.on_device import DeviceEngine
 from tta_lib.engines.packed import pack_linear_layers
 from tta_lib.engines.plain_vit import with_plain_blocks
+from tta_lib.methods.guards import own_torch
 from tta_lib.models.backbone import Backbone
 from tta_lib.support.errors import TTAError, warn
 
@@ -41,6 +42,7 @@ def choose_engine(name: str, backbone: Backbone, begun_with: str | None = None) 
     return "onnx" if backbone.is_resnet or (is_vit and fits_onnx) else "torch"
 
 
+@own_torch()
 def make_engine(name: str, backbone: Backbone) -> Engine:
     if name == "torch":
         return TorchEngine(backbone)

@@ -13,7 +13,7 @@ _MOST_VALUES = 2**26  # in the product between the two, so that a huge photo is 
 def _filters(edges: Tensor, length: int, size: int) -> Tensor:
     """Pillow's bilinear resize of a crop, along one axis.
 
-    Whole-pixel edges (views, 2), which descend in a mirrored view -> (views, size, length).
+    Edges (views, 2), which descend in a mirrored view -> (views, size, length).
     """
     first, last = edges[:, :1, None], edges[:, 1:, None]
     sources = torch.arange(length, device=edges.device) + 0.5

@@ -16,6 +16,15 @@ from tta_lib.engines.plain_vit import with_plain_blocks
 from tta_lib.models.backbone import Backbone
 from tta_lib.support.errors import TTAError, first_line
 
+_COMPILED_SIZES = (8, 64, 128, 256)  # and a whole batch. Each is compiled once
+_LEAST_OVERSAMPLING = 1.5  # pixels of the smallest crop for each of a view's, after shrinking
+
+
+def _shrunk(image: Image.Image, boxes: np.ndarray, size: int) -> tuple[Image.Image, np.ndarray]:
+    """A huge photo at the fraction of its size that every crop allows, and the boxes on that."""
+    factor = int(np.abs(boxes[:, 2:] - boxes[:, :2]).min() / (_LEAST_OVERSAMPLING * size))
+    return (image.reduce(factor), boxes / factor) if factor > 1 else (image, boxes)
+
 
 class Upload(NamedTuple):
     """What the device needs of one image. View 0 is the model's own resize, so Pillow makes it."""
@@ -47,8 +56,10 @@ class DeviceEngine:
         image, first, boxes = plan_views(
             image, content_hash, recipe, model.image_size, model.first_view
         )
-        whole = np.array(image if recipe.views > 1 else first)
-        parts = map(torch.from_numpy, (np.array(first)[None], whole, boxes[1:].astype(np.float32)))
+        others = boxes[1:]
+        whole, others = _shrunk(image, others, model.image_size) if len(others) else (first, others)
+        arrays = np.array(first)[None], np.array(whole), others.astype(np.float32)
+        parts = map(torch.from_numpy, arrays)
         with self._on_its_gpu():
             upload = Upload(*(part.pin_memory() if self._is_cuda else part for part in parts))
         return upload, as_fractions(boxes, image)
@@ -88,8 +99,8 @@ class DeviceEngine:
     def _embed(self, pixels: Tensor) -> Tensor:
         if not self.compiled:
             return self.tower(pixels)
-        # Always a whole batch, as each new shape would be compiled again.
-        padding = pixels.new_zeros(self.batch - len(pixels), *pixels.shape[1:])
+        size = min(size for size in (*_COMPILED_SIZES, self.batch) if size >= len(pixels))
+        padding = pixels.new_zeros(size - len(pixels), *pixels.shape[1:])
         try:
             return self.tower(torch.cat([pixels, padding]))[: len(pixels)]
         except torch._dynamo.exc.TorchDynamoException as error:

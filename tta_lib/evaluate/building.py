@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,26 @@ from torch.nn.functional import normalize
 
 from tta_lib import registry
 from tta_lib.bank import Bank
+from tta_lib.bank.loading import read_bank
+from tta_lib.bank.manifest import TEXT_FILE
 from tta_lib.baselines.parts import PromptEncoder
 from tta_lib.methods import selection
-from tta_lib.methods.base import Method, Needs
+from tta_lib.methods.base import Method, Needs, scale_problem
+from tta_lib.methods.feeding import Fed
+from tta_lib.methods.guards import own_torch
+from tta_lib.methods.options import Portion
 from tta_lib.methods.rta import Predictor, RegressedLoss
 from tta_lib.methods.selection import Selector
 from tta_lib.methods.state import plain_values
 from tta_lib.regressor.stored import Regressor, bundled_regressor, load_regressor
+from tta_lib.regressor.training import train_regressor, without_images_of
 from tta_lib.support.errors import TTAError, unknown, warn
 from tta_lib.support.runtime import free_memory
 from tta_lib.support.values import typed_value
 
-# Given to any method that has an argument of that name.
-_SUPPLIED = ("base_text_features", "regressor", "prompt_encoder", "bank_images")
+# Given to any method or selector that has an argument of that name.
+_SUPPLIED: tuple[str, ...] = ("base_text_features", "regressor", "regression_features")
+_SUPPLIED += ("prompt_encoder", "bank_images", "text_features", "logit_scale")
 
 
 @dataclass
@@ -35,7 +43,7 @@ class Supplies:
     text_features: Tensor
     logit_scale: float
     given_base: Tensor | Callable[[], Tensor] | None
-    given_regressor: str | Path | Predictor | None
+    given_regressor: Any  # a Predictor, its folder, a bank to train one on, or None
     get_prompt_encoder: Callable[[], PromptEncoder | None]
     bank: Bank | None = None  # the test images, if they are known
     bank_images: Any = None
@@ -61,13 +69,41 @@ class Supplies:
         return normalize(base, dim=1)
 
     @cached_property
+    def _regression_bank(self) -> Bank | None:
+        """The images to train on, if those were given in place of a trained regressor."""
+        given = self.given_regressor
+        is_path = isinstance(given, str | Path)
+        if is_path and (
+            "sample:" in str(given) or (Path(str(given)).expanduser() / TEXT_FILE).exists()
+        ):
+            return read_bank(str(given))
+        return given if isinstance(given, Bank) else None
+
+    @cached_property
+    def regression_features(self) -> Tensor:
+        """The centre views (images, dim) of a regression set, without any test image."""
+        found = self._regression_bank or read_bank("sample:clip-regression")
+        ours, theirs = self.base_text_features.cpu(), found.base_text_features
+        if theirs is None or ours.shape != theirs.shape or not ours.allclose(theirs, atol=2e-3):
+            raise TTAError(
+                f"The regression images are from {found.backbone}, and these features from another "
+                "backbone. Encode varied images with it, and pass that bank as --regressor."
+            )
+        found = without_images_of(found, [self.bank] if self.bank else [])
+        return found.centres().to(self.text_features.device)
+
+    @cached_property
     def regressor(self) -> Predictor:
         """The one that was given, or else the bundled one. It must fit, and be new to the bank."""
         found, bank = self.given_regressor, self.bank
         if found is None:
             found = bundled_regressor(self.base_text_features, self.logit_scale)
+        elif self._regression_bank is not None:
+            found = train_regressor(self._regression_bank, exclude=[bank] if bank else [])
         elif isinstance(found, str | Path):
             found = load_regressor(found)
+        if not hasattr(found, "predict"):
+            raise TTAError(f"A regressor needs predict(rows), and {type(found).__name__} has none.")
         if not isinstance(found, Regressor):
             return found
         record = found.record
@@ -97,10 +133,58 @@ SELECTORS: dict[str, Callable[[Supplies], Selector]] = {
 }
 
 
-def _parameters(name: str) -> dict[str, inspect.Parameter]:
+Parameters = dict[str, inspect.Parameter]
+
+
+def _arguments(function: Callable[..., Any], skipped: int = 0) -> Parameters:
+    """Its named arguments. A class whose `__init__` passes on **options has its parent's too."""
+    makers = [function]
+    if isinstance(function, type):
+        makers = [kind for kind in function.__mro__[:-1] if "__init__" in vars(kind)]
+    found: Parameters = {}
+    for maker in makers:
+        listed = list(inspect.signature(maker, eval_str=True).parameters.values())
+        positional = takewhile(lambda p: p.kind is not p.VAR_POSITIONAL, listed[:skipped])
+        named = listed[len(list(positional)) :]
+        found = {
+            p.name: p for p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        } | found
+        if all(each.kind is not each.VAR_KEYWORD for each in listed):
+            break
+    return found
+
+
+def _own_parameters(name: str) -> Parameters:
     """A method's arguments, after the text features and the scale."""
-    signature = inspect.signature(registry.method_class(name), eval_str=True)
-    return dict(list(signature.parameters.items())[2:])
+    return _arguments(registry.method_class(name), skipped=2)
+
+
+def _selector_parameters(choice: Any) -> Parameters:
+    """A selector is a function of views, logits and boxes, or a class of such things."""
+    own = registry.OWN_SELECTORS.get(choice) if isinstance(choice, str) else choice
+    if not (inspect.isfunction(own) or inspect.isclass(own)):
+        return {}
+    return _arguments(own, skipped=0 if inspect.isclass(own) else 3)
+
+
+def _feeding(selector: Selector, keep: Portion = 0.1) -> None:
+    """The options that any streaming method can be given, for `Fed`."""
+
+
+def _parameters(name: str, options: Mapping[str, Any] = {}) -> Parameters:
+    """The method's own, and those that come with the selector that it is given."""
+    own, selector = (
+        _own_parameters(name),
+        {**registry.entry_of(name).options, **options}.get("selector"),
+    )
+    if selector is None:
+        return own
+    if "selector" not in own and registry.method_class(name).streaming:
+        own = _arguments(_feeding) | own
+    added = _selector_parameters(selector)
+    for shared in own.keys() & added.keys() - set(_SUPPLIED):
+        raise TTAError(f"{name} and its selector both have the option {shared}. Rename one.")
+    return own | added
 
 
 def needs_of(name: str, options: Mapping[str, Any]) -> Needs:
@@ -135,7 +219,7 @@ def warn_of_one_view(name: str, options: Mapping[str, Any], views: int) -> None:
 
 def check_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options in their right types, or an error that names the one at fault."""
-    parameters = {n: p for n, p in _parameters(name).items() if n not in _SUPPLIED}
+    parameters = {n: p for n, p in _parameters(name, options).items() if n not in _SUPPLIED}
     for option in options:
         if option not in parameters:
             raise unknown(f"option of {name}", option, parameters)
@@ -159,8 +243,9 @@ def make_method(
 ) -> Method:
     """Build a method on the device of `text_features` (classes, dim).
 
-    `regressor` is a folder from `tta train`, or any object with `predict`; the bundled one is
-    the default. A method ignores whichever of these three keywords it does not need.
+    `regressor` is a folder from `tta train`, a bank to train on, or any object with `predict`;
+    the bundled one is the default.
+    A method ignores whichever of these three keywords it does not need.
     """
     text = torch.as_tensor(text_features)
     supplies = Supplies(text, logit_scale, base_text_features, regressor, lambda: prompt_encoder)
@@ -169,28 +254,35 @@ def make_method(
 
 def applied_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Every option of a method that is so set, with its defaults filled in."""
-    declared = (each for each in _parameters(name).values() if each.default is not each.empty)
+    declared = (p for p in _parameters(name, options).values() if p.default is not p.empty)
     defaults = {each.name: each.default for each in declared if each.name not in _SUPPLIED}
     if defaults.get("selector") is selection.by_entropy:
         defaults["selector"] = "entropy"
+    if "selector" in options and defaults.get("views") == "centre":
+        defaults["views"] = "pooled"  # or it would have nothing to choose from
     return {**defaults, **registry.entry_of(name).options, **check_options(name, options)}
 
 
+@own_torch()
 def build_method(name: str, supplies: Supplies, options: Mapping[str, Any]) -> Method:
-    applied, parameters = applied_options(name, options), _parameters(name)
+    applied, parameters = applied_options(name, options), _own_parameters(name)
+    # A small scale suits an example by hand, so only a trained model's logarithm is refused.
+    if problem := scale_problem(float(supplies.logit_scale), least_logarithm=4):
+        raise TTAError(f"{problem}.")
     if supplies.text_features.device.type == "cpu" and supplies.text_features.ndim:
         check_memory(name, options, len(supplies.text_features))
     if "bank_images" in parameters and supplies.bank_images is None:
         raise TTAError(f"{name} runs only on a bank from `tta encode`, in `tta evaluate`.")
-    given = applied | {name: getattr(supplies, name) for name in _SUPPLIED if name in parameters}
+    given = _values(parameters, applied, supplies)
     if needs_of(name, options).text_passes and given.get("prompt_encoder") is None:
         raise TTAError(
             f"{name} tunes the prompt, so it needs the model, and a feature file has none. Use a "
             "bank from `tta encode`; in Python, pass prompt_encoder=PromptEncoder(backbone, names)."
         )
-    if "selector" in given:
-        given["selector"] = _selector(given["selector"], supplies)
     try:
+        selector = applied.get("selector") and _selector(applied["selector"], applied, supplies)
+        if "selector" in given:
+            given["selector"] = selector
         # A copy, so that no method can alter the bank's.
         text = supplies.text_features.clone()
         method = registry.method_class(name)(text, supplies.logit_scale, **given)
@@ -201,7 +293,17 @@ def build_method(name: str, supplies: Supplies, options: Mapping[str, Any]) -> M
     method.built_with = plain_values(applied)
     if method.warning:
         warn(f"{name}: {method.warning}")
+    if selector and "selector" not in given:
+        method = Fed(method, selector, applied["keep"])
+        method.built_with = plain_values(applied)
     return method
+
+
+def _values(
+    parameters: Parameters, applied: Mapping[str, Any], supplies: Supplies
+) -> dict[str, Any]:
+    supplied = {name: getattr(supplies, name) for name in _SUPPLIED if name in parameters}
+    return {name: applied[name] for name in parameters if name in applied} | supplied
 
 
 def _type_of(parameter: inspect.Parameter) -> Any:
@@ -210,11 +312,13 @@ def _type_of(parameter: inspect.Parameter) -> Any:
     return type(parameter.default) if isinstance(parameter.default, int | float | str) else Any
 
 
-def _selector(choice: str | Selector, supplies: Supplies) -> Selector:
-    if callable(choice):
-        return choice
-    if choice in registry.OWN_SELECTORS:
-        return registry.OWN_SELECTORS[choice]
-    if choice not in SELECTORS:
+def _selector(choice: Any, applied: Mapping[str, Any], supplies: Supplies) -> Selector:
+    if isinstance(choice, str) and choice in SELECTORS:
+        return SELECTORS[choice](supplies)
+    own: Any = choice if callable(choice) else registry.OWN_SELECTORS.get(str(choice))
+    if own is None:
         raise unknown("selector", str(choice), [*SELECTORS, *registry.OWN_SELECTORS])
-    return SELECTORS[choice](supplies)
+    values = _values(_selector_parameters(own), applied, supplies)
+    if isinstance(own, type):
+        return own(**values)
+    return partial(own, **values) if values else own

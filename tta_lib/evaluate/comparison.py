@@ -1,6 +1,7 @@
 """Several methods on the same images, in the same orders."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,10 @@ from tta_lib.evaluate.building import (
     warn_of_one_view,
 )
 from tta_lib.evaluate.results import ZERO_SHOT, Comparison
-from tta_lib.evaluate.runner import outcomes_on
+from tta_lib.evaluate.runner import Outcome, outcomes_on
 from tta_lib.evaluate.streams import Stream, is_own_order, make_streams
 from tta_lib.methods.base import Method
+from tta_lib.methods.guards import own_torch
 from tta_lib.methods.rta import Predictor
 from tta_lib.registry import method_class
 from tta_lib.support.errors import TTAError, blaming_plugins, warn
@@ -62,12 +64,14 @@ def method_for(
     return method
 
 
+@own_torch()
 def compare(
     bank: Bank | Sequence[Bank],
     methods: Sequence[str] | Mapping[str, Choice],
     *,
     orders: int = 3,
     seed: int = 0,
+    limit: int | None = None,
     stream: Stream = "shuffled",
     strays: Bank | None = None,
     continual: bool = False,
@@ -75,9 +79,11 @@ def compare(
     device: str = "auto",
     progress: bool = False,
     in_blocks: bool = True,
+    _run: Callable[..., dict[str, Outcome]] = outcomes_on,
 ) -> Comparison:
     """Run each method on `bank`: a streaming one in `orders` orders, any other once.
 
+    `limit` takes a seeded random subset of the images.
     `stream` is one of `STREAMS`, or your own order: rows, paths, or a file of either.
     `strays` mixes in the images of another bank, as images of no class.
     With `continual`, `bank` lists banks that follow one another, with no reset between them.
@@ -88,13 +94,18 @@ def compare(
         raise TTAError(
             "compare takes one bank, or with continual=True a list of banks to run in turn."
         )
-    banks = [bank] if isinstance(bank, Bank) else list(bank)
+    if limit and is_own_order(stream):
+        raise TTAError("An order that you give already says which images to take. Set no limit.")
+    given = [bank] if isinstance(bank, Bank) else bank
+    banks = [replace(each, rows=None) if each.rows else each for each in given]
+    if limit is not None:
+        banks, strays = (
+            [b.subset(limit, seed) for b in banks],
+            strays and strays.subset(limit, seed),
+        )
     parts, streams = _in_turn(banks, strays, stream, orders, seed)
     bank = joined(parts) if len(parts) > 1 else parts[0]
-    methods = [methods] if isinstance(methods, str) else methods
-    choices = dict(methods) if isinstance(methods, Mapping) else {name: name for name in methods}
-    if not choices:
-        raise TTAError("No method was named. Give at least one, such as zero-shot.")
+    choices = labelled(methods)
 
     def build(choice: Choice, bank: Bank) -> Method:
         if isinstance(choice, Method):
@@ -131,11 +142,11 @@ def compare(
     with progress_bar("evaluating", len(bank) * sum(map(len, plans.values())), progress) as bar:
         outcomes = {}
         if sharing and in_blocks:
-            outcomes = outcomes_on(bank, sharing, [range(len(bank))], True, bar.update)
+            outcomes = _run(bank, sharing, [range(len(bank))], True, bar.update)
         for label, method in built.items():
             bar.set_postfix_str(label, refresh=False)
             if label not in outcomes:
-                outcomes |= outcomes_on(bank, {label: method}, plans[label], False, bar.update)
+                outcomes |= _run(bank, {label: method}, plans[label], False, bar.update)
     options = {label: each[1] for label, each in choices.items() if isinstance(each, tuple)}
     kind = "own order" if is_own_order(stream) else str(stream)
     comparison = Comparison(bank, list(choices), outcomes, streams, kind, seed, options, parts)
@@ -144,12 +155,27 @@ def compare(
     return comparison
 
 
+def labelled(methods: Iterable[str] | Mapping[str, Choice]) -> dict[str, Choice]:
+    if isinstance(methods, Mapping):
+        choices = dict(methods)
+    else:
+        names = [methods] if isinstance(methods, str) else list(methods)
+        if not all(isinstance(name, str) for name in names):
+            raise TTAError('To set options, label each method: {"slow": ("sure", {"window": 9})}.')
+        choices = {name: name for name in names}  # a name that is given twice means one thing
+    if not choices:
+        raise TTAError("No method was named. Give at least one, such as zero-shot.")
+    return choices
+
+
 def _in_turn(
     banks: list[Bank], strays: Bank | None, stream: Stream, orders: int, seed: int
 ) -> tuple[list[Bank], list[list[int]]]:
     """Each bank's images, and the orders of them all: one bank's stream after another's."""
     if not banks:
         raise TTAError("No bank was given.")
+    for bank in (bank for bank in banks if not bank.is_labelled):
+        raise TTAError(f"{bank.name} has no labels to score. `tta predict BANK` labels its images.")
     if len(banks) > 1 and strays:
         raise TTAError("Strays join one bank. For several in turn, give each its own, as label -1.")
     if strays and (is_own_order(stream) or stream == "as-stored"):

@@ -24,6 +24,7 @@ from tta_lib.evaluate.metrics import (
 )
 from tta_lib.evaluate.runner import Outcome
 from tta_lib.support.errors import unknown
+from tta_lib.support.text_files import any_names
 
 ZERO_SHOT = "zero-shot"
 _ROWS_AT_ONCE = 5000
@@ -182,10 +183,13 @@ class Comparison:
         return {"strays": int(strays.sum()), **dict(zip(names, found, strict=True))}
 
     def predictions(self) -> pd.DataFrame:
-        """One row for each method, order and image, in the order of the stream."""
+        """One row for each method, order and image, in the order of the stream.
+
+        A method that ran once has its rows in every order, so that any two methods can be merged.
+        """
         return pd.concat(self.prediction_parts(), ignore_index=True)
 
-    def prediction_parts(self) -> Iterator[pd.DataFrame]:
+    def prediction_parts(self, orders: int = 0) -> Iterator[pd.DataFrame]:
         """`predictions` a few thousand rows at a time, so that writing it takes little memory."""
         labels, paths = self.bank.labels.numpy(), np.array(self.bank.paths, dtype=object)
         class_names, strays = np.array(self.bank.class_names, dtype=object), self.bank.strays
@@ -194,26 +198,31 @@ class Comparison:
             labels = np.array([" ".join(map(str, mask.nonzero()[0])) for mask in labels])
         else:
             label_names = np.where(strays, "", class_names[labels])
+        images = np.array(self.bank.rows or range(len(labels)))
+        orders = orders or max(len(self.outcomes[name].predicted) for name in self.names)
         for name in self.names:
             outcome, correct = self.outcomes[name], self._is_right(name)
             if strays.any():  # a stray is neither right nor wrong
                 correct = np.where(strays, np.array(None), correct)
             starts = range(0, len(labels), _ROWS_AT_ONCE)
-            for order, start in product(range(len(outcome.predicted)), starts):
+            for order, start in product(range(min(orders, len(self.orders))), starts):
                 rows = self.orders[order][start : start + _ROWS_AT_ONCE]
-                predicted = outcome.predicted[order, rows]
+                own = order % len(outcome.predicted)
+                predicted = outcome.predicted[own, rows]
                 columns = {
                     "method": name,
                     "order": order,
                     "position": range(start, start + len(rows)),
-                    "image": rows,
+                    "image": images[rows],
                     "path": paths[rows],
                     "label": labels[rows],
                     "prediction": predicted,
                     "label_name": label_names[rows],
                     "prediction_name": class_names[predicted],
-                    "confidence": outcome.confidence[order, rows],
-                    "correct": correct[order, rows],
+                    "confidence": outcome.confidence[own, rows],
+                    "correct": correct[own, rows],
                     "oracle": outcome.oracle,
                 }
-                yield pd.DataFrame(columns)
+                with any_names():
+                    part = pd.DataFrame(columns)
+                yield part

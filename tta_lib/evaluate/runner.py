@@ -13,6 +13,7 @@ from torch import Tensor
 from tta_lib.bank.bank import Bank
 from tta_lib.evaluate.blocks import FORMS, Block
 from tta_lib.methods.base import Method, Sample, cosine_logits
+from tta_lib.methods.guards import already_guarded
 from tta_lib.support.errors import TTAError, blaming_plugins
 from tta_lib.support.runtime import threads
 
@@ -22,6 +23,7 @@ class Answers(NamedTuple):
 
     name: str
     scores: Tensor  # (samples, classes)
+    probabilities: Tensor
     labels: np.ndarray
     confidences: np.ndarray
     seconds: float  # for each, without encoding or reading
@@ -38,6 +40,7 @@ class Outcome(NamedTuple):
     transductive: bool
     views_used: float = 0  # for each image, on average
     note: str = ""
+    streaming: bool = False
 
     def on(self, rows: slice) -> "Outcome":
         predicted, confidence, seconds = self.predicted, self.confidence, self.seconds
@@ -61,7 +64,9 @@ def answer(
         confidences = each.gather(1, best[:, None])[:, 0].cpu().numpy()
         if not np.isfinite(confidences).all():
             raise TTAError(f"{name} gave scores that are not finite.")
-        yield Answers(name, scores, best.cpu().numpy(), confidences, seconds / len(scores))
+        yield Answers(
+            name, scores, each.detach(), best.cpu().numpy(), confidences, seconds / len(scores)
+        )
 
 
 def _in_turn(
@@ -81,7 +86,7 @@ def _in_turn(
 
     results, end = method.score_each(off_the_clock()), object()
     while True:
-        with nullcontext() if method.heavy else threads(1), blaming_plugins():
+        with nullcontext() if method.heavy else threads(1), blaming_plugins(), already_guarded():
             try:
                 scores = next(results, end)
             except torch.linalg.LinAlgError as error:
@@ -139,7 +144,7 @@ def as_logits(method: Method, scores: Tensor, centre_logits: Tensor) -> np.ndarr
     A softmax takes away how high an image's logits are on the whole. Probabilities get that back
     from the centre view, so a method that changes nothing has zero-shot's scores exactly.
     """
-    if type(method).probabilities is not Method.probabilities:
+    if type(getattr(method, "method", method)).probabilities is not Method.probabilities:
         scores = torch.stack([method.probabilities(each) for each in scores])
     scores = scores.float().cpu()
     # By their values, since a plug-in need not say what it returns.
@@ -154,7 +159,7 @@ def _blank(method: Method, bank: Bank, orders: int) -> Outcome:
     shape, needs = (orders, len(bank)), method.needs
     kept = np.zeros((orders, *bank.labels.shape), np.float32) if bank.multi_label else None
     arrays = np.zeros(shape, np.int64), np.zeros(shape), kept, np.zeros(shape)
-    return Outcome(*arrays, needs.label, needs.whole_set)
+    return Outcome(*arrays, needs.label, needs.whole_set, streaming=method.streaming)
 
 
 def outcomes_on(

@@ -36,10 +36,12 @@ def sweep(
 
     The highest accuracy or mAP wins, and on a tie the earliest. No image of `test` has a say.
     """
+    limit, seed = running.pop("limit", None), running.get("seed", 0)
+    bank, test = bank.subset(limit, seed), test and test.subset(limit, seed)
     fixed, values = check_options(method, options or {}), {}
     for name, each in grid.items():
         given = list(each) if isinstance(each, Iterable) and not isinstance(each, str) else [each]
-        values[name] = [check_options(method, {name: value})[name] for value in given]
+        values[name] = [check_options(method, fixed | {name: value})[name] for value in given]
     count = math.prod(map(len, values.values())) if values else 0
     if not 1 <= count <= MAX_SETTINGS:
         raise TTAError(f"A grid needs from 1 to {MAX_SETTINGS:,} settings, and this has {count:,}.")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from tta_lib.methods.guards import guarded, own_torch
 from tta_lib.methods.state import check_memory_names, exported, restored
 
 STATE_VERSION = 2  # 1 did not say so, and did not hold the options
@@ -22,6 +23,16 @@ def cosine_logits(features: Tensor, text_features: Tensor, logit_scale: float) -
     RTA prints no scale, but without one no image would pass its confidence filter.
     """
     return logit_scale * features @ text_features.T
+
+
+def scale_problem(logit_scale: float, least_logarithm: float = 1) -> str | None:
+    """CLIP stores the logarithm of its scale, and papers print its inverse, the temperature."""
+    if 0 < logit_scale < 1 or (least_logarithm < logit_scale < 6 and logit_scale % 1):
+        kind, meant = ("a temperature", 1 / logit_scale)
+        if logit_scale > 1:
+            kind, meant = "the scale's logarithm", math.exp(logit_scale)
+        return f"logit_scale is {logit_scale:.3g}, which looks like {kind}. If so, give {meant:.3g}"
+    return None
 
 
 def require(condition: bool, message: str) -> None:
@@ -67,6 +78,10 @@ class Method:
     warning = ""  # why it cannot work as it is set, if so
     built_with: Mapping[str, Any] = MappingProxyType({})  # its options, if it was made by name
 
+    def __init_subclass__(cls) -> None:
+        for name in {"step", "reset"} & set(vars(cls)):
+            setattr(cls, name, guarded(vars(cls)[name]))
+
     @classmethod
     def needs_with(cls, options: Mapping[str, Any]) -> Needs:
         """`needs`, once these options are set."""
@@ -86,6 +101,7 @@ class Method:
         self.logit_scale = float(logit_scale)
         self.views_used = 0
 
+    @guarded
     def step(self, views: Any, boxes: Tensor | None = None) -> Tensor:
         """One image's views (views, dim), and their crop boxes (views, 4) -> scores (classes,)."""
         return self.score(self.read(views, 0, self.views_needed), self.on_device(boxes))
@@ -130,6 +146,7 @@ class Method:
         given |= {"format_version": STATE_VERSION, "options": dict(self.built_with)}
         return given | {"views_used": self.views_used, "memory": exported(self)}
 
+    @own_torch()
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from where the same method, on these classes and this backbone, was."""
         version = state.get("format_version", 1)

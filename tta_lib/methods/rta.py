@@ -112,6 +112,21 @@ class RegressedLoss:
         self.base_text_features = base_text_features
         self.logit_scale = logit_scale
 
+    def base_logits(self, views: Tensor) -> Tensor:
+        """Eq. 8. (views, dim) -> (views, base classes)."""
+        return cosine_logits(views, self.base_text_features.to(views), self.logit_scale)
+
+    def inputs(self, views: Tensor) -> Tensor:
+        """What the regressor reads: (views, dim) -> (views, anything). In the paper, Eq. 8."""
+        return self.base_logits(views)
+
+    def fit(self, features: Tensor) -> None:
+        """Algorithm 1 on centre views (images, dim), for a regressor with scikit-learn's `fit`."""
+        features = features[training_rows(self.base_logits(features))[1]]
+        require(len(features) > 1, "too few regression images are confident enough to train on")
+        losses = pseudo_label_loss(self.base_logits(features))
+        regressor: Any = self.regressor
+        regressor.fit(self.inputs(features).cpu().numpy(), losses.cpu().numpy())
+
     def __call__(self, views: Tensor, logits: Tensor, boxes: Tensor | None) -> Tensor:
-        base_logits = cosine_logits(views, self.base_text_features.to(views), self.logit_scale)
-        return torch.as_tensor(self.regressor.predict(base_logits.cpu().numpy())).to(views)
+        return torch.as_tensor(self.regressor.predict(self.inputs(views).cpu().numpy())).to(views)

@@ -119,13 +119,22 @@ class Sure(Method):
         return best_views(self.selector, self.keep, views, logits, boxes)
 
     def reliabilities(self) -> Tensor:
+        """Eq. 4. Each class's R (C,). This and the next two are the parts to replace."""
         scores = sure_graph.reliability(self.mean, self.deviation, self.sigma_max)
         return scores if self.uses_reliability else torch.ones_like(scores)
+
+    def edge_weights(self, similarity: Tensor, reliability: Tensor) -> Tensor:
+        """Eqs. 5 and 6. S (C, C) and R (C,) -> W (C, C), with no negative weight."""
+        return sure_graph.weights(similarity, reliability)
+
+    def updated_prototype(self, label: int, feature: Tensor, confidence: float) -> Tensor:
+        """Eq. 12. An image's feature (dim,) -> its class's next unit prototype (dim,)."""
+        return update_prototype(self.prototypes[label], self.counts[label], feature)
 
     def graph(self) -> Graph:
         """Lines 4 to 7: the graph that the next image will meet."""
         similarity, reliability = sure_graph.similarity(self.prototypes), self.reliabilities()
-        weights = sure_graph.weights(similarity, reliability)
+        weights = self.edge_weights(similarity, reliability)
         neighbours = sure_graph.top_neighbours(weights, self.k)
         adjacency = sure_graph.adjacency(weights, neighbours)
         return Graph(similarity, reliability, weights, neighbours, adjacency)
@@ -156,9 +165,7 @@ class Sure(Method):
 
     def learn(self, label: int, feature: Tensor, confidence: float) -> None:
         """Lines 14 to 17. The count rises once, though Eq. 12 and line 15 both raise it."""
-        self.prototypes[label] = update_prototype(
-            self.prototypes[label], self.counts[label], feature
-        )
+        self.prototypes[label] = self.updated_prototype(label, feature, confidence)
         self.counts[label] += 1
         self.confidences[label].append(confidence)
         recent = self.mean.new_tensor(self.confidences[label])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tta_lib.methods.base import Method, Needs, Sample
+from tta_lib.methods.guards import own_torch
 
 
 class WholeSet(Method):
@@ -17,9 +18,11 @@ class WholeSet(Method):
     def score_each(self, samples: Iterable[Sample]) -> Iterator[Tensor]:
         yield from self.score_all(sample.views for sample in samples)
 
+    @own_torch()
     def score_all(self, images: Iterable[Any]) -> Tensor:
         """Each image's views (views, dim) -> scores (images, classes)."""
-        return self.score_set(torch.cat([self.read(views, 0, 1) for views in images]))
+        features = [self.read(views, 0, 1) for views in images]
+        return self.score_set(torch.cat(features)) if features else self.text_features[:0]
 
     def score_set(self, features: Tensor) -> Tensor:
         raise NotImplementedError

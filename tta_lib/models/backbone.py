@@ -15,6 +15,7 @@ from torch.nn.functional import normalize
 from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.data.views import Box, ViewRecipe, centre_view, make_views
+from tta_lib.methods.guards import own_torch
 from tta_lib.models.text_tower import TextTower, weights_digest
 from tta_lib.support.errors import TTAError
 from tta_lib.support.files import digest
@@ -92,6 +93,7 @@ class Backbone:
         """`make_views`, at this model's size and with its own view 0."""
         return make_views(image, content_hash, recipe, self.image_size, self.first_view)
 
+    @own_torch()
     @torch.no_grad()
     def encode_prompts(self, prompts: list[str]) -> Tensor:
         """Unit text features (prompts, dim) on the CPU, from the cache where there is one."""
@@ -119,6 +121,7 @@ class Backbone:
         kinds = {"VisionTransformer", "ViTModel", "CLIPEncoder", "SiglipEncoder"}
         return any(type(module).__name__ in kinds for module in self.image_tower.modules())
 
+    @own_torch()
     def encode_classes(
         self,
         class_names: Sequence[str],

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import torch
 
+from tta_lib.methods.guards import own_torch
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.logs import without_library_logs
-from tta_lib.models.names import OPENAI_MODELS, POCKET_MODELS, check_backbone
+from tta_lib.models.names import OPENAI_MODELS, POCKET_MODELS, check_backbone, result_name
 from tta_lib.models.places import note_place
 from tta_lib.models.pocket import load_pocket
 from tta_lib.support.errors import TTAError, first_line
@@ -17,6 +18,7 @@ DEFAULT_BACKBONE = "ViT-B/16"
 SIGLIP = "google/siglip-base-patch16-224"
 
 
+@own_torch()
 def load_backbone(
     name: str = DEFAULT_BACKBONE, device: str = "auto", as_stored: bool = False
 ) -> Backbone:
@@ -61,7 +63,7 @@ def _load(name: str, device: torch.device, as_stored: bool) -> Backbone:
     if name in OPENAI_MODELS or (folder / "open_clip_config.json").is_file():
         return _load_open_clip(name, folder, device, as_stored)
     if name == "siglip":
-        return _load_transformers("SigLIP-B/16", name, SIGLIP, device)
+        return _load_transformers(result_name(name), name, SIGLIP, device)
     if folder.is_dir():
         if not (folder / "config.json").is_file():
             raise TTAError(

@@ -1,12 +1,15 @@
 """Sentences for each class, in CuPL's form: a JSON object from a class's name to a list."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tta_lib.bank import Bank
 from tta_lib.bank.recipe import Prompts
 from tta_lib.data.benchmarks import benchmark_named, plain
 from tta_lib.data.lines import tidy_name
+from tta_lib.data.prompts import fill_template, with_plain_slots
 from tta_lib.support.errors import TTAError, some
 from tta_lib.support.text_files import read_json
 
@@ -14,15 +17,27 @@ _FORM = 'Write it like {"cat": ["A cat has whiskers.", "..."], "dog": ["..."]}.'
 
 
 def read_descriptions(path: Path) -> dict[str, list[str]]:
-    content = read_json(path, most_mb=100)
-    if not isinstance(content, dict):
+    return as_descriptions(read_json(path, most_mb=100), path)
+
+
+def unwrapped(content: Any) -> Any:
+    """CLIP_benchmark keeps each dataset's prompts under that dataset's name."""
+    if isinstance(content, Mapping) and len(content) == 1:
+        (inner,) = content.values()
+        if isinstance(inner, Mapping) or with_plain_slots(str(inner)).count("{}"):
+            return inner
+    return content
+
+
+def as_descriptions(content: Any, path: object) -> dict[str, list[str]]:
+    if not isinstance(content := unwrapped(content), Mapping):
         raise TTAError(f"{path} is not a JSON object of descriptions. {_FORM}")
     found = {}
     for name, given in content.items():
         sentences = [given] if isinstance(given, str) else given or []
-        if not (isinstance(sentences, list) and all(isinstance(s, str) for s in sentences)):
+        if not (isinstance(sentences, list | tuple) and all(isinstance(s, str) for s in sentences)):
             raise TTAError(f"{path}: the descriptions of {name} are not sentences. {_FORM}")
-        found[name] = list(filter(None, map(tidy_name, sentences)))
+        found[str(name)] = [with_plain_slots(s) for s in map(tidy_name, sentences) if s]
     return found
 
 
@@ -45,10 +60,19 @@ def sentences_of(
     class_names: Sequence[str], descriptions: Mapping[str, list[str]], source: object
 ) -> list[list[str]]:
     """A name matches exactly, or else without regard to case, spaces, - and _."""
-    by_spelling = {plain(name): sentences for name, sentences in descriptions.items()}
-    found = [descriptions.get(name, by_spelling.get(plain(name), [])) for name in class_names]
+    others: dict[str, list[str]] = defaultdict(list)
+    listed = set(class_names)
+    for name in (name for name in descriptions if name not in listed):
+        others[plain(name)] += descriptions[name]
+    found = [
+        [fill_template(each, name) for each in (*descriptions.get(name, []), *others[plain(name)])]
+        for name in class_names
+    ]
     if missing := [name for name, each in zip(class_names, found, strict=True) if not each]:
-        raise TTAError(f"{source} has no descriptions of {some(missing)}. {_FORM}")
+        raise TTAError(
+            f"{source} has no descriptions of {some(missing)}. {_FORM} Of a file for several "
+            "datasets, keep the entry of one."
+        )
     return found
 
 

@@ -73,7 +73,12 @@ def _text_tower(model: Any, tokenizer: Any, device: torch.device) -> TextTower:
         return model.get_text_features(input_ids=tokens.to(device)).pooler_output
 
     weights = [value for key, value in model.state_dict().items() if key.startswith("text_")]
-    return TextTower(tokenize, encode, weights, config.to_json_string())
+    # SigLIP 2 was trained on text in lower case, and is scored without punctuation. The first
+    # SigLIP's tokenizer sees to both, and the second's does not.
+    cleans = (
+        model.config.model_type == "siglip" and "SiglipTokenizer" not in type(tokenizer).__name__
+    )
+    return TextTower(tokenize, encode, weights, config.to_json_string(), cleans)
 
 
 def _part(kind: Any, what: str, name: str, location: str) -> Any:

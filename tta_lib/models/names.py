@@ -25,3 +25,15 @@ def check_backbone(name: str) -> None:
     if not (name in named or ":" in name or Path(name).expanduser().is_dir()):
         others = ["hf:ORG/REPO", "an open_clip MODEL:TAG", "hf-hub:ORG/REPO", "a folder"]
         raise unknown("backbone", name, [*named, *others])
+
+
+def result_name(source: str) -> str:
+    """What results call the backbone that `load_backbone(source)` gives."""
+    folder = Path(source).expanduser()
+    if source == "siglip":
+        return "SigLIP-B/16"
+    return (
+        folder.resolve().name
+        if folder.is_dir() and source not in (*OPENAI_MODELS, *POCKET_MODELS)
+        else source
+    )

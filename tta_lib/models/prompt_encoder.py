@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from threading import get_ident
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
+from tta_lib.methods.guards import own_torch
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.descriptions import read_descriptions, sentences_of
 from tta_lib.models.prompt_sets import Prompts
@@ -40,7 +42,10 @@ class PromptEncoder:
     @contextmanager
     def _editing_tokens(self, edit: Callable[[Tensor], Tensor | None]) -> Iterator[None]:
         """Every text tower starts with a table of token embeddings, so one hook serves them all."""
-        hook = self._backbone.token_embedding.register_forward_hook(lambda _, __, out: edit(out))
+        thread = get_ident()  # another may be using the same backbone
+        hook = self._backbone.token_embedding.register_forward_hook(
+            lambda _, __, out: edit(out) if get_ident() == thread else None
+        )
         try:
             yield
         finally:
@@ -125,6 +130,7 @@ class PromptEncoder:
         own = self._prompts.descriptions
         return None if own is None else sentences_of(self.class_names, own, self._prompts.name)
 
+    @own_torch()
     def text_features(self, progress: bool = False) -> Tensor:
         """(classes, dim) for the prompts as they stand, on the CPU."""
         if sentences := self._sentences():

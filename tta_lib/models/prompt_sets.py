@@ -1,8 +1,9 @@
 """What --prompts names: templates, descriptions, or the learned context in a CoOp checkpoint."""
 
+import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,14 @@ from torch import Tensor
 
 from tta_lib.bank.recipe import Prompts
 from tta_lib.data.images import content_hash
-from tta_lib.data.prompts import load_templates
-from tta_lib.models.descriptions import read_descriptions
+from tta_lib.data.prompts import checked_templates, load_templates
+from tta_lib.models.descriptions import as_descriptions, unwrapped
 from tta_lib.support.errors import TTAError
 from tta_lib.support.files import digest
+from tta_lib.support.text_files import read_json
 
+GivenPrompts = str | Path | Sequence[str] | Mapping[str, Any] | Prompts
+_OWN = "your own"
 _FOLDER_HINTS = {"rn50": "RN50", "vit_b16": "ViT-B/16"}  # in CoOp's own output paths
 
 
@@ -89,12 +93,26 @@ def as_sentences(name: str, sentences: dict[str, list[str]]) -> Prompts:
     return Prompts(name, [f"<descriptions {digest(sentences)}> {{}}."], None, sentences)
 
 
-def load_prompts(prompts: str | Path, backbone: str = "") -> Prompts:
-    path = Path(prompts)
+def _from_values(content: Any, name: str, source: object) -> Prompts:
+    """A list of templates, or each class's sentences."""
+    if isinstance(content := unwrapped(content), list | tuple):
+        return Prompts(name, checked_templates(content, source))
+    return as_sentences(name, as_descriptions(content, source))
+
+
+def load_prompts(prompts: GivenPrompts, backbone: str = "") -> Prompts:
+    if isinstance(prompts, Prompts):
+        return prompts
+    if not isinstance(prompts, str | Path):
+        return _from_values(
+            prompts if isinstance(prompts, Mapping) else [*prompts], _OWN, "prompts"
+        )
+    path = Path(os.path.expanduser(prompts))  # noqa: PTH111
     if path.suffix.lower() == ".json":
-        return as_sentences(path.name, read_descriptions(path.expanduser()))
-    if not (path.is_file() and any(suffix in (".pt", ".pth") for suffix in path.suffixes)):
-        return Prompts(path.name, load_templates(prompts))
+        return _from_values(read_json(path, most_mb=100), path.name, path)
+    is_file = os.path.isfile(path)  # noqa: PTH113 (a template may be too long for a file's name)
+    if not (is_file and any(suffix in (".pt", ".pth") for suffix in path.suffixes)):
+        return Prompts(path.name if is_file else str(prompts), load_templates(prompts))
     hinted = {name for hint, name in _FOLDER_HINTS.items() if hint in str(path).lower()}
     if hinted and backbone in set(_FOLDER_HINTS.values()) - hinted:
         raise TTAError(

@@ -4,6 +4,7 @@ With its facts, its text features and its ONNX export on disk, labelling needs n
 """
 
 import json
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,8 @@ class _Remembered(Backbone):
         if (found := read_arrays(*self._file(what))) is None:
             found = {"value": np.asarray(compute(self._loaded))}
             path, tag = self._file(what)  # again, as loading may have downloaded
-            write_arrays(path, found, tag)
+            with suppress(OSError):  # a full cache costs only time
+                write_arrays(path, found, tag)
         return found["value"]
 
     @cached_property

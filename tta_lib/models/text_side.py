@@ -5,18 +5,22 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from tta_lib.bank.bank import Bank
 from tta_lib.bank.feature_files import unit_tensor
 from tta_lib.bank.manifest import BackboneRecord
 from tta_lib.bank.shards import read_arrays
+from tta_lib.bank.ties import describe_ties
+from tta_lib.data.class_names import check_class_names
 from tta_lib.data.prompts import benchmark_templates, fill_template, load_templates
+from tta_lib.methods.guards import own_torch
 from tta_lib.models.backbone import Backbone
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.models.descriptions import descriptions_of, read_descriptions, sentences_of
 from tta_lib.models.places import found_again
 from tta_lib.models.prompt_encoder import PromptEncoder
-from tta_lib.models.prompt_sets import Prompts, as_sentences, load_prompts
+from tta_lib.models.prompt_sets import GivenPrompts, Prompts, as_sentences, load_prompts
 from tta_lib.support.errors import TTAError
 from tta_lib.support.files import digest
 from tta_lib.support.paths import SAMPLES
@@ -61,8 +65,12 @@ def prompt_encoder_for(bank: Bank, device: str = "auto") -> PromptEncoder | None
     return PromptEncoder(load, bank.class_names, bank._prompt_set)
 
 
-def prompts_for(bank: Bank, prompts: str | Path, descriptions: str | Path | None = None) -> Prompts:
+def prompts_for(
+    bank: Bank, prompts: GivenPrompts, descriptions: str | Path | None = None
+) -> Prompts:
     """`load_prompts`, and the sets that depend on a bank's names, or on which benchmark it is."""
+    if not isinstance(prompts, str):
+        return load_prompts(prompts, bank.backbone)
     if prompts == RAW_NAMES:
         seven = load_templates("ensemble-7")
         return as_sentences(
@@ -90,9 +98,21 @@ def prompts_for(bank: Bank, prompts: str | Path, descriptions: str | Path | None
     return as_sentences(WITH_CUPL, sentences)
 
 
+@own_torch()
+def with_classes(bank: Bank, names: list[str], prompts: Prompts, device: str = "auto") -> Bank:
+    """The same image features for other classes, of which no image has a label."""
+    check_class_names(names, "The list of classes")
+    bank = replace(bank, class_names=names, labels=torch.full((len(bank),), -1), benchmark=None)
+    bank = with_prompts(replace(bank, _prompt_set=None), prompts, device)
+    if ties := describe_ties(bank.text_features, names):
+        raise TTAError(ties)
+    return bank
+
+
+@own_torch()
 def with_prompts(
     bank: Bank,
-    prompts: str | Path,
+    prompts: GivenPrompts,
     device: str = "auto",
     progress: bool = False,
     *,

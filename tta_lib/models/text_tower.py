@@ -12,10 +12,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from tta_lib.methods.guards import own_torch
 from tta_lib.support.files import digest
 from tta_lib.support.folders import cache_folder
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 
 
 def weights_digest(tensors: Iterable[Tensor]) -> str:
@@ -33,19 +34,28 @@ class TextTower:
     encode: Callable[[Tensor], Tensor]
     weights: list[Tensor]
     architecture: str  # whatever else decides the features
+    cleans: bool = False  # whether prompts lose their capitals and punctuation first
 
     def __call__(self, prompts: list[str]) -> Tensor:
-        return self.encode(self.tokenize(prompts))
+        return self.encode(self._tokens(prompts))
+
+    def _tokens(self, prompts: list[str]) -> Tensor:
+        if not self.cleans:
+            return self.tokenize(prompts)
+        from open_clip.tokenizer import canonicalize_text
+
+        return self.tokenize(list(map(canonicalize_text, prompts)))
 
     @cached_property
     def _file_name(self) -> str:
         model = digest(weights_digest(self.weights), self.architecture)
         return f"{model[:24]}-v{CACHE_VERSION}.sqlite"
 
+    @own_torch()
     @torch.no_grad()
     def cached(self, prompts: list[str]) -> Tensor:
         """The same on the CPU, running the model only on prompts that it has never met."""
-        tokens = self.tokenize(prompts)
+        tokens = self._tokens(prompts)
         # By tokens and not by text, so that another tokenizer cannot get a stale answer.
         keys = [hashlib.sha256(row.tobytes()).digest() for row in tokens.numpy()]
         found = self._read(keys)
@@ -58,25 +68,29 @@ class TextTower:
         return torch.frombuffer(content, dtype=torch.float32).view(len(keys), -1)
 
     def _path(self) -> Path:
-        return cache_folder("text") / self._file_name
+        return cache_folder("text", must_last=True) / self._file_name
 
     def _read(self, keys: list[bytes]) -> dict[bytes, bytes]:
-        query = "SELECT key, feature, crc FROM features WHERE key = ?"
+        query = "SELECT feature, crc FROM features WHERE key = ?"
         # A cache that is damaged, busy or out of reach costs time, and nothing else.
-        with suppress(OSError, sqlite3.OperationalError):
+        with suppress(OSError, ValueError, MemoryError):
             try:
                 with closing(sqlite3.connect(self._path())) as cache:
-                    rows = [row for key in keys for row in cache.execute(query, [key])]
+                    rows = [(key, *row) for key in keys for row in cache.execute(query, [key])]
             except sqlite3.DatabaseError as error:
-                if error.sqlite_errorcode in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+                if not isinstance(error, sqlite3.OperationalError):
                     self._path().unlink()
                 return {}
-            return {key: value for key, value, crc in rows if zlib.crc32(value) == crc}
+            whole = (row for row in rows if isinstance(row[1], bytes))
+            return {key: value for key, value, crc in whole if zlib.crc32(key + value) == crc}
         return {}
 
     def _write(self, features: dict[bytes, bytes]) -> None:
-        rows = [(key, value, zlib.crc32(value)) for key, value in features.items()]
-        with suppress(OSError, sqlite3.Error), closing(sqlite3.connect(self._path())) as cache:
+        rows = [(key, value, zlib.crc32(key + value)) for key, value in features.items()]
+        with (
+            suppress(OSError, ValueError, sqlite3.Error),
+            closing(sqlite3.connect(self._path())) as cache,
+        ):
             cache.execute("PRAGMA synchronous = OFF")
             cache.execute("CREATE TABLE IF NOT EXISTS features (key PRIMARY KEY, feature, crc)")
             cache.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)

@@ -8,6 +8,7 @@ from torch import Tensor
 from tta_lib.bank.bank import Bank
 from tta_lib.bank.overlap import can_tell, shared_rows, sketches
 from tta_lib.methods.base import cosine_logits
+from tta_lib.methods.guards import own_torch
 from tta_lib.methods.rta import ROUNDS, fit_trees, training_rows
 from tta_lib.regressor.stored import Regressor, RegressorRecord, base_order, base_signature
 from tta_lib.support.errors import TTAError
@@ -51,6 +52,7 @@ def regression_rows(
     return logits[chosen], bank.labels[chosen]
 
 
+@own_torch()
 def train_regressor(
     bank: Bank,
     *,

@@ -1,5 +1,6 @@
 """claims.md: the answer in words, a picture of it, and then the evidence."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -78,6 +79,14 @@ def _name(row: Any) -> str:
     return claims()[row.key]["short"] + (" (oracle)" if row.oracle else "")
 
 
+def _source(row: Any) -> tables.Link | str:
+    """The paper's table or figure, as this run fills it in."""
+    paper, kind, number = re.findall(r"(\w+) .*?(Table|Figure)s? (\d+)", row.source)[0]
+    name = f"{paper}_{kind}{int(number):02}".lower()
+    target = f"tables/{name}.md" if kind == "Table" else f"figures/{name}.png"
+    return tables.Link(row.source, target) if row.verdict != "not tested" else row.source
+
+
 def _summary(paper: str, rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator[str]:
     yield f"**{paper}** {_PAPERS[paper]}"
     tested = rows[rows["verdict"] != "not tested"]
@@ -138,6 +147,7 @@ def as_markdown(judged: pd.DataFrame, profile: str, readings: pd.DataFrame) -> s
             "Paper (quoted)": "" if pd.isna(row.paper_value) else f"{row.paper_value:+.2f}",
             "Measured": measured,
             "Data": "" if pd.isna(row.whose_data) else row.whose_data,
+            "See": _source(row),
             "Verdict": row.verdict,
         }
 

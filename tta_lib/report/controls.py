@@ -38,4 +38,4 @@ def beside_printed(runs: Iterable[Comparison]) -> pd.DataFrame:
             .assign(whole_split=len(bank) == size)
             .rename(columns={"printed": "printed (quoted)"})
         )
-    return pd.concat(tables, ignore_index=True)
+    return pd.concat(tables or [pd.DataFrame()], ignore_index=True)

@@ -79,10 +79,21 @@ def stream_step(
     graph, trace = method.graph(), method.trace
     # By the text, which never moves, so that each class keeps its place from frame to frame.
     unmoved = graph._replace(similarity=method.text_features @ method.text_features.T)
-    classes = nearest_classes(unmoved, centre)
-    figure = fixed_page((11, 5.8), f"Nodes give reliability R; arrows are edges of A. {caption}")
-    left, right = figure.add_axes((0.01, 0.11, 0.46, 0.8)), figure.add_axes((0.66, 0.23, 0.3, 0.68))
+    alike, edges = nearest_classes(unmoved, centre), graph.adjacency[centre]
+    heaviest = edges.argsort(descending=True, stable=True)[: min(2, int((edges > 0).sum()))]
+    classes = list(dict.fromkeys([*alike[:4], *heaviest.tolist(), *alike[4:]]))[:6]
+    about = (
+        "Nodes give reliability R; arrows are edges of A. Edges favour a high R, and a class that "
+        "was never updated has 1, so the most alike classes need not be linked."
+    )
+    figure = fixed_page((11, 6.2), f"{about} {caption}")
+    left, right = (
+        figure.add_axes((0.01, 0.15, 0.46, 0.77)),
+        figure.add_axes((0.66, 0.27, 0.3, 0.65)),
+    )
     _draw_network(left, graph, class_names, classes, max(1e-9, _edges(graph, classes).max()))
+    if not edges.any():
+        left.text(0, 0, "With R = 0, a class\nsends no edge", ha="center", va="center")
     left.set_title(titles[0], y=1, fontweight="bold")
 
     best = trace.posterior.topk(min(5, len(class_names))).indices

@@ -10,6 +10,7 @@ from tta_lib.data.dataset import Dataset
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.encode.cost import bank_bytes, describe_cost, encoding_seconds
 from tta_lib.encode.survey import survey_images
+from tta_lib.support.text_files import any_names
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Inspection:
     duplicates: list[str]
     cost: str
 
+    @any_names()
     def __str__(self) -> str:
         parts = [self.summary, *([self.classes.to_string(index=False)] * (len(self.classes) > 0))]
         for title, lines in (("Unreadable", self.unreadable), ("Duplicates", self.duplicates)):
@@ -29,6 +31,7 @@ class Inspection:
         return "\n\n".join([*parts, self.cost])
 
 
+@any_names()
 def _label_mapping(dataset: Dataset) -> pd.DataFrame:
     counts: Counter[int] = Counter()
     examples: dict[int, str] = {}

@@ -10,18 +10,22 @@ from matplotlib.figure import Figure
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.images import open_image
 from tta_lib.report.style import panels, short, styled
+from tta_lib.support.text_files import readable
 
 
 @styled()
 def image_grid(dataset: Dataset, captions: Mapping[str, str], title: str) -> Figure:
     """Up to 24 images, as the backbone gets them. `captions` maps a path to its text."""
     shown = list(captions.items())[:24]
-    figure, axes = panels(len(shown), title, (2.1, 2.5), columns=6)
+    lines = max(caption.count("\n") + 1 for _, caption in shown)
+    figure, axes = panels(len(shown), title, (2.1, 2.3 + 0.22 * lines), columns=6)
     for ax, (path, caption) in zip(axes, shown, strict=True):
-        image = open_image(dataset.root / path, dataset.exif_rotation)
+        image = open_image(dataset.file(path), dataset.exif_rotation)
         image.thumbnail((224, 224))
         ax.imshow(image)
-        ax.set_title("\n".join(short(line, 22) for line in caption.split("\n")), fontsize=12)
+        ax.set_title(
+            "\n".join(short(readable(line), 22) for line in caption.split("\n")), fontsize=12
+        )
         ax.axis("off")
     return figure
 

@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from tta_lib.bank.bank import Bank
-from tta_lib.bank.overlap import image_groups
 from tta_lib.report.means import mean_over_datasets
 from tta_lib.report.quoted import AVERAGES, quoted_numbers
 
@@ -23,7 +22,6 @@ def cell(
 ) -> dict[str, Any]:
     """One cell: a value with its interval, or the reason that there is none."""
     place = {
-        "bank": bank,
         "method": method,
         "benchmark": bank.benchmark,
         "views": bank.views,
@@ -58,7 +56,7 @@ def _averages(cells: pd.DataFrame) -> Iterator[dict[str, Any]]:
         for name, group in groups.items():
             value, low, high = mean_over_datasets(
                 group[["measured", "ci_low", "ci_high"]].to_numpy().tolist(),
-                image_groups(group["bank"].tolist()),
+                group["image_group"],
             )
             place = {
                 "dataset": name,
@@ -79,9 +77,10 @@ def paper_table(
 ) -> pd.DataFrame:
     """Every cell of this run, then every other cell of the paper's table as "not run".
 
+    A cell's `image_group` is shared by datasets that may share images.
     `paper_value` is quoted, and stands only beside the paper's own backbone and dataset.
     """
-    cells = pd.DataFrame(list(measured), columns=[*COLUMNS, "bank"])
+    cells = pd.DataFrame(list(measured), columns=[*COLUMNS, "image_group"])
     if len(cells):
         cells = pd.DataFrame([*measured, *_averages(cells)], columns=COLUMNS)
     quoted = quoted_numbers(name).assign(benchmark=lambda table: table["dataset"])

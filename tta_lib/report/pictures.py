@@ -9,8 +9,8 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 from tta_lib.bank.bank import Bank
-from tta_lib.data.photos import example_photo
-from tta_lib.report.style import BLUE, RED, fixed_page, panels, short, styled
+from tta_lib.data.photos import example_photo, varied_photos
+from tta_lib.report.style import BLUE, GREY, RED, fixed_page, panels, short, styled
 from tta_lib.report.view_analysis import view_logits
 from tta_lib.support.errors import unknown
 
@@ -79,4 +79,50 @@ def view_page(bank: Bank, costs: Mapping[int, float], title: str, caption: str) 
     _draw_views(axes, bank, list(costs))
     for ax, cost in zip(axes[1:], costs.values(), strict=True):
         ax.set_xlabel(f"cost {cost:.4g}", fontsize=12)
+    return figure
+
+
+@styled()
+def two_ways_to_adapt() -> Figure:
+    """A diagram of test-time adaptation, with no result in it."""
+    photo, others = example_photo("cat-small-object"), varied_photos()
+    crops = [(0.05, 0.0, 0.5, 0.6), (0.1, 0.25, 0.9, 0.95), (0.5, 0.1, 1.0, 0.8)]
+    rows = {
+        "Look again: classify many crops, and trust the best (RTA)": [
+            _crop(photo, b) for b in crops
+        ],
+        "Remember: learn from the images that came before (SURE)": [
+            _crop(others[name], (0.15, 0, 0.85, 1)) for name in ("coffee", "cat", "rocket")
+        ],
+    }
+    figure, (page,) = panels(
+        1, "Test-time adaptation: two ways to do better, with no labels", (11, 4)
+    )
+    page.set(xlim=(0, 1), ylim=(0, 1))
+    page.axis("off")
+
+    def place(image: Image.Image, left: float, bottom: float, width: float, height: float) -> None:
+        ax = page.inset_axes((left, bottom, width, height))
+        ax.imshow(image)
+        ax.axis("off")
+
+    place(photo, 0.01, 0.3, 0.2, 0.4)
+    page.text(0.11, 0.27, "A test image, unlike\nthose the model knows", ha="center", va="top")
+    arrow = {"arrowstyle": "-|>", "color": GREY, "lw": 2}
+    for (title, images), bottom in zip(rows.items(), (0.56, 0.06), strict=True):
+        page.text(0.5, bottom + 0.35, title, ha="center", color=BLUE, fontweight="bold")
+        for column, image in enumerate(images):
+            place(image, 0.3 + 0.135 * column, bottom, 0.13, 0.32)
+        middle, near = bottom + 0.16, 0.47 + 0.3 * (bottom - 0.31)
+        page.annotate("", (0.29, middle), (0.22, near), arrowprops=arrow)
+        page.annotate("", (0.79, near), (0.71, middle), arrowprops=arrow)
+    box = {"boxstyle": "round,pad=0.6", "fc": "#DCEBF7", "ec": BLUE}
+    page.text(
+        0.89,
+        0.47,
+        "The same model,\nand perhaps a\nbetter answer",
+        ha="center",
+        va="center",
+        bbox=box,
+    )
     return figure

@@ -23,6 +23,10 @@ def _everything() -> pd.DataFrame:
     return pd.read_csv(Path(__file__).with_name("quoted.csv"))
 
 
+def quoted_tables() -> list[str]:
+    return sorted(_everything()["table"].unique())
+
+
 def quoted_numbers(table: str) -> pd.DataFrame:
     """A printed table, such as "rta_table03": backbone, method, dataset, metric, paper_value."""
     return _everything().query("table == @table").drop(columns="table").reset_index(drop=True)

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import sys
 import textwrap
 import warnings
@@ -15,6 +16,7 @@ from cycler import cycler
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from PIL import Image
 
 from tta_lib.bank.bank import Bank
@@ -25,7 +27,11 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = COLOURS = (
 )  # fmt: skip
 _DPI = {"png": 100, "pdf": 72}  # in a PDF, only photos and dense clouds of dots are pixels
 MARKERS = "osD^vPX"
+# Fonts for the scripts that the usual one lacks, as far as they are installed.
+_OTHER_SCRIPTS = "CJK|Hiragino Sans|PingFang|Yu Gothic|YaHei|Malgun|Arial Unicode|IPA.*Gothic"
+_FONTS = sorted({f.name for f in fontManager.ttflist if re.search(_OTHER_SCRIPTS, f.name)})
 _SETTINGS: dict[Any, Any] = {
+    "font.family": ["sans-serif", *_FONTS],
     "font.size": 13,
     "axes.titlesize": 13,
     "figure.titlesize": 16,
@@ -109,7 +115,13 @@ def _quiet_about_glyphs() -> Iterator[None]:
 def add_caption(figure: Figure, caption: str) -> None:
     """Settle the layout, then write below it. Saving grows the picture to take the caption in."""
     with styled(), _quiet_about_glyphs():
-        figure.draw_without_rendering()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            figure.draw_without_rendering()
+        if any("missing from font" in str(each.message) for each in caught):
+            caption += (
+                " Some letters are boxes, since no installed font has them. Install one that "
+                "does, such as Noto Sans CJK, and clear matplotlib's font cache."
+            )
         figure.set_layout_engine("none")
         for legend in figure.legends:  # or it would follow the picture's edge onto the caption
             legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)

@@ -6,11 +6,12 @@ import re
 from collections import UserString
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from tta_lib.support.files import naming
+from tta_lib.support.text_files import any_names
 
 
 def _as_text(value: object) -> object:
@@ -19,13 +20,15 @@ def _as_text(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
+@any_names()
 def to_csv(table: pd.DataFrame, header: bool = True) -> str:
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     table = table.assign(**{str(name): table[name].map(_as_text) for name in text_columns})
     # The csv module quotes only the line ending that it writes, and readers split on \r too.
     has_return = any(table[name].astype(str).str.contains("\r").any() for name in text_columns)
+    has_return |= any("\r" in str(name) for name in table)
     quoting = csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL
-    return table.to_csv(
+    return table.rename(columns=_as_text).to_csv(
         index=False, header=header, float_format="%.6g", lineterminator="\n", quoting=quoting
     )
 
@@ -47,17 +50,27 @@ class Bold(UserString):
     """A cell that Markdown and LaTeX show in bold."""
 
 
+class Link(NamedTuple):
+    """A cell that Markdown shows as a link."""
+
+    text: str
+    target: str
+
+
 def latex_text(value: object) -> str:
     return " ".join(str(value).split()).translate(str.maketrans(_LATEX))
 
 
 def markdown_text(value: object) -> str:
     text = html.escape(" ".join(str(value).split()), quote=False)
-    return re.sub(r"[\\`*_|$]|(?<=\])\(", lambda sign: f"\\{sign[0]}", text)
+    return re.sub(r"[\\`*_|$~]|(?<=\])\(", lambda sign: f"\\{sign[0]}", text)
 
 
+@any_names()
 def _as_markup(table: pd.DataFrame, escape: Callable[[object], str], bold: str, form: str) -> str:
     def cell(value: object) -> str:
+        if isinstance(value, Link):
+            return f"[{escape(value.text)}]({value.target})"
         return bold % escape(value) if isinstance(value, Bold) else escape(value)
 
     text = table.astype(object).where(table.notna(), "").map(cell).rename(columns=escape)
@@ -73,6 +86,7 @@ def to_latex(table: pd.DataFrame) -> str:
     return _as_markup(table, latex_text, r"\textbf{%s}", "latex_raw")
 
 
+@any_names()
 def to_html(table: pd.DataFrame) -> str:
     # The classes tell MathJax to leave dollar signs alone.
     with pd.option_context("display.max_colwidth", None):
@@ -107,6 +121,7 @@ def interval_columns(value: str) -> tuple[str, str]:
     return _INTERVALS[value][:2]
 
 
+@any_names()
 def for_reading(table: pd.DataFrame) -> pd.DataFrame:
     """The table with each value and its 95% interval in one cell, and without the small print."""
     shown = table.replace("", None).dropna(axis="columns", how="all").copy()

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -110,26 +110,31 @@ def execute_all(
     progress: bool,
     side_by_side: bool,
     device: str,
-) -> list[int]:
-    """`execute` each job. Small notebooks gain little from threads, so they can share the cores."""
+    when_done: Callable[[Path, int], object],
+) -> None:
+    """`execute` each job, and report its notebook and seconds as it ends.
+
+    Small notebooks gain little from threads, so they can share the cores.
+    """
     workers = min(len(jobs), os.cpu_count() or 1, 4) if side_by_side else 1
     environment = {} if device == "auto" else {"TTA_DEVICE": device}
     if workers < 2:
-        return [execute(*job, progress, environment) for job in jobs]
+        for job in jobs:
+            when_done(job[0], execute(*job, progress, environment))
+        return
     from tta_lib.support.runtime import progress_bar  # here, so that no worker has to load torch
 
     # Processes, as threads could not be stopped on a failure or on Ctrl-C.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
     try:
-        runs = [
-            pool.submit(execute, *job, False, environment | {"OMP_NUM_THREADS": "1"})
+        runs = {
+            pool.submit(execute, *job, False, environment | {"OMP_NUM_THREADS": "1"}): job[0]
             for job in jobs
-        ]
+        }
         with progress_bar("notebooks", len(jobs), progress, unit="notebook") as bar:
             for run in as_completed(runs):
-                run.result()
+                when_done(runs[run], run.result())
                 bar.update()
-        return [run.result() for run in runs]
     except BaseException:
         for worker in multiprocessing.active_children():
             worker.terminate()  # a kernel exits when its parent does

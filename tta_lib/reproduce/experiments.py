@@ -17,6 +17,8 @@ from tta_lib.models.text_side import bundled_prompts, model_of, prompts_for, wit
 from tta_lib.registry import entry_of, load_plugin
 from tta_lib.regressor.stored import Regressor
 from tta_lib.regressor.training import train_regressor
+from tta_lib.reproduce.finished import outcomes_once
+from tta_lib.reproduce.pieces import Piece, earlier_pieces
 from tta_lib.reproduce.plan import plan_sources
 from tta_lib.reproduce.protocols import authors_protocol, compare_as_published
 from tta_lib.reproduce.settings import Settings
@@ -26,6 +28,11 @@ from tta_lib.reproduce.trials import Trials
 from tta_lib.support.errors import TTAError, TTAWarning, warn
 
 Methods = Mapping[str, Choice]
+_TESTED: dict[str, list[Role]] = {
+    "03b": ["views", "multi-label"],
+    "05": ["views", "stream", "features", "tuning"],
+}
+_ANY = list(dict.fromkeys(role for roles in _TESTED.values() for role in roles))
 
 
 def _ranks_by_rta(name: str, options: Mapping[str, Any]) -> bool:
@@ -65,6 +72,22 @@ class Experiments:
             sources = [source for source in self._sources if source.role == role]
             self._banks[role] = [open_source(source, self.settings) for source in sources]
         return self._banks[role]
+
+    def tested_in(self, notebook: str) -> list[Bank]:
+        """The banks that a reproduction can have results on."""
+        return [bank for role in _TESTED.get(notebook, _ANY) for bank in self.on_offer(role)]
+
+    def earlier_pieces(self, notebook: str) -> list[Piece]:
+        if not (self.settings.pieces and notebook in _TESTED):
+            return []
+        folder, regression = Path(self.settings.pieces), self.on_offer("regression")
+        return earlier_pieces(folder, notebook, self.settings, self.tested_in(notebook), regression)
+
+    @property
+    def _running(self) -> dict[str, Any]:
+        """`compare`'s keywords. With `pieces`, a method runs on a bank just once."""
+        usual = {name: getattr(self.settings, name) for name in ("orders", "seed", "device")}
+        return usual | ({"_run": outcomes_once} if self.settings.pieces else {})
 
     def bank(self, role: Role, like: Bank | None = None) -> Bank:
         """The first bank with this role, from the same backbone as `like`."""
@@ -122,8 +145,7 @@ class Experiments:
                 continue
             if not self._prompt_obstacle(bank, wanted):
                 ready.append(name)
-        running = {name: getattr(self.settings, name) for name in ("orders", "seed", "device")}
-        return compare_as_published(bank, ready, cupl or None, **running)
+        return compare_as_published(bank, ready, cupl or None, **self._running)
 
     def load_failure(self, bank: Bank) -> str | None:
         """A prepared bank serves most methods without its model, so that is no reason to stop."""
@@ -167,11 +189,7 @@ class Experiments:
             dict(methods) if isinstance(methods, Mapping) else {name: name for name in methods}
         )
         choices |= {name: name for name in self.plugged_in if join}
-        usual: dict[str, Any] = {
-            "orders": settings.orders,
-            "seed": settings.seed,
-            "device": settings.device,
-        }
+        usual = self._running
         usual["stream"] = "shuffled" if bank.multi_label else settings.stream_kind
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", TTAWarning)
@@ -193,8 +211,8 @@ class Experiments:
             for label, choice in (methods(bank) if callable(methods) else methods).items():
                 name, options = choice if isinstance(choice, tuple) else (choice, {})
                 assert isinstance(name, str)
-                extras = self._extras(name, bank)
-                if obstacle := self._obstacle(bank, name, {**extras, **options}):
+                extras = self.extras(name, bank)
+                if obstacle := self.obstacle(bank, name, {**extras, **options}):
                     obstacles[label] = obstacle
                 elif extras:
                     try:
@@ -212,7 +230,7 @@ class Experiments:
             trials.obstacles.append(obstacles)
         return trials
 
-    def _extras(self, name: str, bank: Bank) -> dict[str, str]:
+    def extras(self, name: str, bank: Bank) -> dict[str, str]:
         """The path that a baseline needs beyond a bank: EXTRAS/DATASET/OPTION, if it is there."""
         option, _ = needs_of(name, {}).extra
         title = bank.name.rpartition(", ")[0] if bank.synthetic else bank.name
@@ -226,7 +244,7 @@ class Experiments:
             )
         return {option: str(paths[0])} if paths else {}
 
-    def _obstacle(self, bank: Bank, name: str, options: Mapping[str, Any]) -> str | None:
+    def obstacle(self, bank: Bank, name: str, options: Mapping[str, Any]) -> str | None:
         needs, classes = needs_of(name, options), len(bank.class_names)
         if isinstance(options.get("regressor"), TTAError):
             return str(options["regressor"])

@@ -8,9 +8,9 @@ from typing import Any
 
 import nbformat
 
-from tta_lib.course.saver import bank_record
 from tta_lib.encode.opening import load_bank
 from tta_lib.methods.options import Count, Portion, Positive, Share
+from tta_lib.report.manifest import bank_record
 from tta_lib.reproduce.experiments import Experiments
 from tta_lib.reproduce.settings import Settings
 from tta_lib.reproduce.sources import Source

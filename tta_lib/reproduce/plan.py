@@ -1,10 +1,14 @@
 """Which banks a profile uses, and how much of each dataset fits its time."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from tta_lib.data import Dataset, ViewRecipe, load_dataset
+from tta_lib.data import Dataset, ViewRecipe, load_dataset, unlabelled_dataset
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources, is_bank
 from tta_lib.data.photos import write_example_photos
@@ -20,46 +24,79 @@ def plan_sources(settings: Settings) -> list[Source]:
     return plan_and_repeats(settings)[0]
 
 
-def plan_and_repeats(settings: Settings) -> tuple[list[Source], list[Source]]:
-    """The sources to use, and those left out since a larger one has the same images."""
+def plan_and_repeats(
+    settings: Settings, problems: list[str] | None = None
+) -> tuple[list[Source], list[Source]]:
+    """The sources to use, and those left out since a larger one has the same images.
+
+    A dry run gives `problems`. What cannot be read is added to it, and nothing is written.
+    """
+
+    def each_readable(read: Callable[[Path], Any], paths: Iterable[Path]) -> Iterator[Any]:
+        for path in paths:
+            try:
+                yield read(path)
+            except TTAError as error:
+                if problems is None:
+                    raise
+                problems.append(str(error))
+
     if settings.profile == "sample":
         bundled = (SAMPLES / "banks" / f"clip-{name}" for name in SAMPLE_BANKS)
         return [prepared_source(folder, settings.views) for folder in bundled], []
     assert settings.data
     root = Path(settings.data).expanduser().resolve()
     paths = list(find_sources(root))
-    if not paths:
+    if not paths and problems is None:
         raise TTAError(
             f"{settings.data} holds no dataset, no bank and no .npz of features. Expected folders "
-            "that each have one subfolder for each class, or a CoOp split_zhou_*.json."
+            "that each have one subfolder for each class, a CoOp split_zhou_*.json, parquet files "
+            "or webdataset shards."
         )
     files = [
         Source("tuning" if path.stem.endswith("-val") else "features", path)
         for path in paths
-        if path.is_file()
+        if path.is_file() and path.suffix == ".npz"
     ]
-    folders = [path for path in paths if path.is_dir()]
+    folders = [path for path in paths if path.is_dir() or path.suffix != ".npz"]
     chosen = root / Path(settings.regression_set).expanduser() if settings.regression_set else None
-    prepared = [prepared_source(p, settings.views) for p in folders if p != chosen and is_bank(p)]
+    banks = (path for path in folders if path != chosen and is_bank(path))
+    prepared = list(each_readable(lambda path: prepared_source(path, settings.views), banks))
     datasets = [folder for folder in folders if not is_bank(folder)]
     regression = chosen or next((p for p in datasets if "regression" in p.name.lower()), None)
     if chosen:
         prepared = [source for source in prepared if source.role != "regression"]
         if is_bank(chosen):
             prepared.append(prepared_source(chosen, 1, is_regression=True))
-    found = _image_sources(settings, root, datasets, regression)
+    tests = each_readable(partial(_named, root), (p for p in datasets if p != regression))
+    training = each_readable(
+        _training_images, [regression] if regression and not is_bank(regression) else []
+    )
+    found = _image_sources(settings, list(tests), next(training, None))
+    found += [_photos(settings)] * any(s.role == "views" for s in found) if problems is None else []
     sources = [replace(source, backbone=name) for name in settings.backbones for source in found]
     if settings.encode_minutes and pick_device(settings.device).type == "cpu":
         sources = _within_budget(sources, 60 * settings.encode_minutes, settings.seed)
     kept, left_out = _largest_of_each(prepared + sources)
-    kept = _in_order(_named_apart(kept, root), settings.backbones)
-    return _with_stream(_with_photos(kept, settings), bool(files)) + files, left_out
+    kept = _named_apart(kept, root)
+    covered = {source.backbone for source in kept if source.role == "regression"}
+    earlier = sorted(Path(settings.pieces).glob("regression-*")) if settings.pieces else []
+    kept += [s for p in earlier if (s := prepared_source(p, 1, True)).backbone not in covered]
+    kept = _in_order(kept, settings.backbones)
+    kept = _with_photos(kept, settings) if problems is None else kept
+    return _with_stream(kept, bool(files)) + files, left_out
+
+
+def _training_images(path: Path) -> Dataset:
+    """RTA reads no labels, so any images will do. Table 10's row of true labels needs them."""
+    with suppress(TTAError):
+        return load_dataset(path)
+    return unlabelled_dataset(path)
 
 
 def _image_sources(
-    settings: Settings, root: Path, folders: list[Path], regression: Path | None
+    settings: Settings, found: list[Dataset], regression: Dataset | None
 ) -> list[Source]:
-    found = [_named(folder, root) for folder in folders if folder != regression]
     found.sort(key=lambda each: _rank(each.layout == "ImageNet", each.benchmark))
     tests, seed = [dataset for dataset in found if not dataset.multi_label], settings.seed
     sources = [
@@ -74,16 +111,18 @@ def _image_sources(
         source = Source("views", dataset=dataset.subset(limit, seed), views=settings.views)
         sources += [source, replace(source, shift="small-object")] if index == 0 else [source]
     # SURE needs a long stream. Without a benchmark's split, the largest dataset will do.
-    streams = [dataset for dataset in tests if dataset.layout in ("CoOp split", "Aircraft")]
+    streams = [
+        d for d in tests if d.layout == "CoOp split" or (d.benchmark and d.layout != "ImageNet")
+    ]
     for dataset in (
         streams or sorted(tests, key=lambda each: (len(each.class_names) < 1000, len(each)))[-1:]
     ):
         stream = dataset.subset(settings.stream_images, seed)
         sources.append(Source("stream", dataset=stream, prompts="ensemble-80"))
-    if regression and not is_bank(regression):
-        images = load_dataset(regression).subset(max(12_000, *settings.row_counts), seed)
+    if regression:
+        images = regression.subset(max(12_000, *settings.row_counts), seed)
         sources.append(Source("regression", dataset=images))
-    return [*sources, _photos(settings)] if tests else sources
+    return sources
 
 
 def _photos(settings: Settings) -> Source:
@@ -91,9 +130,9 @@ def _photos(settings: Settings) -> Source:
     return Source("photos", dataset=photos, views=settings.views)
 
 
-def _named(folder: Path, root: Path) -> Dataset:
+def _named(root: Path, folder: Path) -> Dataset:
     name = folder.name if folder == root else folder.relative_to(root).as_posix()
-    return replace(load_dataset(folder), name=readable(name))
+    return replace(load_dataset(folder), name=readable(name.removesuffix(".parquet")))
 
 
 def _rank(comes_first: bool, benchmark: str | None) -> tuple[bool, int]:

@@ -55,20 +55,20 @@ def authors_protocol(name: str, bank: Bank) -> Protocol:
 
 def compare_as_published(
     bank: Bank,
-    methods: Iterable[str] | Mapping[str, Mapping[str, Any]],
+    methods: Iterable[str] | Mapping[str, tuple[str, Mapping[str, Any]]],
     descriptions: str | Path | None = None,
     **running: Any,
 ) -> list[Comparison]:
     """A comparison for each protocol, so that a gain is on zero-shot with the same prompts.
 
-    `methods` lists names, or maps them to options. `running` is as for `compare`.
+    `methods` lists names, or maps labels to (name, options). `running` is as for `compare`.
     """
     groups: dict[tuple[Protocol, bool], dict[str, Choice]] = defaultdict(dict)
-    for name in methods:
-        options = methods[name] if isinstance(methods, Mapping) else {}
+    for label in methods:
+        name, options = methods[label] if isinstance(methods, Mapping) else (label, {})
         protocol = authors_protocol(name, bank)
         prompts_for(bank, protocol.prompts, descriptions)  # so that a mistake costs no waiting
-        groups[protocol, bool(options)][name] = (name, options)
+        groups[protocol, bool(options)][label] = (name, options)
     runs = []
     for ((prompts, views, is_known), is_changed), choices in groups.items():
         device, progress = running.get("device", "auto"), running.get("progress", False)

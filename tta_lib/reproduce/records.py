@@ -1,55 +1,40 @@
-"""What a run says about itself. It gets shared, so it names no folder that nobody typed."""
+"""What `tta reproduce` says about a run. It gets shared, so it names no folder of this machine."""
 
-import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
-from tta_lib import __version__
-from tta_lib.support.folders import cache_folder
+from tta_lib.report.manifest import make_manifest
+from tta_lib.reproduce.settings import NOTEBOOKS, Settings
+from tta_lib.support.folders import cache_root
 from tta_lib.support.paths import SAMPLES
-from tta_lib.support.runtime import pick_device, version_of
-
-MANIFEST = "manifest.json"
-_LIBRARIES = "torch torchvision open_clip_torch timm transformers onnxruntime lightgbm numpy "
-_LIBRARIES += "scipy scikit-learn pandas pillow matplotlib seaborn papermill"
 
 
-def make_manifest(
-    profile: str, device: str, runs: Mapping[str, Any], previous: Mapping[str, Any]
+def manifest_of(
+    settings: Settings,
+    argv: Sequence[str] | None,
+    runs: Mapping[str, Any],
+    previous: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """A notebook that is left from a `previous` manifest keeps its banks, and its machine."""
-    machine = {
-        "tta_lib": __version__,
-        "python": platform.python_version(),
-        "platform": f"{platform.system()} {platform.machine()}",
-        "device": str(pick_device(device)),
-        "versions": {name: version_of(name) for name in _LIBRARIES.split()},
-    }
-    other = {key: previous[key] for key in machine if previous and previous[key] != machine[key]}
+    """A notebook that is left from a `previous` manifest keeps its banks, command and machine."""
+    now = make_manifest([], settings.device, argv)
+    other = {key: previous.get(key) for key in now if previous and previous.get(key) != now[key]}
+    other = {key: other[key] for key in other if key not in ("banks", "format_version")}
     earlier = {name: other | run for name, run in previous.get("notebooks", {}).items()}
     notebooks = dict(sorted({**earlier, **runs}.items()))
-    banks = {str(bank): bank for run in notebooks.values() for bank in run["banks"]}
-    return machine | {"profile": profile, "banks": list(banks.values()), "notebooks": notebooks}
-
-
-def without_folders(value: Any) -> Any:
-    """A parameter's value, with each absolute path cut down to its last part."""
-    if isinstance(value, list):
-        return list(map(without_folders, value))
-    if not isinstance(value, str):
-        return value
-    return ",".join(Path(p).name if Path(p).is_absolute() else p for p in value.split(","))
+    banks = (bank for run in notebooks.values() for bank in run["banks"])
+    more = {"profile": settings.profile, "notebooks": notebooks}
+    return make_manifest(banks, settings.device, argv) | more
 
 
 def hide_folders(executed: Path, scratch: Path, out: Path) -> None:
     """Make an executed notebook name `out` and not `scratch`, and nothing else of this machine."""
     shorter = {Path.cwd(): ".", SAMPLES.parent.parent: "...", Path(sys.prefix): "..."}
     shorter |= {Path(sys.base_prefix): "...", Path.home(): "~"}
-    shorter |= {cache_folder("banks").parent.absolute(): "CACHE"}
+    shorter |= {cache_root().absolute(): "CACHE"}
     folders = sorted((f for f in shorter if f != f.parent), key=lambda folder: -len(str(folder)))
 
     def hidden(value: Any) -> Any:
@@ -63,6 +48,10 @@ def hide_folders(executed: Path, scratch: Path, out: Path) -> None:
                 value = value.replace(f"{folder}/", f"{shorter[folder]}/")
         return value
 
-    notebook = nbformat.read(executed, 4)
+    notebook, root = nbformat.read(executed, 4), NOTEBOOKS.parent.resolve()
+    if out.resolve().is_relative_to(root):  # so that its links still reach the manual
+        up = "../" * len((out.resolve() / "notebooks").relative_to(root).parts)
+        for cell in (cell for cell in notebook.cells if cell.cell_type == "markdown"):
+            cell.source = cell.source.replace("](../", f"]({up}")
     notebook.metadata.papermill |= {"input_path": executed.name, "output_path": executed.name}
     nbformat.write(nbformat.from_dict(hidden(notebook)), executed)

@@ -47,7 +47,7 @@ def _fitted(
     if len(logits) < _FEWEST_ROWS:
         return TTAError("too few confident images to train on")
     losses = pseudo_label_loss(logits)
-    if labels == "true" and len(source.class_names) != logits.shape[1]:
+    if labels == "true" and (len(source.class_names) != logits.shape[1] or truth.min() < 0):
         return TTAError("the regression set has no ImageNet labels")
     if labels:
         seed, classes = lesson.settings.seed, logits.shape[1]

@@ -4,34 +4,37 @@ import json
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from tta_lib.bank import Bank
 from tta_lib.course.saver import BANKS_USED, WRITER
 from tta_lib.encode.pipeline import cores
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.report import claims, claims_page, style, tables
+from tta_lib.report.manifest import MANIFEST, without_folders
+from tta_lib.reproduce import pieces
 from tta_lib.reproduce.execute import execute_all
 from tta_lib.reproduce.experiments import Experiments
+from tta_lib.reproduce.finished import FinishedNotebook, stamps_below
 from tta_lib.reproduce.parameters import banks_named, own_parameters, parameters_for
 from tta_lib.reproduce.plan import plan_and_repeats
-from tta_lib.reproduce.records import (
-    MANIFEST,
-    hide_folders,
-    make_manifest,
-    without_folders,
-)
+from tta_lib.reproduce.planned import Planned
+from tta_lib.reproduce.records import hide_folders, manifest_of
 from tta_lib.reproduce.settings import NOTEBOOKS, Settings, resolve_settings
 from tta_lib.reproduce.sources import HOW_TO_ADD, Source
-from tta_lib.reproduce.store import describe_plan, open_source
+from tta_lib.reproduce.store import cache_path, describe_plan, open_source
 from tta_lib.support.errors import TTAError, unknown
+from tta_lib.support.files import digest
 from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
 from tta_lib.support.runtime import pick_device
 from tta_lib.support.text_files import read_json
 
+_SECONDS = ".seconds"
 _SUMMARIES = [MANIFEST, "claims.md", "claims.csv", "tables/claims_other_readings.csv"]
 _SUMMARIES += ["figures/claims.png", "figures/claims.pdf"]
 # The roles of the banks without which a notebook has nothing to show.
@@ -59,29 +62,106 @@ def chosen_notebooks(only: Sequence[str]) -> list[Path]:
     return [path for name, path in notebooks.items() if name in wanted or not only]
 
 
-def reproduce(parameters: Mapping[str, Any], only: Sequence[str], out: Path | None) -> Path:
-    """Run the notebooks. `out` changes only if all of them succeed."""
+def settings_for(
+    parameters: Mapping[str, Any], out: Path | None
+) -> tuple[Settings, dict[str, Any], Path]:
+    """The run's settings, the parameters that belong to one lesson, and the output folder."""
     own = own_parameters(parameters, chosen_notebooks([]))
     settings = resolve_settings({name: parameters[name] for name in parameters if name not in own})
     out = out or Path(settings.out or Path("outputs", settings.profile))
+    if settings.profile != "sample":  # which takes minutes, and has nothing to add to
+        settings = replace(settings, pieces=str(out / pieces.FOLDER))
+    return settings, own, out
+
+
+def reproduce(
+    parameters: Mapping[str, Any],
+    only: Sequence[str],
+    out: Path | None,
+    argv: Sequence[str] | None = None,
+) -> Path:
+    """Run the notebooks. `out` changes only if all succeed, but what has finished is kept."""
+    settings, own, out = settings_for(parameters, out)
     notebooks = chosen_notebooks(only)
     run = Experiments(settings)  # which reports a broken plug-in before any encoding
-    earlier = _previous_manifest(out, settings).get("notebooks", {})
+    earlier = previous_manifest(out, settings).get("notebooks", {})
+    sources, left_out = plan_and_repeats(settings)
+    runs = {path.stem: entry for path in notebooks if (entry := not_run(path, sources))}
+    reasons = [f"{name}: {entry['status']}." for name, entry in runs.items()]
+    notebooks = [path for path in notebooks if path.stem not in runs]
+    runs = {name: entry for name, entry in runs.items() if not earlier.get(name, {}).get("files")}
     replaced = [name for path in notebooks for name in earlier.get(path.stem, {}).get("files", [])]
-    replaced += _SUMMARIES
+    replaced = [name for name in replaced if not name.startswith(f"{pieces.FOLDER}/")] + _SUMMARIES
     with staged_folder(out, WRITER, [*replaced, *_in_the_way(notebooks, out)], replaced) as stage:
-        sources, left_out = plan_and_repeats(settings)
-        print(describe_plan(sources, settings, left_out), flush=True)
-        for source in sources:  # so that all encoding happens here, with its progress in view
-            open_source(source, settings)
+        print(describe_plan(sources, settings, left_out), *reasons, sep="\n", flush=True)
+        planned = Planned(settings, sources)
+        for path in notebooks:  # so that a clash of settings costs no encoding
+            planned.earlier_pieces(_number(path))
+        # All encoding happens here, with its progress in view.
+        banks = [open_source(source, settings) for source in sources]
         values = {path: parameters_for(path, own, run, sources) for path in notebooks}
         cached_backbone.cache_clear()
-        runs = _run(values, settings, sources, stage, out)
-        previous = _previous_manifest(out, settings)
-        manifest = make_manifest(settings.profile, settings.device, runs, previous)
+        finished = {
+            path: FinishedNotebook(path, out, _inputs(path, values[path], run, sources, banks))
+            for path in notebooks
+            if settings.pieces
+        }
+        runs |= _run(values, settings, finished, stage, out)
+        if settings.pieces and any(_number(path) == "03b" for path in notebooks):
+            _keep_regression_banks(sources, settings, stage)
+        manifest = manifest_of(settings, argv, runs, previous_manifest(out, settings))
         _write_claims(stage, out, manifest["notebooks"], settings.profile)
         (stage / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    for path in (path for path in finished if _number(path) in pieces.SETTINGS):
+        finished[path].forget()  # a cell that could not run this time may run the next
     return out
+
+
+def _number(notebook: Path) -> str:
+    return notebook.stem.partition("_")[0]
+
+
+def not_run(notebook: Path, sources: list[Source]) -> dict[str, Any] | None:
+    """The manifest's entry for a notebook that lacks a bank."""
+    # RTA needs both of its banks from one backbone, and the plan puts such a backbone first.
+    first = next((source.backbone for source in sources if source.role == "views"), None)
+    roles = {
+        "stream" if source.role == "features" else source.role
+        for source in sources
+        if source.role != "regression" or source.backbone == first
+    }
+    missing = [role for role in _NEEDS.get(_number(notebook), []) if role not in roles]
+    return (
+        {"status": f"not run: needs {HOW_TO_ADD[missing[0]]}", "banks": [], "files": []}
+        if missing
+        else None
+    )
+
+
+def _inputs(
+    notebook: Path,
+    values: dict[str, Any],
+    run: Experiments,
+    sources: list[Source],
+    banks: list[Bank],
+) -> list[Any]:
+    """All that decides a notebook's results, other than code."""
+    given = {name: value for name, value in values.items() if name not in ("data", "out", "pieces")}
+    listed = [v for each in given.values() for v in (each if isinstance(each, list) else [each])]
+    found = [given, stamps_below(listed)]
+    if _number(notebook) in pieces.SETTINGS:
+        places = [str(source.path or cache_path(source, run.settings)) for source in sources]
+        found += [stamps_below(places), [bank.name for bank in banks]]
+        found.append([piece.model_dump_json() for piece in run.earlier_pieces(_number(notebook))])
+    return found
+
+
+def _keep_regression_banks(sources: list[Source], settings: Settings, stage: Path) -> None:
+    """So that a later run trains the same regressors without those images."""
+    for source in (source for source in sources if source.role == "regression"):
+        bank = source.path or cache_path(source, settings)
+        name = f"regression-{digest(source.backbone)[:8]}"
+        shutil.copytree(bank, stage / pieces.FOLDER / name, ignore=shutil.ignore_patterns(".*"))
 
 
 def _in_the_way(notebooks: list[Path], out: Path) -> list[str]:
@@ -108,7 +188,7 @@ def _write_claims(stage: Path, out: Path, runs: dict[str, Any], profile: str) ->
         style.save(figure, "An oracle is told the true label.", stage / "figures/claims")
 
 
-def _previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
+def previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
     require_ours(out, WRITER, [MANIFEST])
     content = read_json(out / MANIFEST) if (out / MANIFEST).exists() else {}
     if content and content["profile"] != settings.profile:
@@ -122,56 +202,46 @@ def _previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
 def _run(
     notebooks: dict[Path, dict[str, Any]],
     settings: Settings,
-    sources: list[Source],
+    finished: dict[Path, FinishedNotebook],
     stage: Path,
     out: Path,
 ) -> dict[str, Any]:
     """Each notebook's entry for the manifest. Its files end up in `stage`."""
-    runs: dict[str, Any] = {}
-    jobs = []
-    # RTA needs both of its banks from one backbone, and the plan puts such a backbone first.
-    first = next((source.backbone for source in sources if source.role == "views"), None)
-    roles = {
-        "stream" if source.role == "features" else source.role
-        for source in sources
-        if source.role != "regression" or source.backbone == first
-    }
-    # The two reproductions take longest, so they start first.
-    for notebook in sorted(notebooks, key=lambda path: not path.stem.startswith(("03b", "05_"))):
-        missing = [
-            role for role in _NEEDS.get(notebook.stem.partition("_")[0], []) if role not in roles
-        ]
-        if missing:
-            print(f"{notebook.stem}: not run. It needs {HOW_TO_ADD[missing[0]]}.")
-            runs[notebook.stem] = {
-                "status": f"not run: needs {HOW_TO_ADD[missing[0]]}",
-                "banks": [],
-                "files": [],
-            }
-            continue
+
+    def when_done(notebook: Path, seconds: int) -> None:
         own = stage / notebook.stem
-        jobs.append(
-            (notebook, own / "notebooks" / notebook.name, notebooks[notebook] | {"out": str(own)})
-        )
+        hide_folders(own / "notebooks" / notebook.name, own, out)
+        (own / _SECONDS).write_text(str(seconds))
+        if notebook in finished:
+            finished[notebook].keep(own)
+
+    jobs = []
+    # The two reproductions take longest, so they start first.
+    for notebook in sorted(notebooks, key=lambda path: _number(path) not in pieces.SETTINGS):
+        own = stage / notebook.stem
+        if notebook in finished and finished[notebook].restore(own):
+            print(f"{notebook.stem}: already computed, with the same code and inputs.", flush=True)
+        else:
+            values = notebooks[notebook] | {"out": str(own)}
+            jobs.append((notebook, own / "notebooks" / notebook.name, values))
     # On a few cores, notebooks gain more from running together than from threads of their own.
     is_small = pick_device(settings.device).type == "cpu" and cores() <= 4
     side_by_side = settings.profile == "sample" or is_small
-    times = execute_all(jobs, settings.progress, side_by_side, settings.device)
-    for (notebook, executed, values), seconds in zip(jobs, times, strict=True):
-        own = stage / notebook.stem
-        hide_folders(executed, own, out)
-        runs[notebook.stem] = {
+    execute_all(jobs, settings.progress, side_by_side, settings.device, when_done)
+    return {
+        notebook.stem: {
             "status": "ok",
-            "seconds": seconds,
+            "seconds": int((stage / notebook.stem / _SECONDS).read_text()),
             "parameters": {
                 name: without_folders(value)
                 for name, value in values.items()
-                if name not in ("data", "out")
+                if name not in ("data", "out", "pieces")
             },
-            "banks": _banks_used(values, own),
-            "files": _gather(own),
+            "banks": _banks_used(values, stage / notebook.stem),
+            "files": _gather(stage / notebook.stem),
         }
-    return runs
+        for notebook, values in notebooks.items()
+    }
 
 
 def _banks_used(values: dict[str, Any], own: Path) -> list[dict[str, object]]:

@@ -35,6 +35,7 @@ class Settings:
     engine: str = "auto"
     device: str = "auto"
     out: str | None = None
+    pieces: str | None = None
     progress: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     images: Annotated[int, Field(ge=4)] | None = None
@@ -49,8 +50,8 @@ class Settings:
     ] = "shuffled"
     plugin: list[str] = field(default_factory=list)
     use_model: bool = False
-    prompt_limit: Count | None = None
-    view_limit: Count | None = None
+    prompt_limit: Annotated[int, Field(ge=1)] | None = None
+    view_limit: Annotated[int, Field(ge=1)] | None = None
     extras: str | None = None
     coop: list[str] = field(default_factory=list)
     descriptions: str | None = None

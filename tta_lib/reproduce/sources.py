@@ -7,14 +7,18 @@ from typing import Literal
 from tta_lib.bank.manifest import Manifest, read_manifest
 from tta_lib.data import Dataset
 from tta_lib.data.benchmarks import BENCHMARKS
+from tta_lib.data.dataset import UNLABELLED
 from tta_lib.data.photos import PHOTOS_DATASET
 from tta_lib.encode.cost import encoding_seconds
+from tta_lib.support.errors import TTAError
 
 # views: many views of each test image. stream: one view of many. features: a stream that someone
 # else encoded. tuning: the same, from a validation split. regression: RTA's training images.
 Role = Literal["views", "multi-label", "stream", "features", "tuning", "regression", "photos"]
 HOW_TO_ADD = dict.fromkeys(["views", "photos", "stream"], "a folder of labelled images") | {
-    "regression": 'a dataset or bank with "regression" in its name, or regression_set'
+    "regression": "a regression set for RTA: --set regression_set=DIR. Its paper draws 12,000 "
+    "images from ImageNet-12K's validation split. Any varied photos that are in no test set will "
+    "do, such as ImageNet's training images, and they need no labels"
 }
 
 
@@ -67,6 +71,8 @@ def prepared_source(folder: Path, most_views: int, is_regression: bool | None = 
     if is_regression is None:
         is_regression = "regression" in f"{folder.name} {manifest.dataset}".lower()
     role: Role
+    if not is_regression and manifest.images[0].label == UNLABELLED:
+        raise TTAError(f"{folder} has no labels. Move it away, or give it as regression_set.")
     if is_regression:
         role = "regression"
     elif isinstance(manifest.images[0].label, list):

@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tta_lib.bank import Bank
-from tta_lib.bank.loading import bank_title
+from tta_lib.bank.loading import bank_title, missing_files
+from tta_lib.bank.manifest import read_manifest
 from tta_lib.data import ViewRecipe
 from tta_lib.data.benchmarks import BENCHMARKS, benchmark_named
+from tta_lib.data.discovery import is_bank
 from tta_lib.encode.cache import cached_bank_path
 from tta_lib.encode.cost import bank_bytes, describe_cost
 from tta_lib.encode.opening import load_bank
@@ -15,8 +17,8 @@ from tta_lib.encode.resuming import is_whole
 from tta_lib.encode.writer import encode_dataset
 from tta_lib.models.catalogue import cached_backbone
 from tta_lib.reproduce.settings import Settings
-from tta_lib.reproduce.sources import Source
-from tta_lib.support.folders import cache_folder
+from tta_lib.reproduce.sources import HOW_TO_ADD, Source
+from tta_lib.support.folders import cache_folder, cache_root
 
 
 def _recipe(source: Source, settings: Settings) -> ViewRecipe:
@@ -30,7 +32,11 @@ def cache_path(source: Source, settings: Settings) -> Path:
 
 
 def needs_encoding(source: Source, settings: Settings) -> bool:
-    return source.dataset is not None and not is_whole(cache_path(source, settings))
+    """A quick look, for planning. `open_source` checks each file's content too."""
+    if source.dataset is None:
+        return False
+    path = cache_path(source, settings)
+    return not is_bank(path) or bool(missing_files(path, read_manifest(path)))
 
 
 def benchmark_of_file(path: Path) -> str | None:
@@ -60,6 +66,7 @@ def open_source(source: Source, settings: Settings) -> Bank:
         return bank
     path = cache_path(source, settings)
     if not is_whole(path):
+        cache_folder("banks", must_last=True)
         encode_dataset(
             source.dataset,
             path,
@@ -106,10 +113,8 @@ def describe_plan(
         if settings.profile == "paper":
             lines += [f"  {each.advice()}" for each in missing]
         if all(source.role != "regression" for source in sources):
-            lines.append(
-                'Missing a regression set for RTA: a dataset or bank with "regression" in its name.'
-            )
+            lines.append(f"Missing {HOW_TO_ADD['regression']}.")
     if seconds:
-        lines.append(f"Encoding takes {describe_cost(seconds, size)} in {cache_folder('banks')}.")
+        lines.append(f"Encoding takes {describe_cost(seconds, size)} in {cache_root() / 'banks'}.")
         lines.append("The notebooks' own time comes on top of that.")
     return "\n".join(lines)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,8 +18,15 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
+def stamps(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
+    """The name, size and time of each file that is there."""
+    stats = ((path, path.stat()) for path in paths if path.exists())
+    return [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
+
+
 def check_format(folder: Path, kind: str, content: object, version: int) -> None:
-    if isinstance(content, dict) and content.get("format_version") != version:
+    """`version` is the newest that we read."""
+    if isinstance(content, dict) and content.get("format_version") not in range(1, version + 1):
         raise TTAError(
             f"{folder} has {kind} format {content.get('format_version')!r}, and this tta_lib "
             f"reads format {version}. Upgrade tta_lib."

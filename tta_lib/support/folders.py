@@ -2,23 +2,44 @@
 
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
 from filelock import BaseFileLock, FileLock
 
-from tta_lib.support.errors import TTAError
+from tta_lib.support.errors import TTAError, warn
 from tta_lib.support.files import require_folder_path
 from tta_lib.support.ownership import publish, require_ours
 
 
-def cache_folder(name: str) -> Path:
-    root = os.environ.get("TTA_CACHE_DIR") or platformdirs.user_cache_dir("tta_lib")
-    folder = Path(root) / name
-    folder.mkdir(parents=True, exist_ok=True)
+def cache_root() -> Path:
+    return Path(os.environ.get("TTA_CACHE_DIR") or platformdirs.user_cache_dir("tta_lib"))
+
+
+@cache
+def _passing_cache() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tta-")
+
+
+def cache_folder(name: str, must_last: bool = False) -> Path:
+    """A folder that can be written. If the cache cannot be, one that ends with this process."""
+    folder = cache_root() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    except OSError:
+        pass
+    fault = f"The cache {folder} cannot be written"
+    if must_last:
+        raise TTAError(f"{fault}. Set TTA_CACHE_DIR to a folder that can.")
+    warn(f"{fault}, so nothing is kept for the next run. TTA_CACHE_DIR names another folder.")
+    (folder := Path(_passing_cache().name, name)).mkdir(exist_ok=True)
     return folder
 
 

@@ -15,12 +15,12 @@ from tta_lib.support.errors import TTAError
 from tta_lib.support.paths import check_device
 
 
-def pick_device(name: str = "auto") -> torch.device:
+def pick_device(name: str | torch.device = "auto") -> torch.device:
     """CUDA, then MPS, then the CPU for "auto"; otherwise the named device, if it is there.
 
     TTA_DEVICE in the environment says what "auto" means.
     """
-    if name == "auto":
+    if (name := str(name)) == "auto":
         name = os.environ.get("TTA_DEVICE") or name
     counts = {
         "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,

@@ -3,6 +3,10 @@
 import json
 import math
 import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +37,20 @@ def readable(name: str) -> str:
     return re.sub("[\ud800-\udfff]", "\ufffd", name)
 
 
+def each_key_once(path: object, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON or YAML reader would keep the last of a repeated key, and lose the others."""
+    if len(found := dict(pairs)) < len(pairs):
+        twice = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise TTAError(f"{path} has {twice[:80]!r} twice. Join the two, or rename one.")
+    return found
+
+
 def read_json(path: Path, most_mb: int = 1000) -> Any:
     text = read_text(path, most_mb)
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=partial(each_key_once, path))
+    except TTAError:
+        raise
     except json.JSONDecodeError as error:
         raise TTAError(
             f"{path} is not valid JSON (line {error.lineno}: {error.msg}). "
@@ -46,3 +60,12 @@ def read_json(path: Path, most_mb: int = 1000) -> Any:
         raise TTAError(
             f"{path} is nested too deeply, or holds a number that is too long."
         ) from None
+
+
+@contextmanager
+def any_names() -> Iterator[None]:
+    """A block in which pandas takes a file name that is not UTF-8. Arrow's strings cannot."""
+    import pandas as pd
+
+    with pd.option_context("mode.string_storage", "python"):
+        yield

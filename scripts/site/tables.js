@@ -1,0 +1,36 @@
+// A table that is too wide shrinks a little. Beyond that, and on a phone, its rows become cards.
+function fitTables() {
+  for (const table of document.querySelectorAll("article table")) {
+    table.classList.remove("cards");
+    table.style.zoom = "";
+    const room = table.closest("details, .text_html, .table-wrapper, section").clientWidth - 8;
+    const share = room / table.scrollWidth;
+    if (innerWidth <= 736 || share < 0.65) table.classList.toggle("cards", table.rows[0].cells.length > 1);
+    else if (share < 0.99) table.style.zoom = 0.98 * share;
+  }
+}
+addEventListener("load", fitTables);
+addEventListener("resize", fitTables);
+addEventListener("toggle", fitTables, true);
+addEventListener("DOMContentLoaded", () => {
+  for (const table of document.querySelectorAll("article table")) {
+    const headings = [...table.tHead?.rows[0].cells ?? []].map(cell => cell.textContent.trim());
+    for (const cell of table.querySelectorAll("td")) {
+      if (headings[cell.cellIndex]) cell.dataset.heading = headings[cell.cellIndex];
+      cell.classList.toggle("blank", !cell.textContent.trim());
+    }
+  }
+  // A figure is shrunk to fit a phone, so a tap opens it at its full size.
+  for (const image of document.querySelectorAll("article img:not(a img)")) {
+    if (image.src.startsWith("data:")) continue;
+    const link = Object.assign(document.createElement("a"), { href: image.src, className: "enlarge" });
+    image.replaceWith(link);
+    link.append(image);
+  }
+});
+addEventListener("load", () => window.MathJax?.startup?.promise.then(() => {
+  for (const equation of document.querySelectorAll("div.math")) {
+    const share = equation.clientWidth / equation.scrollWidth;
+    if (share < 1) equation.querySelector("mjx-container").style.zoom = 0.95 * share;
+  }
+}));
