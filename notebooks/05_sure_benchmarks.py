@@ -435,6 +435,9 @@ check_prediction(guess, outcome, ["lower", "same", "higher"], name="prediction 0
 swept = lesson.banks("tuning") or [
     bank.take(views=1) for bank in (streams or natural + cross) if not bank.synthetic
 ]
+# On the bundled stream, lessons 04 and 06 ask section 8's questions in full. So a part will do.
+most = 500 if settings.profile == "sample" else None
+swept = [bank.subset(most, settings.seed) for bank in swept]
 grids = {
     "threshold": [n / 10 for n in range(1, 10)],
     "neighbour_multiple": range(1, 11),
@@ -473,7 +476,7 @@ say(
 # Those lessons follow one stream. Here are their main questions on all of them. First, which of SURE's parts help?
 
 # %%
-centres = as_encoded
+centres = [bank.subset(most, settings.seed) for bank in as_encoded]
 ablation = pd.concat(run.results() for run in main.on(streams or multi_view).runs)
 lesson.with_earlier(ablation.query("method == 'zero-shot'"), "05_zero_shot")
 ablation = pd.concat(ablation[ablation.method == name] for name in [*parts, *readings.values()])

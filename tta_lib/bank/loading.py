@@ -1,7 +1,7 @@
 """Opening a stored bank."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,11 @@ def _load_folder(folder: Path, model_side: ModelSide | None) -> Bank:
         index, row = divmod(image, manifest.shard_size)
         return read_row(verified_shard(index), name, row)
 
+    # A stream is read once for each method and order. This keeps a few megabytes of one.
+    @lru_cache(maxsize=4096 * (manifest.recipe.views == 1))
+    def features(image: int) -> torch.Tensor:
+        return unit_tensor(read("features", image))
+
     context = torch.tensor(text["context"]) if "context" in text else None
     size = (len(manifest.images), manifest.recipe.views)
     dim = text["text_features"].shape[1]
@@ -80,7 +85,7 @@ def _load_folder(folder: Path, model_side: ModelSide | None) -> Bank:
     return Bank(
         name=bank_title(manifest.dataset, manifest.recipe.shift),
         backbone=manifest.backbone.name,
-        feature_rows=Rows(lambda image: unit_tensor(read("features", image)), (*size, dim)),
+        feature_rows=Rows(lambda image: features(image).clone(), (*size, dim)),
         box_rows=Rows(lambda image: torch.tensor(read("boxes", image)), (*size, 4)),
         labels=torch.tensor(labels) if isinstance(labels[0], int) else _mask(manifest, labels),
         ignored=_mask(manifest, [marks.get(i.path, []) for i in manifest.images])

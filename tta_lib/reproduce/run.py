@@ -34,6 +34,7 @@ from tta_lib.support.ownership import require_ours
 from tta_lib.support.runtime import pick_device
 from tta_lib.support.text_files import read_json
 
+_LONGEST = ("05", "06", "03b", "04", "05b")  # which start first
 _SECONDS = ".seconds"
 _SUMMARIES = [MANIFEST, "claims.md", "claims.csv", "tables/claims_other_readings.csv"]
 _SUMMARIES += ["figures/claims.png", "figures/claims.pdf"]
@@ -216,8 +217,9 @@ def _run(
             finished[notebook].keep(own)
 
     jobs = []
-    # The two reproductions take longest, so they start first.
-    for notebook in sorted(notebooks, key=lambda path: _number(path) not in pieces.SETTINGS):
+    for notebook in sorted(
+        notebooks, key=lambda path: [*_LONGEST, _number(path)].index(_number(path))
+    ):
         own = stage / notebook.stem
         if notebook in finished and finished[notebook].restore(own):
             print(f"{notebook.stem}: already computed, with the same code and inputs.", flush=True)
