@@ -330,7 +330,7 @@ check_prediction(guess, posterior[0], name="prediction 04.4")
 # **What to notice.** When two classes are each other's only neighbour, Eq. 9 gives each exactly the other's probability. Both
 # sums in Eq. 10 are then the same, so the two tie whatever the image shows. On a task of two classes, SURE as published can
 # only guess. Such a pair can also form in a larger graph, when two classes have no other mutual neighbour.
-# The library keeps the equation as it is, and refuses to run it on two classes.
+# The library keeps the equation as it is, and leaves the graph out on a task of two classes.
 #
 # ## 3. How does the graph learn?
 #

@@ -124,7 +124,7 @@ lesson = Reproduction(
 )
 settings = lesson.settings
 
-# SURE cannot tell two classes apart, as lesson 04 shows.
+# On two classes SURE has no graph to test, as lesson 04 shows.
 multi_view = [bank for bank in lesson.banks("views") if len(bank.class_names) > 2]
 # A stream adds nothing where a multi-view bank already has all of its images.
 covered = {(bank.name, bank.backbone, len(bank)) for bank in multi_view}

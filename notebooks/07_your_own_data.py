@@ -189,10 +189,6 @@ try:
 except tta_lib.TTAError:
     print("Not run: rta, which has no bundled regressor for this backbone.")
 
-if len(bank.class_names) == 2:
-    names.remove("sure")
-    print("Not run: sure, which cannot tell two classes apart. Lesson 04 shows why.")
-
 if bank.is_labelled:
     run = tta_lib.compare(bank, names, orders=orders, seed=seed, stream=stream_kind)
     results = run.results()

@@ -141,10 +141,9 @@ def test_a_regressor_of_your_own_never_trains_on_a_test_image():
 
 @pytest.mark.parametrize("name", STREAMING)
 def test_any_selector_feeds_any_streaming_method(name, flickr):
+    tta_lib.register_selector("least-sure")(lambda views, logits, boxes: logits.amax(dim=1))
     fed = compare(
-        flickr.take([*range(12)] * 2),
-        {"fed": (name, {"selector": "random"}), "plain": name},
-        orders=1,
+        flickr, {"fed": (name, {"selector": "least-sure"}), "plain": name}, orders=1
     ).outcomes
     assert fed["fed"].views_used == flickr.views
     assert abs(fed["fed"].confidence - fed["plain"].confidence).max() > 1e-4

@@ -221,9 +221,18 @@ def test_two_plugins_cannot_share_a_name(refused, tmp_path):
     assert "registered twice" in message and "a.py" in message
 
 
-def test_sure_refuses_two_classes():
-    with pytest.raises(TTAError, match="two classes"):
-        make_method("sure", torch.eye(2))
+def test_sure_tells_two_classes_apart_and_opens_a_state_that_had_a_graph():
+    method = make_method("sure", torch.eye(2))
+    assert (
+        method.step(torch.eye(2)[1:]).tolist() == pytest.approx([0, 1])
+        and "no graph" in method.note
+    )
+    with_graph = make_method("sure", torch.eye(2))
+    with_graph.uses_graph = True
+    with_graph.reset()
+    with_graph.step(torch.eye(2)[1:])
+    method.load_state_dict(with_graph.state_dict())
+    assert method.counts == with_graph.counts and sum(method.counts) == 60001
     assert make_method("proto-only", torch.eye(2)).step(torch.eye(2)[1:]).argmax() == 1
 
 

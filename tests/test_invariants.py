@@ -45,10 +45,6 @@ def run(method, images):
 @pytest.mark.parametrize(("classes", "views"), [(2, 1), (2, 12), (7, 1), (30, 20)])
 @pytest.mark.parametrize("seed", range(2))
 def test_probabilities_sum_to_one(name, classes, views, seed):
-    if classes == 2 and name in ("sure", "sure+rta"):
-        with pytest.raises(TTAError, match="two classes"):
-            build(name, classes, seed)
-        return
     method = build(name, classes, seed)
     scores = run(method, unit(6, views, DIM, seed=seed + 10))
     probabilities = torch.stack([method.probabilities(each) for each in scores])

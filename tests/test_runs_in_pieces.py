@@ -171,7 +171,7 @@ def test_a_killed_run_goes_on_and_a_later_one_adds_a_dataset(
         assert "died" in tta(*command, "--data", data)[2] and not out.exists()
     status, _, errors = tta(*command, "--data", data)
     assert status == 0, errors
-    assert len(log.read_text()) == 6 * 5  # three datasets, one of them shifted, and one's centres
+    assert len(log.read_text()) == 6 * 7  # three datasets, their centre views, and a shifted one
     before = pd.read_csv(out / "tables/sure_table02.csv").query("status == 'measured'")
 
     shutil.rmtree(data), shutil.rmtree(tmp_path / "cache")

@@ -50,7 +50,6 @@ class Needs(NamedTuple):
     transformer: bool = False  # it tunes the image encoder, which must be one
     text_passes: int = 0  # through the text encoder, for each image and class; a gradient costs 3
     class_tables: int = 0  # how many tables of classes by classes it holds at once
-    classes: int = 2  # at least this many
     extra: tuple[str, str] = ("", "")  # an option that names a path, and what must be there
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from tta_lib.methods import sure_graph
-from tta_lib.methods.base import Method, Needs, cosine_logits, require
+from tta_lib.methods.base import Method, Needs, cosine_logits
 from tta_lib.methods.options import Count, Portion, Positive, Share, Weight
 from tta_lib.methods.selection import Selector, best_views, by_entropy, views_needed
 
@@ -50,7 +50,7 @@ class Sure(Method):
     """Algorithm 1, in its plain dense form. docs/methods.md explains each option."""
 
     streaming = True
-    needs = Needs(class_tables=5, classes=3)
+    needs = Needs(class_tables=5)
     returns = "probabilities"
     remembers = ("prototypes", "counts", "confidences", "mean", "deviation", "recent_graphs")
 
@@ -86,12 +86,12 @@ class Sure(Method):
         self.views_needed = views_needed(views, selector)
         self.updates, self.uses_graph = update, graph
         self.uses_reliability, self.propagates = reliability, propagate
-        require(
-            not graph or classes > 2,
-            "with two classes, Eq. 9 makes them tie whatever the image (lesson 04). "
-            "Use sure-plus, or set graph=false",
-        )
-        if graph and self.k == 1:
+        if graph and classes == 2:
+            self.uses_graph = False
+            self.note = (
+                "no graph, since Eq. 9 makes two classes tie whatever the image (lesson 04)."
+            )
+        elif graph and self.k == 1:
             self.warning = self.note = (
                 "with one neighbour each, two classes that hear only each other tie whatever the "
                 "image (lesson 04)."

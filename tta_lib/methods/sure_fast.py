@@ -65,7 +65,10 @@ class IncrementalSure(Sure):
             return
         # A subclass may have been saved while it still ran the patched form.
         memory = {name: each for name, each in state["memory"].items() if name not in _TABLES}
-        super().load_state_dict(state | {"memory": memory})
+        settings = state["settings"]
+        if len(self.prototypes) == 2:  # and two classes may have been saved with a graph
+            settings = settings | {"uses_graph": False}
+        super().load_state_dict(state | {"memory": memory, "settings": settings})
         empty = torch.zeros(len(self.prototypes), len(self.prototypes))
         for targets, strengths in state["memory"].get("_recent", []):
             self.recent_graphs.append(

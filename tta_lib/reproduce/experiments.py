@@ -252,8 +252,6 @@ class Experiments:
             return "it needs augmented views, and this bank has one"
         if _ranks_by_rta(name, options) and not self.regressable([bank]):
             return "there is no regression set for this backbone"
-        if classes < needs.classes:
-            return "it cannot tell so few classes apart"
         if needs.transformer and bank.from_resnet:
             return "it adapts a transformer"
         if needs.transformer and len(bank) * bank.views > (self.settings.view_limit or math.inf):
