@@ -153,6 +153,7 @@ def test_a_key_that_is_given_twice_is_not_lost(name, text, tmp_path):
     [
         "a blurred {}.",
         ["a blurred {}."],
+        [" a\u00a0blurred {}. "],
         ("a blurred {label}.",),
         {"pets": ["a blurred {c}."]},
         {name: f"a blurred {name}." for name in NAMES},
@@ -230,6 +231,11 @@ def test_several_labels_in_a_cell_make_no_class(cell, tmp_path):
         tmp_path / "labels.csv", "file,label\n0.jpg,['cat']\n1.jpg,hot dog\n2.jpg,\"eel, Anguilla\""
     )
     assert load_dataset(tmp_path).class_names == ["cat", "eel, Anguilla", "hot dog"]
+
+
+def test_a_stray_zero_byte_does_not_make_a_file_utf_16(tmp_path):
+    write(tmp_path / "names.csv", "id,name\n0,cat\0\n1,dog\n2,eel\n")
+    assert class_list(tmp_path / "names.csv") == NAMES
 
 
 def test_captions_make_no_classes(pets):

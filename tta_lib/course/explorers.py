@@ -65,7 +65,7 @@ class _Explorer:
             return
         figure = self.figure(**{name: control.value for name, control in self.controls.items()})
         caption = " ".join(" ".join(text.get_text() for text in figure.texts).split())
-        display(Image(style.render_quickly(figure), width=900, alt=caption))
+        display(Image(style.render_quickly(figure), width=900, metadata={"alt": caption}))
 
 
 class GraphExplorer(_Explorer):

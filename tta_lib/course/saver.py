@@ -69,7 +69,8 @@ class Saver:
         caption = about if isinstance(about, str) else style.provenance(about)
         style.add_caption(figure, caption := f"{note} {caption}".strip())
         picture = style.render(figure, "png")
-        display(Image(picture, width=round(75 * figure.get_figwidth()), alt=caption))
+        # Colab's IPython has no `alt` argument.
+        display(Image(picture, width=round(75 * figure.get_figwidth()), metadata={"alt": caption}))
         if self._out:
             pdf = style.render(figure, "pdf")
             self.save({f"figures/{name}.png": picture, f"figures/{name}.pdf": pdf})

@@ -104,7 +104,7 @@ def _one_label_each(labels: pd.Series, path: Path) -> pd.Series:
     parts = {label: re.split(r"\s*[,+&/]\s*", label) for label in distinct}
     listed = Counter(part for each in parts.values() for part in set(each))
     for label in sorted(distinct):
-        is_list = re.search(r"^[\[({].*,.*[\])}]$|[|;]", label)
+        is_list = re.search(r"^[\[({].*,.*[\])}]$|[|;].", label)
         # "tench, Tinca tinca" is one name: its parts are in no other label.
         is_joined = len(parts[label]) > 1 and all(listed[part] > 1 for part in parts[label])
         if is_list or is_joined or (" " in label and set(label.split()) <= distinct):

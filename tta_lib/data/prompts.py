@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tta_lib.data.lines import read_lines
+from tta_lib.data.lines import read_lines, tidy_name
 from tta_lib.support.errors import TTAError
 
 BASIC_TEMPLATE = "a photo of a {}."
@@ -64,7 +64,7 @@ def checked_templates(templates: Sequence[object], source: object) -> list[str]:
                 f"{source}: the template {template!r:.200} has no {{}} for the class name. "
                 f"Write it like {BASIC_TEMPLATE!r}"
             )
-    return [with_plain_slots(str(template)) for template in templates]
+    return [with_plain_slots(tidy_name(str(template))) for template in templates]
 
 
 def with_plain_slots(text: str) -> str:

@@ -18,13 +18,13 @@ def image_grid(dataset: Dataset, captions: Mapping[str, str], title: str) -> Fig
     """Up to 24 images, as the backbone gets them. `captions` maps a path to its text."""
     shown = list(captions.items())[:24]
     lines = max(caption.count("\n") + 1 for _, caption in shown)
-    figure, axes = panels(len(shown), title, (2.1, 2.3 + 0.22 * lines), columns=6)
+    figure, axes = panels(len(shown), title, (2.3, 2.3 + 0.22 * lines), columns=6)
     for ax, (path, caption) in zip(axes, shown, strict=True):
         image = open_image(dataset.file(path), dataset.exif_rotation)
         image.thumbnail((224, 224))
         ax.imshow(image)
         ax.set_title(
-            "\n".join(short(readable(line), 22) for line in caption.split("\n")), fontsize=12
+            "\n".join(short(readable(line), 22) for line in caption.split("\n")), fontsize=11
         )
         ax.axis("off")
     return figure

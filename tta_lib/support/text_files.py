@@ -26,7 +26,9 @@ def read_text(path: Path, most_mb: int = 1000) -> str:
         raise TTAError(f"{path} has {size:,.0f} MB; the limit for such a file is {most_mb:,} MB.")
     content = path.read_bytes()
     # Almost any bytes pass for UTF-16 with no mark, so that is allowed only where UTF-8 is not.
-    allowed = ["utf_16", "utf_32", *(["utf_16_le", "utf_16_be"] if 0 in content else ["utf_8"])]
+    zeros, allowed = content.count(0), ["utf_16", "utf_32"]
+    is_utf_8 = 20 * zeros <= len(content) and content.decode(errors="ignore").encode() == content
+    allowed += ["utf_16_le", "utf_16_be"] if zeros and not is_utf_8 else ["utf_8"]
     if (found := from_bytes(content, cp_isolation=allowed, threshold=math.inf).best()) is None:
         raise TTAError(f"{path} is not UTF-8. Save the file with the encoding UTF-8.")
     return _NOT_CONTENT.sub("", re.sub(r"\r+\n|\r", "\n", str(found)))
