@@ -1,5 +1,6 @@
 """What must hold of the site that is built from a run."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,7 +56,12 @@ def check_site(run, out):
                 "all => all.map(a => a.pathname)"
             )
             assert len(links) == 2 and all(Path(unquote(link)).is_file() for link in links)
-            assert "Nothing in this table ran" not in page.locator("article").inner_text()
+            shown = page.locator("article").inner_text()
+            for paper, number in re.findall(
+                r"(\w+) Table (\d+):.*\s+Nothing in this table ran", shown
+            ):
+                recorded = ROOT / f"outputs/laptop/tables/{paper.lower()}_table{number:0>2}.md"
+                assert "## Measured" not in recorded.read_text("utf-8")
         page.set_viewport_size({"width": 1280, "height": 800})
         for path in (*out.glob("outputs/lessons/*bench*.html"), *out.rglob("sure_table02.html")):
             page.goto(path.as_uri())

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import miniatures
 import pandas as pd
@@ -130,6 +131,15 @@ def test_pieces_from_two_places_give_the_table_of_one_run(tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(TTAError, match="from other code"):
         patch.setattr(pieces, "code_hash", lambda: "other")
         run("c", "here")
+
+
+@pytest.mark.parametrize("version", range(1, pieces.FORMAT_VERSION + 1))
+def test_pieces_of_every_format_open_whole(version, monkeypatch):
+    monkeypatch.setattr(pieces, "made_with", lambda *_: {})
+    folder = Path(__file__).parent / f"formats/pieces-v{version}"
+    (piece,) = pieces.earlier_pieces(folder, "05", None, [], [])
+    assert piece.rows == json.loads(next(folder.iterdir()).read_text())["rows"]
+    assert (piece.backbone, piece.rows["sure_table02"][0]["measured"]) == ("RN50", 87.5)
 
 
 FAILING = """
