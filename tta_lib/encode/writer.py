@@ -255,7 +255,11 @@ def _write_shards(
         path = dataset.file(record.path)
         if content_hash(path) != record.sha256:
             raise TTAError(f"{path} changed during encoding. Restore it, or give another --out.")
-        return open_image(path, manifest.exif_rotation), record.sha256
+        try:
+            return open_image(path, manifest.exif_rotation), record.sha256
+        except Unreadable as error:
+            content_hash(path)  # if it is still there, another survey would not skip it
+            raise TTAError(str(error)) from None
 
     own = {index: manifest.shard_images(index) for index in rank.shards(manifest.shard_count)}
     wanted = {
