@@ -126,6 +126,8 @@ settings = lesson.settings
 
 # On two classes SURE has no graph to test, as lesson 04 shows.
 multi_view = [bank for bank in lesson.banks("views") if len(bank.class_names) > 2]
+if settings.profile == "sample":  # which should be quick, and a synthetic shift is no evidence
+    multi_view = [bank for bank in multi_view if not bank.synthetic]
 # A stream adds nothing where a multi-view bank already has all of its images.
 covered = {(bank.name, bank.backbone, len(bank)) for bank in multi_view}
 streams = [

@@ -28,11 +28,9 @@
 # installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
-folder = None  # the path of your images, with a subfolder for each class or none; None takes the examples
+folder = None  # the path of your images, in class folders or flat; None takes the examples
 photo_bank = "sample:clip-photos"  # the examples, already encoded
-classes = (
-    None  # a list of class names, or the path of a file of them; None takes the subfolders' names
-)
+classes = None  # a list of names, or the path of a file of them; None takes the folders' names
 images = None  # a number takes that many images at random; None takes them all
 backbone = "ViT-B/16"  # the model that encodes your folder, such as "RN50" or "siglip"
 prompts = "basic"  # "a photo of a {class}."; or "ensemble-80", or a file of templates

@@ -25,7 +25,7 @@ def prose(path):
 def served_root(folder):
     """JupyterLab serves the folder that it is given, or else the one that it starts in."""
     recipe = subprocess.check_output(
-        ["make", "-n", "lab", f"LESSONS={folder}"], cwd=ROOT, text=True
+        ["make", "-n", "--no-print-directory", "lab", f"LESSONS={folder}"], cwd=ROOT, text=True
     )
     given = [word for word in recipe.rpartition("jupyter lab")[2].split() if word[0] != "-"]
     return ROOT.joinpath(*given[:1])

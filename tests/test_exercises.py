@@ -25,7 +25,7 @@ LESSONS = sorted(ROOT.glob("notebooks/0[0-6]*.ipynb"))
 @pytest.fixture
 def said(monkeypatch):
     lines = []
-    monkeypatch.setattr(checking, "say", lines.append)
+    monkeypatch.setattr(checking, "say", lambda text, **_: lines.append(text))
     return lines
 
 
