@@ -11,7 +11,7 @@
 #
 # [← Lesson 02](02_regressor_training.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 03b →](03b_rta_benchmarks.ipynb)
 #
-# **What you will find.** On these photos RTA is eight or nine points behind plain entropy selection. It is about as good as choosing
+# **What you will find.** On these photos RTA is about ten points behind plain entropy selection. It is no better than choosing
 # crops at random.
 #
 # ![Each method's gain on entropy selection](../outputs/lessons/figures/03_paired_gain.png)
@@ -264,7 +264,8 @@ for run in runs:
         print(f"  on {control}: {run.gain('rta', control)}")
 
 # %% [markdown]
-# **What we saw.** RTA loses to entropy selection on both banks, by eight or nine points. On the clean photos it does no better than
+# **What we saw.** RTA loses to entropy selection on both banks, by about ten points. (Your figure may be a few points off ours, as
+# [the trees depend on the CPU's rounding](../docs/methods.md#rta).) On the clean photos it does no better than
 # choosing views at random. Under the shift it may have some skill, but less than the formula that it imitates. A bar that crosses zero
 # means that these images cannot tell a method from entropy; it does not mean that the two are equal. That is so for `zero-shot` on
 # the clean photos: where the object already fills the frame, 63 more views buy little.
@@ -391,7 +392,7 @@ lesson.figure(
 )
 
 # %% [markdown]
-# **What we saw.** The `random` row is what no skill looks like, and a selector's distance from it is its skill. RTA has almost none on
+# **What we saw.** The `random` row is what no skill looks like, and a selector's distance from it is its skill. RTA has little or none on
 # the clean photos, and under half of entropy's under the shift.
 #
 # ### Exercise 03.4 · Break it and explain

@@ -127,6 +127,8 @@ lesson = Reproduction(
 )
 settings = lesson.settings
 natural, cross = (lesson.banks("views", family) for family in ("natural shift", "cross-domain"))
+if settings.profile == "sample":  # which should be quick, and a synthetic shift is no evidence
+    natural = [bank for bank in natural if not bank.synthetic]
 
 # %% [markdown]
 # ## 1. Tables 1, 2 and 11: entropy against the ceiling

@@ -12,7 +12,7 @@
 # [← Lesson 03b](03b_rta_benchmarks.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 05 →](05_sure_benchmarks.ipynb)
 #
 # **What you will find.** On Flowers102, where its paper prints a gain of over ten points, our SURE is about half a point *below* zero-
-# shot. None of its parts helps, and most of the loss comes from smoothing over the graph.
+# shot. None of its parts helps, and smoothing over the graph also makes it less well calibrated.
 #
 # ![SURE's gain on zero-shot, as its parts are added one at a time](../outputs/lessons/figures/04_ablation.png)
 #
@@ -36,7 +36,7 @@ window = 5  # L: how many recent graphs and confidences are remembered
 neighbour_multiple = 3.0  # k, the number of neighbours, is this times ln(classes)
 prior_count = 30000  # N at the start: how many images the text prototype counts for
 prior_counts = [30, 300, 3000, 30000]  # the values of it that section 7 tries
-orders = 2  # how many shuffles of the stream are averaged
+orders = 1  # how many shuffles of the stream are averaged
 stream_kind = "shuffled"  # or "sorted", or "imbalanced"
 own_methods = []  # names that you have registered; they join section 6's comparison
 seed = 0  # for everything random
@@ -549,12 +549,12 @@ grid = sns.FacetGrid(ablation, height=3.6, aspect=2.2)
 grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
 grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
 lesson.figure(
-    grid, "04_ablation", stream, f"Means over {orders} orders, with paired 95% intervals."
+    grid, "04_ablation", stream, f"Orders averaged: {orders}. Bars are paired 95% intervals."
 )
 
 # %% [markdown]
 # **What we saw.** On this very stream the paper reports a gain of 10.8 points (quoted). No row here comes near that. SURE as printed is a little below
-# zero-shot, and less well calibrated. Leaving out the denominator removes most of that loss, and brings no such gain. Lesson 05 tries other streams.
+# zero-shot, and less well calibrated. Leaving out the denominator removes some of that loss, and brings no such gain. Lesson 05 tries other streams.
 #
 # ## 7. Would it help to let the prototypes move?
 #

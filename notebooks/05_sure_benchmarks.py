@@ -126,8 +126,6 @@ settings = lesson.settings
 
 # On two classes SURE has no graph to test, as lesson 04 shows.
 multi_view = [bank for bank in lesson.banks("views") if len(bank.class_names) > 2]
-if settings.profile == "sample":  # which should be quick, and a synthetic shift is no evidence
-    multi_view = [bank for bank in multi_view if not bank.synthetic]
 # A stream adds nothing where a multi-view bank already has all of its images.
 covered = {(bank.name, bank.backbone, len(bank)) for bank in multi_view}
 streams = [
@@ -135,7 +133,10 @@ streams = [
     for b in lesson.banks("stream") + lesson.banks("features")
     if (b.name, b.backbone, len(b)) not in covered and len(b.class_names) > 2
 ]
-as_encoded = streams or [bank.take(views=1) for bank in multi_view if not bank.synthetic]
+if settings.profile == "sample":  # which should be quick
+    multi_view = [bank for bank in multi_view if not bank.synthetic]
+    streams = [bank.subset(500, settings.seed) for bank in streams]  # 04 and 05b run all of it
+centres = streams or [bank.take(views=1) for bank in multi_view if not bank.synthetic]
 
 
 def with_papers_prompts(bank: Bank) -> Bank:
@@ -299,19 +300,20 @@ for reading, label in readings.items():
 # much the accuracy would change on other *images*. That is what the brackets beside an accuracy show.
 
 # %%
+repeated = main
+if settings.orders == 1:  # a deviation needs two
+    repeated = lesson.trials(natural + cross, {"SURE": "sure"}, orders=2)
 for name, title, banks in [
     ("sure_table07", "natural shifts", natural),
     ("sure_table08", "across domains", cross),
 ]:
-    cells = main.on(banks).cells(["zero-shot", "SURE"]) + main.on(banks).cells(
-        ["SURE"], "SD between orders"
-    )
+    runs = repeated.on(banks)
+    cells = runs.cells(["zero-shot", "SURE"]) + runs.cells(["SURE"], "SD between orders")
     lesson.paper_table(name, f"between stream orders, {title}", cells)
-if settings.orders > 1:
-    lesson.evidence(
-        "sure-stable",
-        {run.bank: order_deviation(run.correct("SURE")) for run in main.on(cross).runs},
-    )
+lesson.evidence(
+    "sure-stable",
+    {run.bank: order_deviation(run.correct("SURE")) for run in repeated.on(cross).runs},
+)
 
 # %% [markdown]
 # ## 5. Table 9: the prompts
@@ -437,9 +439,6 @@ check_prediction(guess, outcome, ["lower", "same", "higher"], name="prediction 0
 swept = lesson.banks("tuning") or [
     bank.take(views=1) for bank in (streams or natural + cross) if not bank.synthetic
 ]
-# On the bundled stream, lessons 04 and 06 ask section 8's questions in full. So a part will do.
-most = 500 if settings.profile == "sample" else None
-swept = [bank.subset(most, settings.seed) for bank in swept]
 grids = {
     "threshold": [n / 10 for n in range(1, 10)],
     "neighbour_multiple": range(1, 11),
@@ -478,7 +477,6 @@ say(
 # Those lessons follow one stream. Here are their main questions on all of them. First, which of SURE's parts help?
 
 # %%
-centres = [bank.subset(most, settings.seed) for bank in as_encoded]
 ablation = pd.concat(run.results() for run in main.on(streams or multi_view).runs)
 lesson.with_earlier(ablation.query("method == 'zero-shot'"), "05_zero_shot")
 ablation = pd.concat(ablation[ablation.method == name] for name in [*parts, *readings.values()])
@@ -549,7 +547,7 @@ lesson.figure(
     figure,
     "05_sure_plus",
     lesson.about(centres, ours),
-    f"Means over {settings.orders} orders, with paired 95% intervals.",
+    f"Orders averaged: {settings.orders}. Bars are paired 95% intervals.",
 )
 
 # %%

@@ -32,7 +32,7 @@
 
 # %% tags=["parameters"]
 stream_images = None  # a number takes that many flowers at random; None takes them all
-orders = 2  # how many shuffles of the stream are averaged
+orders = 2  # how many shuffles of the stream are averaged; a control takes at least two
 seed = 0  # for everything random
 out = None  # a folder for figures and tables; None only shows them
 
@@ -145,7 +145,7 @@ own_prompts = {"tda": "dataset", "dpe": "dataset+cupl", "sure": "ensemble-80"}
 
 with_basic = tta_lib.compare(tasks["basic"], list(own_prompts), orders=1, seed=seed)
 with_own = {
-    name: tta_lib.compare(tasks[prompts], [name], orders=orders, seed=seed)
+    name: tta_lib.compare(tasks[prompts], [name], orders=max(2, orders), seed=seed)
     for name, prompts in own_prompts.items()
 }
 table = controls.beside_printed([with_basic, *with_own.values()]).drop(columns="protocol")

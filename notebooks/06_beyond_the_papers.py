@@ -32,7 +32,7 @@
 stream_bank = "sample:clip-stream"  # 2,463 flower photos, encoded by CLIP
 clean_bank = "sample:clip-flickr"  # 160 Flickr photos with 64 views each
 shifted_bank = "sample:clip-flickr-small-object"  # the same, with the object made small
-orders = 2  # how many shuffles of the stream are averaged
+orders = 1  # how many shuffles of the stream are averaged
 own_methods = []  # names that you have registered; they join the main comparisons
 seed = 0  # for everything random
 images = 300  # the most images that are taken from a bank with many views
@@ -366,12 +366,12 @@ assert n < 16 or (theirs.argmax() == answer and abs(theirs.max() - confidence) <
 print(f"The answer is {stream.class_names[answer]}, with a confidence of {confidence:.2f}.")
 
 # %% [markdown]
-# **On the whole stream**, beside SURE and TDA (Training-free Dynamic Adapter; Karmanov et al., 2024), a strong method that keeps a cache of confident images. ECE is
-# the expected calibration error of lesson 04.
+# **On the whole stream**, beside SURE, StatA and TDA (Training-free Dynamic Adapter; Karmanov et al., 2024), a strong method that keeps a cache of confident images.
+# StatA looks at 128 images before it answers for them. ECE is the expected calibration error of lesson 04.
 
 # %%
-methods = {name: name for name in ["zero-shot", "sure", "tda", "sure-plus", *own_methods]}
-on_stream = tta_lib.compare(stream, methods, orders=orders, seed=seed).results()
+rivals = ["sure", "tda", "sure-plus", "stata", *own_methods]
+on_stream = tta_lib.compare(stream, ["zero-shot", *rivals], orders=orders, seed=seed).results()
 show_table(on_stream)
 lesson.table(on_stream, "06_sure_plus")
 
@@ -380,39 +380,37 @@ lesson.table(on_stream, "06_sure_plus")
 
 # %%
 removals = {
-    "sure-plus": {},
-    "no weighing": {"reach": 100},
     "no whitening": {"whiten": False},
     "no relabelling": {"rounds": 0},
-    "no bar": {"bar": 0},
     "no tilt": {"balance": 0},
 }
 methods = {name: ("sure-plus", change) for name, change in removals.items()}
-ablation = tta_lib.compare(stream, methods, orders=1, seed=seed).results()
+removed = tta_lib.compare(stream, methods, orders=orders, seed=seed).results()
+ablation = pd.concat([on_stream.query("method == 'sure-plus'"), removed], ignore_index=True)
 lesson.table(ablation, "06_sure_plus_ablation")
 
 grid = sns.FacetGrid(ablation, height=3, aspect=2.6)
 grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
 grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
-lesson.figure(grid, "06_sure_plus_ablation", stream, "One order, with paired 95% intervals.")
+lesson.figure(grid, "06_sure_plus_ablation", stream, "Bars are paired 95% intervals.")
 
 # %% [markdown]
 # **What we saw.** `sure-plus` gains several points on this stream, which is more than TDA, and it is about as well calibrated as zero-shot.
-# No one part carries the gain: whitening and relabelling are each worth about a point. The weighing and the bar are meant for other streams.
+# No one part carries the gain: whitening and relabelling are each worth about a point. We left the weighing and the bar in, as they are meant for other streams.
 #
 # **Streams as they really come.** Benchmarks shuffle their images and hold every class. A camera roll or a video does neither. So we draw other streams
 # from the same images. In `bursts` they come in runs of four of a class, on average. `sorted` goes class by class, and `few-classes` has a tenth of the classes. No method is
-# told which it is. StatA was made for such streams, and looks at 128 images before it answers for them.
+# told which it is. StatA was made for such streams.
 
 # %%
-rivals, tables = ["sure", "tda", "sure-plus", "stata", *own_methods], []
-for kind in ["shuffled", "bursts", "sorted", "few-classes"]:
-    tables.append(tta_lib.compare(stream, rivals, orders=1, seed=seed, stream=kind).results())
+tables = [on_stream.query("method != 'zero-shot'")]
+for kind in ["bursts", "sorted", "few-classes"]:
+    tables.append(tta_lib.compare(stream, rivals, orders=orders, seed=seed, stream=kind).results())
 by_stream = pd.concat(tables)
 lesson.table(by_stream, "06_streams")
 
 figure = charts.gains_by_stream(by_stream)
-lesson.figure(figure, "06_streams", stream, "One order and one draw, with paired 95% intervals.")
+lesson.figure(figure, "06_streams", stream, f"Draws: {orders}. Intervals are paired, at 95%.")
 
 # %% [markdown]
 # **What we saw.** SURE gains on none of these streams. `sure-plus` gains on each, with one setting. With few classes the stream is short, and much depends on

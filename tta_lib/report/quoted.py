@@ -32,6 +32,7 @@ def quoted_numbers(table: str) -> pd.DataFrame:
     return _everything().query("table == @table").drop(columns="table").reset_index(drop=True)
 
 
+@cache
 def quoted_row(table: str, backbone: str, method: str, metric: str) -> pd.Series:
     rows = quoted_numbers(table).query(
         "backbone == @backbone and method == @method and metric == @metric"

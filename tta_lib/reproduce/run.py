@@ -34,7 +34,7 @@ from tta_lib.support.ownership import require_ours
 from tta_lib.support.runtime import pick_device
 from tta_lib.support.text_files import read_json
 
-_LONGEST = ("05", "06", "03b", "04", "05b")  # which start first
+_LONGEST = ("05", "06", "03b", "05b", "04", "01", "02", "03")  # which start first
 _SECONDS = ".seconds"
 _SUMMARIES = [MANIFEST, "claims.md", "claims.csv", "tables/claims_other_readings.csv"]
 _SUMMARIES += ["figures/claims.png", "figures/claims.pdf"]
