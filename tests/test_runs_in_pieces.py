@@ -105,8 +105,10 @@ def test_pieces_from_two_places_give_the_table_of_one_run(tmp_path):
     whole = load_bank("sample:clip-stream")
     parts = {"a": range(40), "b": range(30, 90), "c": range(100, 150)}  # a and b share images
 
-    def run(names, out, **changes):
-        lesson = Reproduction("05", out=tmp_path / out, pieces=tmp_path / out / "pieces", **changes)
+    def run(names, out, orders=2):
+        lesson = Reproduction(
+            "05", out=tmp_path / out, pieces=tmp_path / out / "pieces", orders=orders
+        )
         banks = [replace(whole.take(parts[name]), name=name, benchmark=None) for name in names]
         lesson._banks = {role: [] for role in ("views", "features", "tuning", "regression")}
         lesson._banks["stream"] = banks
