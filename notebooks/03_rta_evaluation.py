@@ -11,7 +11,7 @@
 #
 # [← Lesson 02](02_regressor_training.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 03b →](03b_rta_benchmarks.ipynb)
 #
-# **What you will find.** On these photos RTA is about ten points behind plain entropy selection. It is no better than choosing
+# **What you will find.** On these photos RTA is about ten points behind plain entropy selection. On the clean ones it is no better than choosing
 # crops at random.
 #
 # ![Each method's gain on entropy selection](../outputs/lessons/figures/03_paired_gain.png)
@@ -313,7 +313,7 @@ show_table(readings)
 lesson.table(readings, "03_other_readings")
 
 # %% [markdown]
-# **What we saw.** The other readings narrow the gap, in two cases until these images cannot tell RTA from entropy selection.
+# **What we saw.** Some of the other readings narrow the gap to entropy selection, and the ensemble of prompts does so on both banks.
 # Under none of them does RTA come out ahead.
 #
 # ## 5. Which views did each selector keep?

@@ -135,7 +135,8 @@ streams = [
 ]
 if settings.profile == "sample":  # which should be quick
     multi_view = [bank for bank in multi_view if not bank.synthetic]
-    streams = [bank.subset(500, settings.seed) for bank in streams]  # 04 and 05b run all of it
+    # Lessons 04 and 05b run the whole stream.
+    streams = [bank.subset(settings.stream_images or 500, settings.seed) for bank in streams]
 centres = streams or [bank.take(views=1) for bank in multi_view if not bank.synthetic]
 
 

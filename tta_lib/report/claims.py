@@ -107,18 +107,23 @@ def _judged(claim: Mapping[str, Any], evidence: pd.DataFrame) -> Iterator[dict[s
         }
 
 
+def _stated(key: str) -> dict[str, Any]:
+    claim = claims()[key]
+    return {
+        "key": key,
+        "claim": claim["claim"],
+        "source": claim["source"],
+        "paper_value": paper_value(claim),
+        "oracle": claim.get("oracle", False),
+    }
+
+
 def judge(evidence: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """A row for each claim and backbone. `evidence` maps a claim's key to its measurements."""
     rows = []
     for key, claim in claims().items():
-        stated = {
-            "claim": claim["claim"],
-            "source": claim["source"],
-            "paper_value": paper_value(claim),
-            "oracle": claim.get("oracle", False),
-        }
         judged = list(_judged(claim, evidence[key])) if key in evidence else []
-        rows += [stated | row | {"key": key} for row in judged or [{"verdict": "not tested"}]]
+        rows += [_stated(key) | row for row in judged or [{"verdict": "not tested"}]]
     return pd.DataFrame(rows, columns=_COLUMNS).astype({"images": "Int64"})
 
 
@@ -135,9 +140,8 @@ def judge_readings(evidence: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
             if _best_rows(claims()[key], rows)["benchmark"].notna().all():
                 others.append((key, ON_OTHER_DATA, rows[rows["benchmark"].isna()]))
     judged = [
-        row | {"reading": reading}
+        _stated(key) | row | {"reading": reading}
         for key, reading, found in others
-        for row in judge({key: found}).to_dict("records")
-        if row["verdict"] != "not tested"
+        for row in _judged(claims()[key], found)
     ]
     return pd.DataFrame(judged, columns=["reading", *_COLUMNS])
