@@ -176,6 +176,14 @@ def test_the_page_opens_with_the_answer_and_counts_each_claim_once(tmp_path):
     assert "(oracle)" in measured.get_ydata()[0]
 
 
+def test_a_difference_that_rounds_to_nothing_has_no_direction(tmp_path):
+    flowers = load_bank("sample:clip-stream")
+    Reproduction(out=tmp_path).evidence("rta-cross", {flowers: (-0.04, -3, 3)})
+    evidence = {path.stem: pd.read_json(path) for path in tmp_path.glob("evidence/*")}
+    page = as_markdown(judge(evidence), "sample", judge_readings(evidence))
+    assert "we find it the same. These images do not decide it." in page
+
+
 def test_the_papers_own_arithmetic():
     found = " ".join(disagreements())
     assert (

@@ -94,10 +94,11 @@ def _summary(paper: str, rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator
         if question := claims()[row.key].get("in words"):
             is_own = row.whose_data != OTHER_DATA
             whose = "from its own test sets" if is_own else "which are not the paper's"
+            size, side = f"{abs(row.measured):.1f}", "higher" if row.measured > 0 else "lower"
+            found = "the same" if size == "0.0" else f"{size} points {side}"
             yield (
                 f"The paper says that {question}, by {abs(row.paper_value):.1f} points. On "
-                f"{row.backbone} and {row.images:,} images, {whose}, we find it "
-                f"{abs(row.measured):.1f} points {'higher' if row.measured > 0 else 'lower'}. "
+                f"{row.backbone} and {row.images:,} images, {whose}, we find it {found}. "
                 f"{_IN_WORDS[row.verdict]}."
             )
     counts = rows["verdict"].value_counts().items()
