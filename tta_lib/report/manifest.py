@@ -19,7 +19,7 @@ from tta_lib.bank import Bank
 from tta_lib.registry import plugin_hashes
 from tta_lib.support.files import digest
 from tta_lib.support.ownership import not_ours
-from tta_lib.support.runtime import pick_device, version_of
+from tta_lib.support.runtime import in_notebook, pick_device, version_of
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -63,12 +63,11 @@ def make_manifest(
     banks: Iterable[dict[str, object]], device: str = "auto", argv: Sequence[str] | None = None
 ) -> dict[str, Any]:
     """`argv` is what followed `tta`. Without it, the command is the Python program's."""
-    command = ["python", *sys.argv] if argv is None else ["tta", *argv]
+    program = ["python"] if in_notebook() else ["python", *sys.argv]
+    command = program if argv is None else ["tta", *argv]
     return {
         "format_version": FORMAT_VERSION,
-        "command": shlex.join(
-            without_folders(command[: 1 if "ipykernel" in sys.modules else None])
-        ),
+        "command": shlex.join(without_folders(command)),
         "tta_lib": __version__,
         "code": code_hash(),
         "python": platform.python_version(),

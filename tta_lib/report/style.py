@@ -3,7 +3,6 @@
 import io
 import math
 import re
-import sys
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
@@ -20,6 +19,7 @@ from matplotlib.font_manager import fontManager
 from PIL import Image
 
 from tta_lib.bank.bank import Bank
+from tta_lib.support.runtime import in_notebook
 
 # Okabe and Ito's palette. Series also differ in marker, so colour is never the only cue.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = COLOURS = (
@@ -49,7 +49,7 @@ _SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # TrueType, as many venues refuse Type 3
 }
 
-if "ipykernel" in sys.modules:
+if in_notebook():
     # This starts the notebook's backend. Inside `styled`, the end of the block would undo its
     # settings, and no later figure would show.
     pyplot.draw_if_interactive()
@@ -68,7 +68,7 @@ def panels(
     columns = math.ceil(count / rows)
     width = max(11.0, size[0] * columns)
     # A notebook shows the figures that pyplot knows of. Elsewhere they would only pile up.
-    make: Any = pyplot.figure if "ipykernel" in sys.modules else Figure
+    make: Any = pyplot.figure if in_notebook() else Figure
     figure = make(figsize=(width, size[1] * rows + 0.8), layout="constrained")
     figure.suptitle(textwrap.fill(title, int(width * 7)))
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)

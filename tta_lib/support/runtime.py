@@ -65,9 +65,14 @@ def version_of(library: str) -> str | None:
     return next((each.version for each in distributions(name=library)), None)
 
 
+def in_notebook() -> bool:
+    """Not just whether ipykernel is loaded, which it also is in a program that runs notebooks."""
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
 def progress_bar(description: str, total: int, shown: bool, **options: Any) -> Any:
     # A log file gets an occasional line, not ten a second.
-    interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 15.0
+    interval = 0.2 if sys.stderr.isatty() or in_notebook() else 15.0
     return tqdm(
         desc=description,
         total=total,
