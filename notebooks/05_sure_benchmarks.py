@@ -12,7 +12,7 @@
 # [← Lesson 04](04_sure_graph_evolution.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 05b →](05b_is_it_our_bug.ipynb)
 #
 # **What you will find.** In the recorded run SURE does not beat zero-shot on the papers' own test sets. Two known baselines, run by
-# the same code, match their printed numbers on the three whole ones.
+# the same code, match their printed numbers on three of the four.
 #
 # ![SURE's gain on zero-shot on each stream of the recorded run, one part at a time](../outputs/laptop/figures/05_ablation.png)
 #
