@@ -393,9 +393,4 @@ def test_the_recorded_run_rests_on_real_models():
     assert judged.key.nunique() >= 26
     banks = json.loads((ROOT / "outputs/laptop/manifest.json").read_text())["banks"]
     assert {bank["backbone"] for bank in banks} == {"ViT-B/16", "RN50", "ViT-B/32"}
-
-
-@pytest.mark.xfail(strict=True, reason="the manifest calls the three files an earlier run's")
-def test_the_recorded_run_names_its_feature_files():
-    banks = json.loads((ROOT / "outputs/laptop/manifest.json").read_text())["banks"]
     assert sum(bank["role"] == "features" for bank in banks) == 3
