@@ -15,7 +15,7 @@ from miniatures import aircraft, write
 
 from tta_lib import TTAError
 from tta_lib.support.folders import staged_folder
-from tta_lib.support.ownership import LIST_FILE
+from tta_lib.support.ownership import LIST_FILE, not_ours
 
 ROOT = Path(__file__).parent.parent
 FEW = "sample:flickr --limit 4 --views 4"
@@ -144,6 +144,15 @@ def test_a_students_answers_survive(tmp_path, folder, script):
     command = [sys.executable, tmp_path / "scripts" / script[0], *script[1:]]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode and copy.name in done.stderr and "My answer" in copy.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("folder", "writer"), [("course/student", "make course"), ("outputs/lessons", "make lessons")]
+)
+def test_a_fresh_checkout_can_write_its_copies_of_the_lessons_again(folder, writer):
+    """A copy that was edited by hand looks like a student's work, and would be refused."""
+    names = [path.name for path in (ROOT / folder).glob("*.ipynb")]
+    assert names and not_ours(ROOT / folder, writer, names) == []
 
 
 def test_fetch_finishes_a_download_around_what_was_added(tta, monkeypatch, tmp_path):
