@@ -71,6 +71,9 @@ def test_banks_of_every_format_open_whole(version):
     if version == 2:  # which is for banks with no labels
         assert not bank.is_labelled
         return
+    if version == 3:  # which is for AugMix
+        assert bank._manifest.recipe.augmix
+        return
     assert load_bank(FORMATS / f"multi-label-bank-v{version}").labels.int().tolist() == [
         [1, 1],
         [0, 1],

@@ -9,8 +9,9 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.functional import hflip, resized_crop
 
-from tta_lib import TTAError
+from tta_lib import TTAError, load_bank
 from tta_lib.data import ViewRecipe, fill_template, load_templates, make_views, small_object
+from tta_lib.data.augmix import augmix
 from tta_lib.data.views import random_box
 
 
@@ -22,6 +23,24 @@ def views(key="a", **recipe):
 def test_fewer_views_are_a_prefix_of_more(shift):
     for few, many in zip(views(views=5, shift=shift), views(views=20, shift=shift), strict=True):
         assert np.array_equal(few, many[:5])
+
+
+def test_augmix_changes_the_same_crops_a_little_and_follows_the_content():
+    (plain, boxes), (mixed, same_boxes) = views(views=20), views(views=20, augmix=True)
+    assert np.array_equal(boxes, same_boxes) and np.array_equal(plain[0], mixed[0])
+    changes = abs(1.0 * plain - mixed).mean(axis=(1, 2, 3))[1:]
+    assert changes.min() > 0 and 1 < changes.mean() < 20
+    assert np.array_equal(views(views=5, augmix=True)[0], mixed[:5])
+    assert not np.array_equal(augmix(picture(0), "a"), augmix(picture(0), "b"))
+
+
+def test_a_bank_records_augmix_and_is_not_continued_without_it(tta, refused, pets, clip_folder):
+    command = ["encode", pets, "--views", 3, "--backbone", clip_folder, "--out"]
+    mixed, plain = pets.with_name("mixed"), pets.with_name("plain")
+    assert tta(*command, mixed, "--augmix")[0] == tta(*command, plain)[0] == 0
+    assert "augmix" in refused(*command, mixed)
+    ours, theirs = (load_bank(folder).features for folder in (mixed, plain))
+    assert ours[:, 0].equal(theirs[:, 0]) and not ours[:, 1:].equal(theirs[:, 1:])
 
 
 def test_views_follow_the_content_and_the_seed():

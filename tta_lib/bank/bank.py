@@ -13,6 +13,7 @@ from tta_lib.bank.rows import Rows
 from tta_lib.support.errors import TTAError
 
 NATURAL_SHIFTS = ("ImageNet", "ImageNet-A", "ImageNet-V2", "ImageNet-R", "ImageNet-Sketch")
+STRAY, NO_LABEL = -1, -2  # of no listed class; and of a class that nobody has named
 
 
 class ModelSide(Protocol):
@@ -80,11 +81,16 @@ class Bank:
     @property
     def strays(self) -> np.ndarray:
         """A mask of the images of no listed class, whose label is -1."""
-        return np.zeros(len(self), bool) if self.multi_label else self.labels.numpy() < 0
+        return np.zeros(len(self), bool) if self.multi_label else self.labels.numpy() == STRAY
+
+    @property
+    def scored(self) -> np.ndarray:
+        """A mask of the images whose answer can be right or wrong."""
+        return np.ones(len(self), bool) if self.multi_label else self.labels.numpy() >= 0
 
     @property
     def is_labelled(self) -> bool:
-        return not self._manifest or self._manifest.images[0].label != -1
+        return not self._manifest or any(image.label != -1 for image in self._manifest.images)
 
     @property
     def synthetic(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tta_lib.bank.bank import Bank, ModelSide
+from tta_lib.bank.bank import NO_LABEL, Bank, ModelSide
 from tta_lib.bank.feature_files import is_feature_cache, lacks_text, load_npz, unit_tensor
 from tta_lib.bank.manifest import (
     TEXT_FILE,
@@ -82,6 +82,8 @@ def _load_folder(folder: Path, model_side: ModelSide | None) -> Bank:
     size = (len(manifest.images), manifest.recipe.views)
     dim = text["text_features"].shape[1]
     labels, marks = [image.label for image in manifest.images], manifest.ignored
+    if any(label != -1 for label in labels):  # a stored bank has no strays
+        labels = [NO_LABEL if label == -1 else label for label in labels]
     return Bank(
         name=bank_title(manifest.dataset, manifest.recipe.shift),
         backbone=manifest.backbone.name,

@@ -10,7 +10,7 @@ from tta_lib.support.errors import TTAError
 from tta_lib.support.files import check_format, digest
 from tta_lib.support.text_files import read_json
 
-FORMAT_VERSION = 2  # which allows no labels. A bank that has them is still written as 1
+FORMAT_VERSION = 3  # 2 allows no labels, and 3 AugMix. A bank is written as the lowest that fits
 MANIFEST_FILE = "manifest.json"
 TEXT_FILE = "text.safetensors"
 SHARD_SIZE = 64
@@ -87,11 +87,11 @@ class Manifest(BaseModel):
 
     def shard_tag(self, index: int) -> str:
         """Ties a shard to its settings and images, so that one from elsewhere is noticed."""
-        recipe = self.recipe
+        recipe = self.recipe.stored() | {"min_area": float(self.recipe.min_area)}
         return digest(
             self.backbone.fingerprint,
             self.engine,
-            [recipe.views, recipe.seed, recipe.shift, float(recipe.min_area), recipe.flip],
+            list(recipe.values()),
             self.exif_rotation,
             [image.sha256 for image in self.shard_images(index)],
         )

@@ -1,8 +1,8 @@
 """What decides a bank's contents, other than its model and its images."""
 
 import random
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -22,6 +22,7 @@ class ViewRecipe:
     shift: str | None = None
     min_area: float = 0.08
     flip: bool = True
+    augmix: bool = False  # each crop is then blended with changed copies of itself
 
     def __post_init__(self) -> None:
         if not 1 <= self.views <= MAX_VIEWS:
@@ -32,6 +33,11 @@ class ViewRecipe:
             raise TTAError(f"min_area must be above 0 and at most 1, not {self.min_area}.")
         if self.shift is not None and self.shift not in SHIFTS:
             raise unknown("shift", self.shift, SHIFTS)
+
+    def stored(self) -> dict[str, Any]:
+        """As checksums and the cache's names hold it. Those of plain crops omit `augmix`."""
+        fields = asdict(self)
+        return fields if self.augmix else {k: v for k, v in fields.items() if k != "augmix"}
 
 
 class Prompts(NamedTuple):

@@ -104,6 +104,7 @@ _COMMANDS = {
         _flag("--out", "BANK", "the bank's folder; the same command resumes it", required=True),
         *_ENCODING,
         _LIMIT,
+        _flag("--augmix", None, "apply AugMix to each crop, as TPT does", action="store_true"),
         _flag("--shift", "NAME", "small-object: a synthetic shift"),
     ],
     ("train", "fit RTA's regressor on a bank's centre views"): [

@@ -13,7 +13,12 @@ from tta_lib.support.errors import TTAError
 
 def run(arguments: Namespace) -> None:
     recipe = ViewRecipe(
-        arguments.views, arguments.seed, arguments.shift, arguments.min_area, not arguments.no_flip
+        arguments.views,
+        arguments.seed,
+        arguments.shift,
+        arguments.min_area,
+        not arguments.no_flip,
+        arguments.augmix,
     )
     dataset = open_dataset(arguments.dataset, arguments.classes, arguments.split)
     out, root = (

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
 from tta_lib.bank.recipe import ViewRecipe
+from tta_lib.data.augmix import augmix
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 FirstView = Callable[[Image.Image, int], tuple[Image.Image, Box]]
@@ -97,5 +98,7 @@ def make_views(
     for index, (left, top, right, bottom) in enumerate(boxes[1:].tolist(), 1):
         crop = image.crop((min(left, right), top, max(left, right), bottom))
         view = crop.resize((size, size), Image.Resampling.BILINEAR)
-        pixels[index] = np.asarray(ImageOps.mirror(view) if left > right else view)
+        view = ImageOps.mirror(view) if left > right else view
+        key = f"{recipe.seed}:{content_hash}:{index}"
+        pixels[index] = augmix(view, key) if recipe.augmix else np.asarray(view)
     return pixels, as_fractions(boxes, image)

@@ -1,7 +1,6 @@
 """Where a bank goes when nobody names a folder for it."""
 
 import re
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ def cached_bank_path(
         dataset.stamps(),
         stamps([*sorted(Path(model).expanduser().glob("*")), *weights_file]),
         [dataset.labels, dataset.class_names, model, load_prompts(prompts).templates],
-        [engine, pick_device(device).type, asdict(recipe)],
+        [engine, pick_device(device).type, recipe.stored()],
         # Any other may resize in a way of its own, and a bank with a centre crop must not stand in.
         *([] if model in (*OPENAI_MODELS, *POCKET_MODELS, "siglip") else ["its own view 0"]),
     )

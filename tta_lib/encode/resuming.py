@@ -14,7 +14,7 @@ from tta_lib.support.files import write_atomically
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     # One line for each setting and each image: small, and still easy to read and to diff.
     unused = {name for name in ("descriptions", "ignored") if getattr(manifest, name) is None}
-    content = manifest.model_dump(exclude=unused)
+    content = manifest.model_dump(exclude=unused) | {"recipe": manifest.recipe.stored()}
     images = ",\n".join(json.dumps(image) for image in content.pop("images"))
     settings = "".join(f'"{key}": {json.dumps(value)},\n' for key, value in content.items())
     text = f'{{\n{settings}"images": [\n{images}\n]\n}}\n'

@@ -12,7 +12,6 @@ from PIL import Image
 from tta_lib.bank.bank import Bank
 from tta_lib.bank.loading import missing_files
 from tta_lib.bank.manifest import (
-    FORMAT_VERSION,
     MANIFEST_FILE,
     TEXT_FILE,
     BackboneRecord,
@@ -163,7 +162,7 @@ def _plan(
 ) -> Manifest:
     dataset, marks = survey.readable, survey.readable.ignored
     return Manifest(
-        format_version=1 if dataset.is_labelled else FORMAT_VERSION,
+        format_version=3 if recipe.augmix else 1 if dataset.is_labelled else 2,
         dataset=dataset.name,
         benchmark=dataset.benchmark,
         backbone=BackboneRecord(

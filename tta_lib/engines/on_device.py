@@ -29,7 +29,7 @@ def _shrunk(image: Image.Image, boxes: np.ndarray, size: int) -> tuple[Image.Ima
 class Upload(NamedTuple):
     """What the device needs of one image. View 0 is the model's own resize, so Pillow makes it."""
 
-    first_view: Tensor  # uint8 (1, size, size, 3)
+    ready_views: Tensor  # uint8 (views, size, size, 3): view 0, and with AugMix all the others
     image: Tensor  # uint8 (height, width, 3)
     boxes: Tensor  # of the other views, in pixels
 
@@ -53,16 +53,20 @@ class DeviceEngine:
     ) -> tuple[Upload, np.ndarray]:
         """The part of `Backbone.cut_views` that is left to the CPU. Threads may call it."""
         model = self.backbone
-        image, first, boxes = plan_views(
-            image, content_hash, recipe, model.image_size, model.first_view
-        )
-        others = boxes[1:]
-        whole, others = _shrunk(image, others, model.image_size) if len(others) else (first, others)
-        arrays = np.array(first)[None], np.array(whole), others.astype(np.float32)
+        if recipe.augmix or recipe.views == 1:  # Pillow makes them all
+            pixels, fractions = model.cut_views(image, content_hash, recipe)
+            arrays = pixels, pixels[0], fractions[:0]
+        else:
+            image, first, boxes = plan_views(
+                image, content_hash, recipe, model.image_size, model.first_view
+            )
+            whole, others = _shrunk(image, boxes[1:], model.image_size)
+            arrays = np.array(first)[None], np.array(whole), others.astype(np.float32)
+            fractions = as_fractions(boxes, image)
         parts = map(torch.from_numpy, arrays)
         with self._on_its_gpu():
             upload = Upload(*(part.pin_memory() if self._is_cuda else part for part in parts))
-        return upload, as_fractions(boxes, image)
+        return upload, fractions
 
     def cut(self, upload: Upload) -> Tensor:
         """uint8 (views, size, size, 3), on the device."""
