@@ -17,7 +17,7 @@
 # ![Each claim's size in the papers, and as measured in the recorded run](../outputs/laptop/figures/claims.png)
 #
 # Lessons 01 to 03 explained Regression-based Test-Time Adaptation (RTA). Here we fill in the paper's tables, with its
-# **baselines**, the rival methods, rerun on the same views and prompts. We also record the evidence for a verdict on each claim.
+# **baselines**, the rival methods, rerun on the same views and prompts. Each claim gets its verdict from the table that it rests on.
 # The paper groups its datasets into **natural shifts** (ImageNet and four harder sets of its classes), **cross-domain** sets
 # (ten other tasks, such as flowers and textures), and **multi-label** sets, whose images show several classes.
 #
@@ -28,7 +28,8 @@
 # *differences between rows*.
 #
 # **Parameters.** This notebook loops over every bank of a **profile**, a named set of values that the
-# [manual](../docs/notebooks.md) describes. A parameter that is left as `None` takes the profile's value.
+# [manual](../docs/notebooks.md#parameters) describes. Each section lists some **variants**, which are methods with their options, and
+# asks for a table of them. A variant's answers are computed once and stored, so every table, figure and claim is a query over the same answers.
 #
 # **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
 # `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
@@ -37,33 +38,8 @@
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper
 data = None  # the folder of datasets, for laptop and paper
-backbone = None  # the model that encodes `data`
-engine = None  # how that model is run
-device = "auto"  # or "cpu", "cuda" or "mps"
 out = None  # a folder for figures and tables; None only shows them
-pieces = None  # the folder of earlier runs' results, which `tta reproduce` gives
-progress = None  # whether to show progress bars
-seed = None  # for everything random
-images = None  # the most images of a dataset with ImageNet's classes
-other_images = None  # of any other dataset
-stream_images = None  # of a stream
-encode_minutes = None  # the time for encoding on a CPU
-regression_set = None  # the folder of RTA's training images
-views = None  # of each image
-min_area = None  # the smallest crop, as a share of the image
-flip = None  # whether views are mirrored
-skip_unreadable = None  # whether to go on without broken files
-plugin = None  # a file of your own methods; they join every comparison
-orders = None  # shuffles of each stream
-stream_kind = "shuffled"  # or bursts, dirichlet, sorted, few-classes or imbalanced
-confidence = 0.8  # the regressor's filter
-rta_prompts = "ensemble-7"  # for the rows with an ensemble
-view_counts = [8, 16, 32, 64]  # the numbers of views to try
-row_counts = None  # for Figure 5
-sweep_step = None  # above 1, sweeps skip values
-prompt_limit = None  # the most prompts that one cell may send through the text tower
-descriptions = None  # a folder with DATASET.json for AWT; without it, AWT uses the templates
-extras = None  # a folder with what RLCF, DiffTPT and ML-TTA need beyond a bank
+changes = {}  # to the profile's values, such as {"orders": 5, "answers": "my-answers"}
 
 # %% tags=["install"]
 import importlib.util
@@ -76,59 +52,30 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
-from pathlib import Path
+from tta_lib.reproduce.lesson import Reproduction
 
+lesson = Reproduction(profile=profile, data=data, out=out, **changes)
+
+# %% tags=["plan"]
 import pandas as pd
 from scipy.stats import pearsonr, spearmanr
 from torch import Tensor
 
 from tta_lib import Bank
-from tta_lib.baselines.regressors import REGRESSORS
 from tta_lib.baselines.zero import Zero
 from tta_lib.course import check, check_prediction, show_source, show_table
-from tta_lib.evaluate import mean_average_precision, method_for, paired_difference
-from tta_lib.report import charts, controls
-from tta_lib.report.paper_tables import cell
+from tta_lib.evaluate import Interval, mean_average_precision, method_for
+from tta_lib.report import charts, controls, tables
 from tta_lib.report.view_analysis import describe_views
-from tta_lib.reproduce import correlations, rta_studies
-from tta_lib.reproduce.lesson import Reproduction
+from tta_lib.reproduce import correlations
+from tta_lib.reproduce.experiments import Variant
+from tta_lib.reproduce.readings import every_reading, kindest_reading
 
-lesson = Reproduction(
-    "03b",
-    profile=profile,
-    data=data,
-    backbone=backbone,
-    engine=engine,
-    device=device,
-    out=out,
-    pieces=pieces,
-    progress=progress,
-    seed=seed,
-    images=images,
-    other_images=other_images,
-    stream_images=stream_images,
-    encode_minutes=encode_minutes,
-    regression_set=regression_set,
-    views=views,
-    min_area=min_area,
-    flip=flip,
-    skip_unreadable=skip_unreadable,
-    plugin=plugin,
-    orders=orders,
-    stream_kind=stream_kind,
-    confidence=confidence,
-    rta_prompts=rta_prompts,
-    view_counts=view_counts,
-    row_counts=row_counts,
-    sweep_step=sweep_step,
-    prompt_limit=prompt_limit,
-    descriptions=descriptions,
-    extras=extras,
-)
 settings = lesson.settings
 natural, cross = (lesson.banks("views", family) for family in ("natural shift", "cross-domain"))
 if settings.profile == "sample":  # which should be quick, and a synthetic shift is no evidence
     natural = [bank for bank in natural if not bank.synthetic]
+tested = natural + [bank for bank in cross if bank.benchmark] or cross
 
 # %% [markdown]
 # ## 1. Tables 1, 2 and 11: entropy against the ceiling
@@ -138,66 +85,65 @@ if settings.profile == "sample":  # which should be quick, and a synthetic shift
 # Lesson 01 drew these. Table 1 is for the paper's ResNet, a convolutional network, and Table 2 for its transformer, so each
 # backbone goes with its kind.
 
-# %%
-selectors = {"entropy": "entropy", "ceiling (oracle)": "ceiling", "RTA": "rta"}
-tested = natural + [bank for bank in cross if bank.benchmark] or cross
-# Banks may differ in their views, so each has its own counts.
-counts = {bank: lesson.view_counts(bank)[0 if bank in tested else -1 :] for bank in natural + cross}
-by_count = {
-    (bank, n): lesson.trials([bank.take(views=n)], selectors)
-    for bank in counts
-    for n in counts[bank]
-}
+
+# %% tags=["plan"]
+def by_views(bank: Bank, methods: dict) -> dict:
+    counts = lesson.view_counts(bank)[0 if bank in tested else -1 :]
+    return {
+        f"{name}, {n} views": Variant(methods[name], first_views=n)
+        for n in counts
+        for name in methods
+    }
 
 
-def ceiling_cells(banks: list, first: int = 0) -> list[dict]:
-    cells = [c for bank in banks for c in by_count[bank, counts[bank][-1]].cells(["zero-shot"])]
-    for bank in banks:
-        for n in counts[bank][first:]:
-            rows = {f"{name}, {n} views": name for name in ("entropy", "ceiling (oracle)")}
-            cells += [c for c in by_count[bank, n].cells(rows) if c["method"] in rows]
-    return cells
+def ceilings(bank: Bank) -> dict:
+    methods = {"entropy": "entropy", "ceiling (oracle)": "ceiling"}
+    return {"zero-shot": "zero-shot"} | by_views(bank, methods)
 
 
 resnets = [bank for bank in natural if bank.from_resnet]
-lesson.paper_table("rta_table01", "the ceiling, on ResNets", ceiling_cells(resnets))
-lesson.paper_table(
-    "rta_table02",
-    "the ceiling, on other backbones",
-    ceiling_cells([b for b in natural if b not in resnets]),
-)
-lesson.paper_table("rta_table11", "the ceiling across domains", ceiling_cells(cross, -1))
-
-# %%
-most = {bank: by_count[bank, counts[bank][-1]].runs[0] for bank in counts}
-for key, banks in {"ceiling-natural": natural, "ceiling-cross": cross}.items():
-    lesson.evidence(key, {bank: most[bank].gain("ceiling (oracle)", "entropy") for bank in banks})
-lesson.evidence("entropy-helps", {bank: run.gain("entropy") for bank, run in most.items()})
-lesson.evidence(
-    "ceiling-grows",
-    {
-        bank: paired_difference(
-            *(by_count[bank, n].runs[0].correct("ceiling (oracle)") for n in (64, 8))
-        )
-        for bank in counts
-        if {8, 64} <= set(counts[bank])
-    },
-)
+others = [bank for bank in natural if not bank.from_resnet]
+lesson.paper_table("rta_table01", "the ceiling, on ResNets", resnets, ceilings)
+lesson.paper_table("rta_table02", "the ceiling, on other backbones", others, ceilings)
+lesson.paper_table("rta_table11", "the ceiling across domains", cross, ceilings)
 
 # %% [markdown]
-# **Controls.** Before we judge RTA, do our crops give what others print? Entropy selection, ZERO (section 2) and the ceiling need no
-# regressor. Here they run as their authors ran them, on whichever of the paper's cross-domain sets have 64 views. On a subset, a
+# **Controls.** Before we judge RTA, do our views give what others print? Entropy selection, ZERO (section 2) and the ceiling need no
+# regressor. Here they run as their authors ran them, on whichever of the paper's cross-domain sets have 64 views. ZERO's authors take plain
+# crops. The code that the other two come from adds **AugMix**, which blends each crop with recoloured and sheared copies of itself. On a subset, a
 # printed number should lie inside our interval about 19 times in 20.
 
 # %%
-checked = [
-    run for bank in cross for run in lesson.as_published(bank, ["entropy", "zero", "ceiling"])
-]
-table = lesson.with_earlier(controls.beside_printed(checked), "03b_controls")
-if len(table):
-    show_table(table)
+published = {
+    name: Variant(name, prompts="authors") for name in ("zero-shot", "entropy", "zero", "ceiling")
+}
+runs = [run for run in lesson.runs(cross + lesson.banks("crops"), published) if len(run.names) > 1]
+if runs:
+    show_table(table := controls.beside_printed(runs).drop(columns="protocol"))
+    lesson.table(table, "03b_controls")
 else:
     lesson.show_recorded("03b_controls")
+
+# %% [markdown]
+# How much does the kind of view matter? Where a dataset was encoded both ways, we compare the two on the same images.
+
+# %%
+both_ways = []
+for crops in lesson.banks("crops"):
+    for bank in (
+        b for b in cross if b.backbone == crops.backbone and set(crops.hashes) <= set(b.hashes)
+    ):
+        mixed = bank.take([bank.hashes.index(image) for image in crops.hashes])
+        for views, same in {"crops": crops, "AugMix": mixed}.items():
+            found = lesson.results([same], {name: name for name in ("entropy", "ceiling", "rta")})
+            both_ways.append(found.assign(views=views))
+if both_ways:
+    lesson.table(pd.concat(both_ways), "03b_views")
+    show_table(
+        pd.concat(both_ways).filter(regex="dataset|backbone|images|method|oracle|^views$|gain")
+    )
+else:
+    lesson.show_recorded("03b_views")
 
 # %% [markdown]
 # ## 2. Tables 3 to 6: RTA against other methods
@@ -241,66 +187,49 @@ check("outvoted", split_vote)
 # argument.
 
 # %% [markdown]
-# Now the single-label tables. Across domains, TDA takes the centre view alone, as its authors run it. RTA also
-# appears under the other readings of lesson 03.
+# **Which RTA?** The paper leaves choices open, and each set of them is a **reading**. Do the trees read raw logits? Are there 100, as its text
+# says, or the one of its equations? How are the kept views fused? To be fair to it, we try every reading on *validation* images and keep the
+# kindest. The tables then show that one beside the reading as printed. Lesson 05b explains the figure.
 
-
-# %%
-fusions = ["probabilities", "votes"]
-
-
-def rivals(bank: Bank) -> dict:
-    awt = {"descriptions": lesson.descriptions(bank)}
-    methods = {
-        "TPT": "tpt",
-        "C-TPT": "c-tpt",
-        "DiffTPT": "difftpt",
-        "DynaPrompt": "dynaprompt",
-        "TDA": ("tda", {"views": "centre"}) if bank in cross else "tda",
-        "MTA": "mta",
-        "ZERO": ("zero", {"keep": 0.1}),
-        "BCA": "bca",
-        "entropy": "entropy",
-        "RTA": "rta",
-    }
-    for fuse in fusions:
-        methods |= {
-            f"{name}, {fuse}": (name.lower(), {"fuse": fuse}) for name in ("entropy", "RTA")
-        }
-    methods |= {
-        "TPT+RTA": "tpt+rta",
-        "AWT": ("awt", awt),
-        "AWT+RTA": ("awt+rta", awt),
-        "DPE": "dpe",
-        "DPE+RTA": "dpe+rta",
-    }
-    return methods | {"SURE, pooled": ("sure", {"views": "pooled"}), "SURE+RTA": "sure+rta"}
-
-
-main = lesson.trials(natural + cross, rivals)
-rows = ["zero-shot", "TPT", "C-TPT", "DiffTPT", "DynaPrompt", "TDA", "MTA", "ZERO", "BCA"]
-rows += ["entropy", "RTA"] + [f"RTA, {fuse}" for fuse in fusions]
-
-reprompted = {bank: lesson.reprompted(bank, settings.rta_prompts) for bank in natural + cross}
-ensembles = lesson.trials(
-    [bank for bank in reprompted.values() if isinstance(bank, Bank)],
-    {"entropy": "entropy", "ZERO": ("zero", {"keep": 0.1}), "RTA": "rta"},
-    join=False,
+# %% tags=["plan"]
+readings = every_reading(
+    inputs=["logits", "log-probabilities", "probabilities", "sorted-logits"],
+    trees=[100, 1],
+    fuse=["logits", "probabilities", "votes"],
 )
-ensemble_rows = {
-    f"{name}, {Path(settings.rta_prompts).name}": name for name in ("zero-shot", "RTA")
+kindest = kindest_reading(
+    lesson, "RTA", readings, lesson.banks("tuning-views"), [b for b in cross if b.benchmark]
+)
+
+# %% [markdown]
+# Now the single-label tables. Across domains, TDA takes the centre view alone, as its authors run it. The last rows give four methods an
+# ensemble of prompts.
+
+# %% tags=["plan"]
+with_ensemble = {
+    "zero-shot, ensemble": Variant("zero-shot", settings.rta_prompts),
+    "entropy, ensemble": Variant("entropy", settings.rta_prompts),
+    "ZERO, ensemble": Variant("zero", settings.rta_prompts, keep=0.1),
+    "RTA, ensemble": Variant("rta", settings.rta_prompts),
 }
-for name, title, banks in [
-    ("rta_table03", "natural shifts", natural),
-    ("rta_table04", "across domains", cross),
-]:
-    cells = main.on(banks).cells(rows)
-    for bank in banks:
-        if isinstance(other := reprompted[bank], Bank):
-            cells += ensembles.on([other]).cells(ensemble_rows)
-        else:
-            cells += [cell(bank, row, "accuracy", other) for row in ensemble_rows]
-    lesson.paper_table(name, title, cells)
+rivals = {
+    "zero-shot": "zero-shot",
+    "TPT": "tpt",
+    "C-TPT": "c-tpt",
+    "DiffTPT": "difftpt",
+    "DynaPrompt": "dynaprompt",
+    "TDA": "tda",
+    "MTA": "mta",
+    "ZERO": Variant("zero", keep=0.1),
+    "BCA": "bca",
+    "entropy": "entropy",
+    "RTA": "rta",
+    "RTA, kindest": Variant("rta", **kindest),
+} | with_ensemble
+lesson.paper_table("rta_table03", "natural shifts", natural, rivals)
+lesson.paper_table(
+    "rta_table04", "across domains", cross, rivals | {"TDA": Variant("tda", views="centre")}
+)
 
 # %% [markdown]
 # With several labels in an image, the measure is **mean average precision (mAP)**. Each class ranks the images by their raw
@@ -334,7 +263,7 @@ check("average precision", average_precision)
 # %%
 guess = 0  # SOLUTION
 
-scored = (natural + cross)[0].subset(100, settings.seed)
+scored = next(filter(lesson.is_here, natural + cross)).subset(100, settings.seed)
 truth = pd.get_dummies(scored.labels.numpy())
 fair = (scored.logit_scale * scored.centres() @ scored.text_features.T).double().numpy()
 fair = fair[:, truth.columns]  # the classes that are present
@@ -352,39 +281,15 @@ check_prediction(guess, before - after, name="prediction 03b.3")
 # Now the two multi-label tables. A footnote gives the accuracy of RLCF's second model alone, which is its control, and says
 # when ML-TTA's captions are our substitute. Its authors never published theirs.
 
-# %%
-several = lesson.banks("multi-label")
-labels = ["TPT", "DiffTPT", "RLCF", "DMN", "TDA", "ML-TTA", "entropy", "RTA"]
-multi = lesson.trials(several, {label: label.lower() for label in labels})
+# %% tags=["plan"]
+labels = ["zero-shot", "TPT", "DiffTPT", "RLCF", "DMN", "TDA", "ML-TTA", "entropy", "RTA"]
+multi_label = {label: label.lower() for label in labels}
 for name, kind, is_resnet in [
     ("rta_table05", "ResNets", True),
     ("rta_table06", "other backbones", False),
 ]:
-    chosen = multi.on(bank for bank in several if bank.from_resnet == is_resnet)
-    lesson.paper_table(
-        name,
-        f"multi-label, on {kind}",
-        chosen.cells(["zero-shot", *labels], "mAP"),
-    )
-
-# %%
-for key, family, rival in [
-    ("rta-natural", "natural shift", "zero-shot"),
-    ("rta-beats-entropy", None, "entropy"),
-    ("rta-beats-zero", "natural shift", "ZERO"),
-    ("rta-cross", "cross-domain", "zero-shot"),
-]:
-    # The rival gets the same fusion where it has one, and always the same prompts.
-    readings = {"": main.gains("RTA", rival)}
-    for fuse in fusions:
-        same = f"entropy, {fuse}" if rival == "entropy" else rival
-        readings[f"Fusing {fuse}"] = main.gains(f"RTA, {fuse}", same)
-    readings[f"Both with {Path(settings.rta_prompts).name}"] = ensembles.gains("RTA", rival)
-    for reading, gains in readings.items():
-        lesson.evidence(
-            key, {b: gain for b, gain in gains.items() if family in (None, b.family)}, reading
-        )
-lesson.evidence("rta-multi-label", multi.gains("RTA"))
+    banks = [bank for bank in lesson.banks("multi-label") if bank.from_resnet == is_resnet]
+    lesson.paper_table(name, f"multi-label, on {kind}", banks, multi_label, ["mAP"])
 
 # %% [markdown]
 # **What to notice.** The paper's tables have no plain `entropy` row, though it is RTA's closest rival: the same
@@ -398,11 +303,23 @@ lesson.evidence("rta-multi-label", multi.gains("RTA"))
 # every dataset here. AWT keeps every view, and weights it by $\exp(-H / 0.5)$, where $H$ is its entropy. The paper does not say how RTA enters; we put its predicted loss in the place of $H$. That
 # loss spans a far smaller range than entropy does, so the weights come out nearly equal.
 
-# %%
-hosts = ["TPT", "TPT+RTA", "AWT", "AWT+RTA", "DPE", "DPE+RTA", "SURE, pooled", "SURE+RTA"]
-lesson.paper_table("rta_table08", "RTA inside other methods", main.cells(hosts))
-for host in ("TPT", "AWT", "DPE"):
-    lesson.evidence(f"rta-in-{host.lower()}", main.gains(f"{host}+RTA", host))
+
+# %% tags=["plan"]
+def hosts(bank: Bank) -> dict:
+    descriptions = lesson.descriptions(bank, settings.descriptions)
+    return {
+        "TPT": "tpt",
+        "TPT+RTA": "tpt+rta",
+        "AWT": Variant("awt", descriptions=descriptions),
+        "AWT+RTA": Variant("awt+rta", descriptions=descriptions),
+        "DPE": "dpe",
+        "DPE+RTA": "dpe+rta",
+        "SURE, pooled": Variant("sure", views="pooled"),
+        "SURE+RTA": "sure+rta",
+    }
+
+
+lesson.paper_table("rta_table08", "RTA inside other methods", natural + cross, hosts)
 
 # %% [markdown]
 # ## 4. Tables 7, 10, 12 and 13: does the regressor matter?
@@ -414,51 +331,39 @@ for host in ("TPT", "AWT", "DPE"):
 # `random` selection, the level of no skill. Table 12 repeats Table 7, in the paper as here.
 # The other kinds are support vector regression (SVR), a small neural network (MLP), and two more libraries of boosted trees.
 
-# %%
-noise = sorted({80, *range(100, 0, -20 * settings.sweep_step)})
-studies = lesson.trials(
-    tested,
-    lambda bank: (
-        {"RTA": "rta", "entropy": "entropy", "random": "random"}
-        | rta_studies.by_source(lesson, bank)
-        | rta_studies.by_label_noise(lesson, bank, noise)
-        | rta_studies.by_regressor(lesson, bank)
-    ),
-)
-sources = list(
-    dict.fromkeys(name for bank in tested for name in rta_studies.by_source(lesson, bank))
-)
-source_rows = {"zero-shot": "zero-shot", "RTA, regression set": "RTA"} | {
-    name: name for name in sources
-}
-for name in ("rta_table07", "rta_table12"):
-    lesson.paper_table(
-        name,
-        "where the regressor was trained",
-        studies.cells(source_rows),
-        shown=name == "rta_table07",
-    )
 
-# %%
-noise_rows = [
-    "zero-shot",
-    "entropy",
-    "random",
-    "RTA, true labels",
-    "RTA",
-    *(f"RTA, {p}% wrong labels" for p in noise),
-]
-lesson.paper_table("rta_table10", "wrong labels in training", studies.cells(noise_rows))
-lesson.paper_table(
-    "rta_table13", "other regressors", studies.cells([*REGRESSORS, "random", "entropy"])
-)
+# %% tags=["plan"]
+def sources(bank: Bank) -> dict:
+    """Trained on each other clean test set of ImageNet's classes."""
+    rows = {"zero-shot": "zero-shot", "RTA, regression set": "rta"}
+    for other in natural + lesson.banks("stream", "natural shift"):
+        if (
+            other.backbone == bank.backbone
+            and len(other.class_names) == 1000
+            and not other.synthetic
+        ):
+            variant = rows[f"RTA, {other.benchmark or other.name}"] = Variant(
+                "rta", training={"bank": other}
+            )
+            if not set(other.hashes) & set(bank.hashes):
+                rows["RTA, another test set"] = variant  # the last that shares no image
+    return rows
 
-lesson.evidence(
-    "rta-any-source",
-    {bank: gain for name in sources for bank, gain in studies.gains(name, "RTA").items()},
-)
-lesson.evidence("rta-label-noise", studies.gains("RTA, 80% wrong labels", "RTA"))
-lesson.evidence("rta-lightgbm", studies.gains("LightGBM", "SVR"))
+
+lesson.paper_table("rta_table07", "where the regressor was trained", tested, sources)
+lesson.paper_table("rta_table12", "where the regressor was trained", tested, sources, shown=False)
+
+# %% tags=["plan"]
+plain = {name: name for name in ("zero-shot", "entropy", "random")}
+noisy = {"RTA, true labels": Variant("rta", training={"labels": "true"}), "RTA": "rta"}
+for percent in sorted({80, *range(100, 0, -20 * settings.sweep_step)}):
+    noisy[f"RTA, {percent}% wrong labels"] = Variant("rta", training={"labels": percent / 100})
+others = {row: rivals[row] for row in ["RTA, kindest", "entropy, ensemble", "RTA, ensemble"]}
+lesson.paper_table("rta_table10", "wrong labels in training", tested, plain | noisy | others)
+
+kinds = ["LightGBM", "SVR", "XGBoost", "CatBoost", "MLP"]
+regressors = {kind: Variant("rta", training={"kind": kind}) for kind in kinds}
+lesson.paper_table("rta_table13", "other regressors", tested, regressors | plain)
 
 # %% [markdown]
 # **What to notice.** A wrong label has its largest loss on the most confident images. So wrong labels do not merely add
@@ -469,50 +374,42 @@ lesson.evidence("rta-lightgbm", studies.gains("LightGBM", "SVR"))
 # The paper goes beyond 128 views and up to 50,000 rows. We stop at the views and the confident images that we have.
 
 # %%
-by_views = pd.concat(
-    run.results().assign(views=n)
-    for bank in tested
-    for n in counts[bank]
-    for run in by_count[bank, n].runs
+curve = lesson.results(tested, lambda bank: by_views(bank, {"entropy": "entropy", "RTA": "rta"}))
+curve[["method", "views"]] = curve.method.str.extract(r"(.*), (\d+) views")
+lesson.table(curve := curve.astype({"views": int}), "rta_figure04")
+figure = charts.curves(
+    curve, "views", "gain", "RTA as views are added", "gain on zero-shot, points", log_x=True
 )
-by_views = lesson.with_earlier(by_views[~by_views.oracle], "rta_figure04")
-lesson.figure(
-    charts.curves(
-        by_views, "views", "accuracy", "RTA as views are added", "accuracy, %", log_x=True
-    ),
-    "rta_figure04",
-    lesson.about(tested, by_views),
-    "Bands are 95% intervals.",
-)
+lesson.figure(figure, "rta_figure04", tables.sizes(curve), "Bands are paired 95% intervals.")
+
+
+# %% tags=["plan"]
+def by_rows(bank: Bank) -> dict:
+    counts = lesson.row_counts(bank)
+    ends = {"RTA, fewest rows": counts[0], "RTA, most rows": counts[-1]} if len(counts) > 1 else {}
+    rows = {f"RTA, {count} rows": count for count in counts} | ends
+    return {row: Variant("rta", training={"rows": count}) for row, count in rows.items()}
+
+
+regressable = [bank for bank in tested if lesson.training(bank)] or cross
+lesson.paper_table("rta_figure05", "more training rows", regressable, by_rows, shown=False)
 
 # %%
-regressable = lesson.regressable(tested) or lesson.regressable(cross)
-sized = lesson.trials(
-    regressable,
-    lambda bank: rta_studies.by_row_count(lesson, bank, settings.row_counts),
-    join=False,
-)
-by_rows = pd.concat(run.results() for run in sized.runs).query("method != 'zero-shot'")
-by_rows = by_rows.assign(training_rows=by_rows.method.astype(int), method="RTA")
-by_rows = lesson.with_earlier(by_rows, "rta_figure05")
-figure = charts.curves(
-    by_rows,
-    "training_rows",
-    "accuracy",
-    "RTA as training rows are added",
-    "accuracy, %",
-    log_x=True,
-)
-lesson.figure(
-    figure,
-    "rta_figure05",
-    lesson.about(regressable, by_rows),
-    "Bands are 95% intervals over test images, for one sample of rows.",
-)
-lesson.evidence(
-    "rta-more-rows",
-    {run.bank: run.gain(run.names[-1], run.names[1]) for run in sized.runs if len(run.names) > 2},
-)
+curve = lesson.results(regressable, by_rows)
+if len(curve):
+    curve = curve.assign(
+        training_rows=curve.method.str.extract(r"(\d+)")[0].astype(float), method="RTA"
+    )
+    title = "RTA as training rows are added"
+    figure = charts.curves(
+        curve.dropna(subset="training_rows"),
+        "training_rows",
+        "accuracy",
+        title,
+        "accuracy, %",
+        log_x=True,
+    )
+    lesson.figure(figure, "rta_figure05", tables.sizes(curve), "Bands are 95% intervals.")
 
 # %% [markdown]
 # ## 6. Figure 6, Table 9 and Figure 8: do the logits reveal the loss?
@@ -524,44 +421,61 @@ lesson.evidence(
 # ranks. The paper's p-values treat every view as an independent sample, which the views of one image are not. We give those,
 # and intervals that resample whole images. The sign of a component is arbitrary.
 
+# %% tags=["plan"]
+# These read the features themselves, which an earlier run's banks no longer have.
+here = [bank for bank in tested if lesson.is_here(bank)] or list(filter(lesson.is_here, cross))
+studied, components = [bank.subset(300, settings.seed) for bank in here[:2]], {}
+
+
+def against_the_loss(bank: Bank) -> dict:
+    table = components[bank.name] = correlations.principal_components(bank, settings.device)
+    found = {}
+    for name in table.filter(like="component"):
+        pair = [table[column].to_numpy().reshape(len(bank), -1) for column in (name, "label loss")]
+        for kind, test in {"Pearson": pearsonr, "Spearman": spearmanr}.items():
+            found[name, kind] = correlations.correlation_over_views(*pair, ranks=kind == "Spearman")
+            found[name, f"{kind} p"] = Interval(
+                test(table[name], table["label loss"]).pvalue, None, None
+            )
+    return found
+
+
+lesson.feature_table(
+    "rta_table09", "principal components against the label loss", studied, against_the_loss
+)
+
 # %%
-studied = [bank.subset(300, settings.seed) for bank in tested[:2]]
-components = {bank: correlations.principal_components(bank, settings.device) for bank in studied}
 clouds = {
-    bank.name: table[["component 1", "component 2", "label loss"]].sample(
+    name: table[["component 1", "component 2", "label loss"]].sample(
         min(3000, len(table)), random_state=settings.seed
     )
-    for bank, table in components.items()
+    for name, table in components.items()
 }
 figure = charts.scatters(clouds, "Views' logits under PCA, coloured by label loss", "label loss")
 lesson.figure(figure, "rta_figure06", studied, "At most 3,000 views are drawn.")
 
-# %%
-cells = []
-for bank, table in components.items():
-    for name in table.filter(like="component"):
-        pair = [table[column].to_numpy().reshape(len(bank), -1) for column in (name, "label loss")]
-        for kind, test in {"Pearson": pearsonr, "Spearman": spearmanr}.items():
-            found = correlations.correlation_over_views(*pair, ranks=kind == "Spearman")
-            p_value = test(table[name], table["label loss"]).pvalue
-            cells.append(cell(bank, name, kind, tuple(found.values())))
-            cells.append(cell(bank, name, f"{kind} p", (p_value, None, None)))
-lesson.paper_table("rta_table09", "principal components against the label loss", cells)
-
 # %% [markdown]
-# Figure 8 claims that the predicted loss ranks views as the true loss does. This is lesson 02's measure of that, on every bank.
+# Figure 8 claims that the predicted loss ranks views as the true loss does. This is lesson 02's measure of that, on every bank. As
+# everywhere here, each order has a regressor of its own, trained on another draw of the regression images.
+
 
 # %%
-agreement = {}
-for bank in (bank.subset(300, settings.seed) for bank in regressable):
-    selector = method_for(bank, "rta", regressor=lesson.regressor(like=bank)).selector
-    table = describe_views(bank, {"predicted loss": selector}, device=settings.device)
-    agreement[bank] = correlations.within_image_correlation(table, "predicted loss", "label loss")
-table = pd.DataFrame(bank.identity() | found for bank, found in agreement.items())
-show_table(lesson.with_earlier(table, "03b_rank_agreement"))
-lesson.evidence(
-    "rta-tracks-loss", {bank: tuple(found.values()) for bank, found in agreement.items()}
-)
+def agreement(bank: Bank) -> dict:
+    draws = [lesson.training(bank, draw=draw) for draw in range(settings.orders)]
+    selectors = {
+        f"draw {each.draw}": method_for(bank, "rta", regressor=each).selector for each in draws
+    }
+    views = describe_views(bank, selectors, device=settings.device)
+    return {
+        ("predicted loss", "Spearman"): correlations.within_image_correlation(
+            views, selectors, "label loss"
+        )
+    }
+
+
+trainable = [b for b in here if lesson.training(b) and lesson.is_here(lesson.training(b).bank)]
+banks = [bank.subset(300, settings.seed) for bank in trainable]
+lesson.feature_table("rta_figure08", "the predicted loss against the true loss", banks, agreement)
 
 # %% [markdown]
 # ## 7. Our own selectors, on every bank
@@ -569,17 +483,14 @@ lesson.evidence(
 # Lesson 06 explains `rta-plus` and `adaptive`. They are not from the paper.
 
 # %%
-ours = lesson.trials(natural + cross, {name: name for name in ("entropy", "rta-plus", "adaptive")})
-table = pd.concat(run.results(baseline="entropy") for run in ours.runs)
-show_table(lesson.with_earlier(table, "03b_rta_plus"))
-
-# %%
-lesson.keep_pieces()  # so that a later run on other datasets adds to these tables
+ours = {name: name for name in ("zero-shot", "entropy", "rta-plus", "adaptive")}
+show_table(table := lesson.results(natural + cross, ours, baseline="entropy", join=True))
+lesson.table(table, "03b_rta_plus")
 
 # %% [markdown]
 # ## Summary
 #
-# `tta reproduce` turns the evidence recorded here into `claims.md`, with a verdict on each claim by a fixed rule. As you
-# read it, keep two questions apart: whether a claim holds *on this backbone and data*, and whether those are the paper's.
+# Below each table are the claims that rest on it, with a verdict by a fixed rule. `tta reproduce` gathers them into `claims.md`. As you
+# read them, keep two questions apart: whether a claim holds *on this backbone and data*, and whether those are the paper's.
 #
 # [← Lesson 03](03_rta_evaluation.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 04 →](04_sure_graph_evolution.ipynb)

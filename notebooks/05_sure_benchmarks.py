@@ -17,7 +17,7 @@
 # ![SURE's gain on zero-shot on each stream of the recorded run, one part at a time](../outputs/laptop/figures/05_ablation.png)
 #
 # Lesson 04 explained Semantic Uncertainty Regularization (SURE). Here we fill in the paper's tables, with its baselines rerun
-# on the same features and prompts, and record the evidence for a verdict on each claim. Lesson 03b introduces the groups of
+# on the same features and prompts, and judge each claim by the table that it rests on. Lesson 03b introduces the groups of
 # datasets and most of the baselines. Four are new here: R-TPT is a robust form of Test-time Prompt Tuning (TPT), TPS
 # (Test-time Prototype Shifting) tunes the prototypes in its place, and SaLS (Sample-adaptive Logit Scaling) rescales its logits.
 # TTL (Test-Time Low-rank adaptation) tunes the image encoder, so it needs the images themselves.
@@ -28,7 +28,8 @@
 # *differences between rows*.
 #
 # **Parameters.** This notebook loops over every bank of a **profile**, a named set of values that the
-# [manual](../docs/notebooks.md) describes. A parameter that is left as `None` takes the profile's value.
+# [manual](../docs/notebooks.md#parameters) describes. Each section lists some **variants**, which are methods with their options, and
+# asks for a table of them. A variant's answers are computed once and stored, so every table, figure and claim is a query over the same answers.
 #
 # **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
 # `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
@@ -37,33 +38,8 @@
 # %% tags=["parameters"]
 profile = "sample"  # sample, laptop or paper
 data = None  # the folder of datasets, for laptop and paper
-backbone = None  # the model that encodes `data`
-engine = None  # how that model is run
-device = "auto"  # or "cpu", "cuda" or "mps"
 out = None  # a folder for figures and tables; None only shows them
-pieces = None  # the folder of earlier runs' results, which `tta reproduce` gives
-progress = None  # whether to show progress bars
-seed = None  # for everything random
-images = None  # the most images of a dataset with ImageNet's classes
-other_images = None  # of any other dataset
-stream_images = None  # of a stream
-encode_minutes = None  # the time for encoding on a CPU
-regression_set = None  # the folder of RTA's training images
-views = None  # of each image
-min_area = None  # the smallest crop, as a share of the image
-flip = None  # whether views are mirrored
-skip_unreadable = None  # whether to go on without broken files
-plugin = None  # a file of your own methods; they join every comparison
-orders = None  # shuffles of each stream
-stream_kind = "shuffled"  # or bursts, dirichlet, sorted, few-classes or imbalanced
-prior_counts = None  # the starting counts that section 8 tries
-sweep_step = None  # above 1, sweeps skip values
-prompt_limit = None  # the most prompts that one cell may send through the text tower
-view_limit = None  # the most views of a bank that TTL may send through the image tower
-extras = None  # a folder with the images of prepared banks, for TTL
-sure_prompts = "ensemble-80"  # the paper's, for every bank that can be given them
-cupl = None  # a folder with CuPL's DATASET.json, which DPE's authors use
-coop = None  # a CoOp checkpoint for each backbone, for Table 9
+changes = {}  # to the profile's values, such as {"orders": 5, "answers": "my-answers"}
 
 # %% tags=["install"]
 import importlib.util
@@ -76,6 +52,11 @@ if not importlib.util.find_spec("tta_lib"):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
+from tta_lib.reproduce.lesson import Reproduction
+
+lesson = Reproduction(profile=profile, data=data, out=out, **changes)
+
+# %% tags=["plan"]
 import pandas as pd
 import torch
 from torch import Tensor
@@ -84,44 +65,10 @@ from tta_lib import Bank
 from tta_lib.course import check, check_prediction, say, show_table
 from tta_lib.data import load_templates
 from tta_lib.data.benchmarks import BENCHMARKS
-from tta_lib.evaluate import accuracy_interval, paired_difference
-from tta_lib.report import charts, controls
-from tta_lib.report.means import order_deviation
-from tta_lib.report.paper_tables import cell
-from tta_lib.reproduce.lesson import Reproduction
+from tta_lib.report import charts, controls, tables
+from tta_lib.reproduce.experiments import Variant
+from tta_lib.reproduce.readings import every_reading, kindest_reading
 
-lesson = Reproduction(
-    "05",
-    profile=profile,
-    data=data,
-    backbone=backbone,
-    engine=engine,
-    device=device,
-    out=out,
-    pieces=pieces,
-    progress=progress,
-    seed=seed,
-    images=images,
-    other_images=other_images,
-    stream_images=stream_images,
-    encode_minutes=encode_minutes,
-    regression_set=regression_set,
-    views=views,
-    min_area=min_area,
-    flip=flip,
-    skip_unreadable=skip_unreadable,
-    plugin=plugin,
-    orders=orders,
-    stream_kind=stream_kind,
-    prior_counts=prior_counts,
-    sweep_step=sweep_step,
-    prompt_limit=prompt_limit,
-    view_limit=view_limit,
-    extras=extras,
-    sure_prompts=sure_prompts,
-    cupl=cupl,
-    coop=coop,
-)
 settings = lesson.settings
 
 # On two classes SURE has no graph to test, as lesson 04 shows.
@@ -177,16 +124,47 @@ lesson.table(templates, "sure_table06")
 # Lesson 05b goes through this table on one dataset. BCA's prompts are not known, so it has the basic one.
 
 # %%
-checked = {
-    bank: lesson.as_published(bank, ["zero-shot", "tda", "dpe", "bca", "sure"])
-    for bank in streams or multi_view
-    if bank.family == "cross-domain"
+benchmarks = [bank for bank in streams or multi_view if bank in cross and bank.benchmark]
+published = {
+    name: Variant(name, prompts="authors") for name in ("zero-shot", "tda", "dpe", "bca", "sure")
 }
-table = controls.beside_printed(run for each in checked.values() for run in each)
-if len(table := lesson.with_earlier(table, "05_controls")):
-    show_table(table)
+if runs := lesson.runs(benchmarks, published):
+    show_table(table := controls.beside_printed(runs).drop(columns="protocol"))
+    lesson.table(table, "05_controls")
 if settings.profile == "sample":
     lesson.show_recorded("05_controls")
+
+# %% [markdown]
+# The papers do not say which prompts their plain model has. This table of five candidates is how we chose, and lesson 05b reads it.
+
+# %%
+candidates = ["basic", "ensemble-7-raw", "ensemble-80", "dataset", "dataset+cupl"]
+runs = [
+    run
+    for name in candidates
+    for run in lesson.runs(benchmarks, {"zero-shot": Variant("zero-shot", name)})
+]
+if runs:
+    lesson.table(controls.beside_printed(runs).drop(columns="protocol"), "05_plain_models")
+
+# %% [markdown]
+# **Which SURE?** The paper leaves choices open, and each set of them is a **reading**. Its prototypes may have been kept in half precision,
+# as CLIP's features are on a GPU. Eq. 9's denominator may be a misprint, and its sum can be read in two ways (lesson 04). Eq. 1 may score
+# an image against the frozen text. We try every reading on *validation* images and keep the kindest. The tables then show that one
+# beside the reading as printed. Lesson 05b explains the figure.
+
+# %% tags=["plan"]
+readings = every_reading(
+    precision=["float32", "float16"],
+    denominator=[True, False],
+    edges=["mutual", "incoming"],
+    against=["prototypes", "text"],
+)
+readings += [{"threshold": 0.4}, {"neighbours": 4}]
+validation = list(map(with_papers_prompts, lesson.banks("tuning")))
+kindest = kindest_reading(
+    lesson, "SURE", readings, validation, [b for b in streams if b in cross and b.benchmark]
+)
 
 # %% [markdown]
 # **Now the fair comparison.** Every method gets the same prompts, which are the paper's 80 templates, and is offered the same views. SURE takes only the centre one, as its paper says; `SURE, pooled` takes them
@@ -194,71 +172,40 @@ if settings.profile == "sample":
 # chosen with no stated validation split, so we also run TDA with one setting throughout.
 # Across domains, TDA and DPE take the centre view alone, as their authors run them; their `pooled` rows take all.
 
-# %%
+# %% tags=["plan"]
 rivals = {
+    "zero-shot": "zero-shot",
     "TPT": "tpt",
     "R-TPT": "r-tpt",
     "TTL": "ttl",
     "TPS": "tps",
     "MTA": "mta",
     "ZERO": "zero",
-    "ZERO, keeping 10%": ("zero", {"keep": 0.1}),
-}
-rivals |= {
+    "ZERO, keeping 10%": Variant("zero", keep=0.1),
     "TDA": "tda",
-    "TDA, alpha 2 and beta 5": ("tda", {"alpha": 2, "beta": 5}),
+    "TDA, alpha 2 and beta 5": Variant("tda", alpha=2, beta=5),
     "DPE": "dpe",
     "BCA": "bca",
+    "entropy": "entropy",
+    "SURE, pooled": Variant("sure", views="pooled"),
+    "SURE": "sure",
+    "SURE, kindest": Variant("sure", **kindest),
 }
-rivals |= {"entropy": "entropy", "SURE, pooled": ("sure", {"views": "pooled"}), "SURE": "sure"}
-rivals["SURE, no denominator"] = ("sure", {"denominator": False})
-parts = {
-    "ProtoOnly": "proto-only",
-    "with the graph": ("sure", {"reliability": False, "propagate": False}),
-    "and reliability": ("sure", {"propagate": False}),
+across_domains = {
+    "TDA": Variant("tda", first_views=1),
+    "TDA, alpha 2 and beta 5": Variant("tda", first_views=1, alpha=2, beta=5),
+    "DPE": Variant("dpe", first_views=1),
+    "TDA, pooled": Variant("tda", views="pooled"),
+    "DPE, pooled": Variant("dpe", views="pooled"),
+    "TDA, own prompts": Variant("tda", prompts="authors"),
+    "DPE, own prompts": Variant("dpe", prompts="authors"),
 }
-
-
-def methods_on(bank: Bank) -> dict:
-    methods = rivals | parts | {"C-TPT": "c-tpt", "SaLS": "sals"}
-    if bank.family == "cross-domain" and bank.views > 1:
-        for label in ("TDA", "TDA, alpha 2 and beta 5", "DPE"):
-            name, values = methods[label] if "," in label else (methods[label], {})
-            methods[label] = (name, values | {"views": "centre"})
-        methods |= {"TDA, pooled": "tda", "DPE, pooled": "dpe"}
-    return methods
-
-
-main = lesson.trials(
-    natural + cross, methods_on, in_blocks=False
-)  # so that Table 3 times each step
-
-rows = ["zero-shot", *rivals, "TDA, pooled", "DPE, pooled"]
-lesson.paper_table("sure_table01", "natural shifts", main.on(natural).cells(rows))
-lesson.paper_table("sure_table02", "across domains", main.on(cross).cells(rows))
-if settings.profile == "sample":
-    lesson.show_recorded("sure_table02", backbone="ViT-B/16")
+lesson.paper_table("sure_table01", "natural shifts", natural, rivals)
+lesson.paper_table("sure_table02", "across domains", cross, rivals | across_domains)
 
 # %%
-readings = {"": "SURE", "Without Eq. 9's denominator": "SURE, no denominator"}
-for reading, label in readings.items():
-    lesson.evidence("sure-natural", main.on(natural).gains(label), reading)
-    lesson.evidence("sure-cross", main.on(cross).gains(label), reading)
-    for rival in ("TDA", "BCA", "DPE"):
-        lesson.evidence(f"sure-beats-{rival.lower()}", main.on(cross).gains(label, rival), reading)
-published = {
-    bank: {name: run.correct(name) for run in runs for name in run.names}
-    for bank, runs in checked.items()
-}
-for rival in ("tda", "dpe"):
-    gains = main.on(cross).gains("SURE", f"{rival.upper()}, pooled")
-    lesson.evidence(f"sure-beats-{rival}", gains, f"{rival.upper()} pooling its views")
-    gains = {
-        bank: paired_difference(right["sure"], right[rival])
-        for bank, right in published.items()
-        if {"sure", rival} <= set(right)
-    }
-    lesson.evidence(f"sure-beats-{rival}", gains, f"{rival.upper()} with its authors' prompts")
+if settings.profile == "sample":
+    lesson.show_recorded("sure_table02", backbone="ViT-B/16")
 
 # %% [markdown]
 # **What to notice.** Where a bank has many views, first see how much `entropy` gains. A method that pools views must be
@@ -272,12 +219,11 @@ for rival in ("tda", "dpe"):
 # encoded. Other work on the machine inflates it, so read orders of magnitude. The paper's times are on a GPU and
 # include the encoder, which costs as many times more as a method reads views.
 
-# %%
-timed = ["zero-shot", "TPT", "MTA", "DPE", "BCA", "ZERO", "SURE"]
+# %% tags=["plan"]
+timed = {row: rivals[row] for row in ["zero-shot", "TPT", "MTA", "DPE", "BCA", "ZERO", "SURE"]}
+metrics = ["seconds for each image", "accuracy", "gain"]
 lesson.paper_table(
-    "sure_table03",
-    "time, without the encoder",
-    main.on(natural or cross).cells(timed, "seconds for each image", "accuracy", "gain"),
+    "sure_table03", "time, without the encoder", natural or cross, timed, metrics, in_blocks=False
 )
 
 # %% [markdown]
@@ -287,33 +233,34 @@ lesson.paper_table(
 #
 # Lesson 04 explains how we read the ablation's rows.
 
-# %%
-lesson.paper_table(
-    "sure_table04", "one part at a time", main.cells(["zero-shot", *parts, *readings.values()])
-)
-lesson.evidence("sure-prototypes", main.gains("ProtoOnly"))
-lesson.evidence("sure-reliability", main.gains("and reliability", "with the graph"))
-for reading, label in readings.items():
-    lesson.evidence("sure-propagation", main.gains(label, "and reliability"), reading)
+# %% tags=["plan"]
+parts = {
+    "zero-shot": "zero-shot",
+    "ProtoOnly": "proto-only",
+    "with the graph": Variant("sure", reliability=False, propagate=False),
+    "and reliability": Variant("sure", propagate=False),
+    "SURE": "sure",
+    "ProtoOnly, kindest": Variant("proto-only", **kindest),
+    "and reliability, kindest": Variant("sure", propagate=False, **kindest),
+    "SURE, kindest": Variant("sure", **kindest),
+}
+lesson.paper_table("sure_table04", "one part at a time", natural + cross, parts)
 
 # %% [markdown]
 # The paper's ± is the standard deviation between three runs. It says how much the *order* matters, and nothing about how
-# much the accuracy would change on other *images*. That is what the brackets beside an accuracy show.
+# much the accuracy would change on other *images*. The brackets beside an accuracy cover both.
 
-# %%
-repeated = main
-if settings.orders == 1:  # a deviation needs two
-    repeated = lesson.trials(natural + cross, {"SURE": "sure"}, orders=2)
-for name, title, banks in [
-    ("sure_table07", "natural shifts", natural),
-    ("sure_table08", "across domains", cross),
-]:
-    runs = repeated.on(banks)
-    cells = runs.cells(["zero-shot", "SURE"]) + runs.cells(["SURE"], "SD between orders")
-    lesson.paper_table(name, f"between stream orders, {title}", cells)
-lesson.evidence(
-    "sure-stable",
-    {run.bank: order_deviation(run.correct("SURE")) for run in repeated.on(cross).runs},
+# %% tags=["plan"]
+repeated = {row: parts[row] for row in ["zero-shot", "SURE", "SURE, kindest"]}
+metrics, orders = (
+    ["accuracy", "SD between orders"],
+    max(2, settings.orders),
+)  # a deviation needs two
+lesson.paper_table(
+    "sure_table07", "between orders, natural shifts", natural, repeated, metrics, orders=orders
+)
+lesson.paper_table(
+    "sure_table08", "between orders, across domains", cross, repeated, metrics, orders=orders
 )
 
 # %% [markdown]
@@ -324,31 +271,21 @@ lesson.evidence(
 # New prompts need the text encoder, but no image is encoded again. CoOp (Context Optimization; Zhou et al., 2022) learns its
 # prompt from labelled images.
 
-# %%
-cells, prompt_gains = [], {}
-for bank in (bank for bank in natural + streams if bank.fingerprint and not bank.synthetic):
-    checkpoints = dict(zip(lesson.backbone_names(), settings.coop, strict=False))
-    answers = {}
-    for label, source in {
-        "basic": "basic",
-        "CoOp": checkpoints.get(bank.backbone),
-        "ensemble": "ensemble-80",
-    }.items():
-        task = lesson.reprompted(bank, source) if source else "no checkpoint; set coop"
-        if isinstance(task, str):
-            cells.append(cell(bank, f"SURE, {label}", "accuracy", task))
-            continue
-        run = lesson.compare(task, ["sure"], join=False)
-        answers[label] = run.correct("sure")
-        cells.append(
-            cell(run.bank, f"SURE, {label}", "accuracy", accuracy_interval(answers[label]))
-        )
-    if {"basic", "ensemble"} <= set(answers):
-        prompt_gains[run.bank] = paired_difference(answers["ensemble"], answers["basic"])
 
-prompted = main.on(bank for bank in natural + streams if bank.fingerprint and not bank.synthetic)
-lesson.paper_table("sure_table09", "other prompts", prompted.cells(["zero-shot"]) + cells)
-lesson.evidence("sure-ensemble", prompt_gains)
+# %% tags=["plan"]
+def prompted(bank: Bank) -> dict:
+    return {
+        "zero-shot": "zero-shot",
+        "SURE, basic": Variant("sure", prompts="basic"),
+        "SURE, CoOp": Variant("sure", prompts=lesson.coop(bank)),
+        "SURE, ensemble": Variant("sure", prompts="ensemble-80"),
+    }
+
+
+banks = [
+    bank for bank in dict.fromkeys(natural + streams) if bank.fingerprint and not bank.synthetic
+]
+lesson.paper_table("sure_table09", "other prompts", banks, prompted)
 
 # %% [markdown]
 # ## 6. Table 10: calibration
@@ -357,17 +294,12 @@ lesson.evidence("sure-ensemble", prompt_gains)
 #
 # The expected calibration error (ECE) is defined in lesson 04; lower is better. SaLS only stretches TPT's logits, so its accuracy must equal TPT's.
 
-# %%
-lesson.paper_table(
-    "sure_table10",
-    "calibration",
-    main.cells(
-        ["zero-shot", "TPT", "C-TPT", "SaLS", "ProtoOnly", *readings.values()], "accuracy", "ECE"
-    ),
-)
-for reading, label in readings.items():
-    gains = {run.bank: run.calibration_gain(label, "ProtoOnly") for run in main.on(cross).runs}
-    lesson.evidence("sure-calibration", gains, reading)
+# %% tags=["plan"]
+calibrated = {"zero-shot": "zero-shot", "TPT": "tpt", "C-TPT": "c-tpt", "SaLS": "sals"}
+calibrated |= {
+    row: parts[row] for row in ["ProtoOnly", "SURE", "ProtoOnly, kindest", "SURE, kindest"]
+}
+lesson.paper_table("sure_table10", "calibration", natural + cross, calibrated, ["accuracy", "ECE"])
 
 # %% [markdown]
 # ### Exercise 05.1 · Implement
@@ -417,10 +349,8 @@ check("calibrated but useless", stated, one_in_five)
 # %%
 guess = "lower"  # SOLUTION
 
-frozen = {"frozen": ("sure", {"threshold": 1})}
-trial = lesson.compare(
-    (streams or multi_view)[0].subset(200, settings.seed), frozen, False, orders=1
-)
+few = next(filter(lesson.is_here, streams + multi_view)).subset(200, settings.seed)
+(trial,) = lesson.runs([few], {"frozen": Variant("sure", threshold=1)}, orders=1)
 change = (trial.outcomes["frozen"].confidence - trial.outcomes["zero-shot"].confidence).mean()
 outcome = "same" if abs(change) < 1e-6 else "lower" if change < 0 else "higher"
 check_prediction(guess, outcome, ["lower", "same", "higher"], name="prediction 05.3")
@@ -445,23 +375,21 @@ grids = {
     "neighbour_multiple": range(1, 11),
     "window": range(1, 11),
 }
-settings_tried = {
-    f"{option} {value}": ("sure", {option: value})
+tried = {
+    f"{option} {value}": Variant("sure", **{option: value})
     for option, grid in grids.items()
     for value in grid[:: settings.sweep_step]
 }
 
-sweep = pd.concat(
-    lesson.compare(bank, settings_tried, join=False, orders=1).results() for bank in swept
-)
+sweep = lesson.results(swept, tried, orders=1)
 sweep[["option", "value"]] = sweep.method.str.split(expand=True)
-sweep = sweep.astype({"value": float}).assign(method="SURE")
-sweep = lesson.with_earlier(sweep, "sure_figure03")
+lesson.table(sweep := sweep.astype({"value": float}).assign(method="SURE"), "sure_figure03")
+one_order = "One order, so the bands, which are paired 95% intervals, cover the images alone."
 lesson.figure(
     charts.sensitivity(sweep, "SURE's three settings"),
     "sure_figure03",
-    lesson.about(swept, sweep),
-    "One order. Bands are paired 95% intervals.",
+    tables.sizes(sweep),
+    one_order,
 )
 
 best = sweep.loc[sweep.gain == sweep.gain.max()].iloc[0]
@@ -478,17 +406,10 @@ say(
 # Those lessons follow one stream. Here are their main questions on all of them. First, which of SURE's parts help?
 
 # %%
-ablation = pd.concat(run.results() for run in main.on(streams or multi_view).runs)
-lesson.with_earlier(ablation.query("method == 'zero-shot'"), "05_zero_shot")
-ablation = pd.concat(ablation[ablation.method == name] for name in [*parts, *readings.values()])
-ablation = lesson.with_earlier(ablation, "05_ablation")
-figure = charts.intervals(ablation, "gain", "SURE, one part at a time", "gain on zero-shot, points")
-lesson.figure(
-    figure,
-    "05_ablation",
-    lesson.about(streams or multi_view, ablation),
-    "Bars are paired 95% intervals.",
-)
+lesson.table(ablation := lesson.results(streams or multi_view, parts), "05_ablation")
+drawn = ablation[ablation.method != "zero-shot"]
+figure = charts.intervals(drawn, "gain", "SURE, one part at a time", "gain on zero-shot, points")
+lesson.figure(figure, "05_ablation", tables.sizes(ablation), "Bars are paired 95% intervals.")
 if settings.profile == "sample":
     lesson.show_recorded("05_ablation", method="SURE")
 
@@ -496,34 +417,28 @@ if settings.profile == "sample":
 # Would it help to let the prototypes move, and how wide is the gap between images and texts?
 
 # %%
-counts = {str(count): ("sure", {"prior_count": count}) for count in settings.prior_counts}
-moving = pd.concat(lesson.compare(bank, counts, False, orders=1).results() for bank in centres)
-moving = moving.assign(prior_count=moving.method.astype(float), method="SURE")
-moving = lesson.with_earlier(moving, "05_prior_count")
-figure = charts.curves(
-    moving,
-    "prior_count",
-    "gain",
-    "Letting the prototypes move",
-    "gain on zero-shot, points",
-    log_x=True,
-)
-lesson.figure(
-    figure,
+counts = {str(count): Variant("sure", prior_count=count) for count in settings.prior_counts}
+moving = lesson.results(centres, counts, orders=1)
+lesson.table(
+    moving := moving.assign(prior_count=moving.method.astype(float), method="SURE"),
     "05_prior_count",
-    lesson.about(centres, moving),
-    "One order. Bands are paired 95% intervals.",
 )
+title = "Letting the prototypes move"
+figure = charts.curves(
+    moving, "prior_count", "gain", title, "gain on zero-shot, points", log_x=True
+)
+lesson.figure(figure, "05_prior_count", tables.sizes(moving), one_order)
 
 gaps = []
-for bank in (bank.subset(1000, settings.seed) for bank in centres):
+for bank in (bank.subset(1000, settings.seed) for bank in centres if lesson.is_here(bank)):
     features, others = bank.centres(), bank.labels[:, None] != bank.labels
     cosines = {
         "mean cosine to own text": (features * bank.text_features[bank.labels]).sum(dim=1),
         "mean cosine to images of other classes": (features @ features.T)[others],
     }
     gaps.append(bank.identity() | {name: float(each.mean()) for name, each in cosines.items()})
-show_table(lesson.with_earlier(pd.DataFrame(gaps), "05_modality_gap"))
+show_table(pd.DataFrame(gaps))
+lesson.table(pd.DataFrame(gaps), "05_modality_gap")
 
 # %% [markdown]
 # And how does our own `sure-plus` do? It is not from the paper. Here TDA has one setting for every dataset, as `sure-plus` does.
@@ -533,11 +448,10 @@ show_table(lesson.with_earlier(pd.DataFrame(gaps), "05_modality_gap"))
 contenders = {
     "zero-shot": "zero-shot",
     "sure": "sure",
-    "tda": ("tda", {"alpha": 2, "beta": 5}),
+    "tda": Variant("tda", alpha=2, beta=5),
     "sure-plus": "sure-plus",
 }
-ours = pd.concat(lesson.compare(bank, contenders).results() for bank in centres)
-ours = lesson.with_earlier(ours, "05_sure_plus")
+lesson.table(ours := lesson.results(centres, contenders, join=True), "05_sure_plus")
 figure = charts.intervals(
     ours.query("method != 'zero-shot'"),
     "gain",
@@ -547,18 +461,17 @@ figure = charts.intervals(
 lesson.figure(
     figure,
     "05_sure_plus",
-    lesson.about(centres, ours),
+    tables.sizes(ours),
     f"Orders averaged: {settings.orders}. Bars are paired 95% intervals.",
 )
 
 # %%
 if settings.profile == "sample":
     lesson.show_recorded("05_sure_plus", method="sure-plus")
-lesson.keep_pieces()  # so that a later run on other datasets adds to these tables
 
 # %% [markdown]
 # ## Summary
 #
-# `tta reproduce` turns the evidence recorded here into `claims.md`, with a verdict on each claim by a fixed rule.
+# Below each table are the claims that rest on it, with a verdict by a fixed rule. `tta reproduce` gathers them into `claims.md`.
 #
 # [← Lesson 04](04_sure_graph_evolution.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 05b →](05b_is_it_our_bug.ipynb)

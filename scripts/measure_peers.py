@@ -14,7 +14,7 @@ from tta_lib import compare, load_bank
 from tta_lib.bank.overlap import image_groups
 from tta_lib.report import across_datasets
 from tta_lib.report.tables import write_csv
-from tta_lib.reproduce.store import benchmark_of_file
+from tta_lib.reproduce.banks import benchmark_of_file
 from tta_lib.support.folders import staged_folder
 
 ONLINE = ["zero-shot", "tda", "dpe", "dmn", "dota", "adapt", "sure-plus"]

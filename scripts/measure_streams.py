@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+from tta_lib.report.means import mean_interval, mean_over_datasets
 
 from tta_lib import Bank, compare, load_bank
 from tta_lib.evaluate import Comparison
 from tta_lib.report import charts, style
-from tta_lib.report.means import mean_interval, mean_over_datasets
 from tta_lib.report.tables import write_csv
-from tta_lib.reproduce.store import benchmark_of_file
+from tta_lib.reproduce.banks import benchmark_of_file
 from tta_lib.support.folders import staged_folder
 
 METHODS = ["zero-shot", "sure", "tda", "dota", "sure-plus", "stata", "collection"]

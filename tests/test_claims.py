@@ -5,12 +5,12 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from conftest import close
+from tta_lib.report.means import mean_over_datasets, order_deviation
 
 from tta_lib import load_bank
 from tta_lib.report import paper_tables, table_layout
 from tta_lib.report.claims import claims, judge, judge_readings, paper_value, verdict
 from tta_lib.report.claims_page import as_markdown, claimed_against_measured
-from tta_lib.report.means import mean_over_datasets, order_deviation
 from tta_lib.report.quoted import disagreements
 from tta_lib.reproduce.lesson import Reproduction
 

@@ -11,6 +11,7 @@ import torch
 from conftest import close, picture, unit
 from miniatures import write
 from sklearn.metrics import average_precision_score
+from tta_lib.report.means import mean_over_datasets
 
 import tta_lib
 from tta_lib import Method, TTAError, compare, load_bank, make_method, train_regressor
@@ -18,7 +19,6 @@ from tta_lib.bank.overlap import image_groups, is_among, shared_rows
 from tta_lib.evaluate import calibration_error, mean_average_precision
 from tta_lib.methods.sure import Sure
 from tta_lib.methods.sure_fast import IncrementalSure
-from tta_lib.report.means import mean_over_datasets
 from tta_lib.support.errors import TTAWarning
 
 

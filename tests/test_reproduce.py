@@ -18,6 +18,8 @@ from conftest import class_folders, contents, save_clip
 from nbclient import NotebookClient
 from site_checks import check_site
 from test_plugins import METHOD
+from tta_lib.reproduce.forecast import planned_cells
+from tta_lib.reproduce.planned import Planned
 
 from tta_lib import load_dataset
 from tta_lib.course import checking
@@ -26,9 +28,7 @@ from tta_lib.reproduce import run as reproduce
 from tta_lib.reproduce import sources as sources_module
 from tta_lib.reproduce.execute import own_kernel
 from tta_lib.reproduce.experiments import Experiments
-from tta_lib.reproduce.forecast import planned_cells
 from tta_lib.reproduce.plan import plan_sources
-from tta_lib.reproduce.planned import Planned
 from tta_lib.reproduce.settings import NOTEBOOKS, resolve_settings
 from tta_lib.support.errors import TTAWarning
 

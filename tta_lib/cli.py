@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("error: Out of memory. Use fewer classes, images or views.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        resumes = arguments.command in ("encode", "generate", "predict", "reproduce")
+        resumes = arguments.command not in ("bench", "check", "fetch", "train")
         advice = " The same command goes on from what was done." * resumes
         print(f"\nStopped. Earlier results are whole.{advice}", file=sys.stderr)
         return 130

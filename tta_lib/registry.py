@@ -84,6 +84,7 @@ _BUILT_IN = frozenset(METHODS)
 MethodClass = TypeVar("MethodClass", bound="type[Method]")
 AnySelector = TypeVar("AnySelector", bound=Callable[..., Any])
 _NEIGHBOURS: set[str] = set()  # the files that plug-ins import from their own folders
+_LOADED: dict[str, str] = {}  # a file -> its hash then, since it may be edited while Python runs
 _REGISTERED_BY: dict[str, tuple[str, int]] = {}  # a name -> a plug-in's file and line
 
 
@@ -152,15 +153,18 @@ def register_selector(name: str) -> Callable[[AnySelector], AnySelector]:
     return register
 
 
-def plugin_hashes() -> list[dict[str, str]]:
-    """The SHA-256 of each plug-in that is loaded, and of each neighbour that one imports."""
-    folders = {Path(file).parent for file in PLUGIN_FILES}
+def plugin_hashes(plugin: str | None = None) -> list[dict[str, str]]:
+    """The SHA-256 of one plug-in or of each, and of the neighbours that are imported, as loaded."""
+    plugins = {plugin} if plugin else PLUGIN_FILES
+    folders = {Path(file).parent for file in plugins}
     beside = (file for file in _NEIGHBOURS if folders & set(Path(file).parents))
     return [
-        {"file": path.name, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
-        for path in map(Path, sorted({*PLUGIN_FILES, *beside}))
-        if path.is_file()
+        {"file": Path(file).name, "sha256": _LOADED[file]} for file in sorted({*plugins, *beside})
     ]
+
+
+def _note_content(file: Path) -> None:
+    _LOADED[str(file)] = hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def load_plugin(path: str | Path) -> list[str]:
@@ -174,6 +178,7 @@ def load_plugin(path: str | Path) -> list[str]:
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
     PLUGIN_FILES.add(str(file))
+    _note_content(file)
     for name, (owner, _) in list(_REGISTERED_BY.items()):
         if owner == str(file) or name not in METHODS:
             del _REGISTERED_BY[name]
@@ -185,9 +190,9 @@ def load_plugin(path: str | Path) -> list[str]:
     finally:
         sys.path.remove(str(file.parent))
     for top in {name.partition(".")[0] for name in set(sys.modules) - imported} - {"tta_lib"}:
-        _NEIGHBOURS.update(
-            map(str, [file.with_name(f"{top}.py"), *file.parent.glob(f"{top}/**/*.py")])
-        )
+        for neighbour in [*file.parent.glob(f"{top}.py"), *file.parent.glob(f"{top}/**/*.py")]:
+            _NEIGHBOURS.add(str(neighbour))
+            _note_content(neighbour)
     names = [name for name, method in METHODS.items() if before.get(name) is not method]
     if not names:
         raise TTAError(

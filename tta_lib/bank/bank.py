@@ -11,6 +11,7 @@ from tta_lib.bank.manifest import Manifest, ModelFacts
 from tta_lib.bank.recipe import Prompts, seeded_subset
 from tta_lib.bank.rows import Rows
 from tta_lib.support.errors import TTAError
+from tta_lib.support.files import digest
 
 NATURAL_SHIFTS = ("ImageNet", "ImageNet-A", "ImageNet-V2", "ImageNet-R", "ImageNet-Sketch")
 STRAY, NO_LABEL = -1, -2  # of no listed class; and of a class that nobody has named
@@ -43,6 +44,7 @@ class Bank:
     ignored: Tensor | None = None  # a mask (images, classes) of what mAP leaves out
     model_side: ModelSide | None = None
     rows: list[int] | None = None  # after `take`: each image's row in the bank that it came from
+    has_features: bool = True  # without them it is an outline, which can only look answers up
     _manifest: Manifest | None = None
     _prompt_set: Prompts | None = None
     _model: ModelFacts = ModelFacts()  # noqa: RUF009
@@ -90,7 +92,8 @@ class Bank:
 
     @property
     def is_labelled(self) -> bool:
-        return not self._manifest or any(image.label != -1 for image in self._manifest.images)
+        images = self._manifest.images if self._manifest else ()
+        return not images or any(image.label != -1 for image in images)
 
     @property
     def synthetic(self) -> bool:
@@ -137,6 +140,11 @@ class Bank:
     @property
     def engine(self) -> str | None:
         return self._manifest.engine if self._manifest else None
+
+    @property
+    def content(self) -> str:
+        """Identifies the features and their labels, whatever the bank is called."""
+        return digest(self.feature_rows.ids(), self.labels.tolist(), self.class_names)[:12]
 
     def identity(self) -> dict[str, Any]:
         """The columns that every row of results carries."""

@@ -19,7 +19,7 @@ from tta_lib.bank.manifest import (
 )
 from tta_lib.bank.recipe import Prompts
 from tta_lib.bank.rows import Rows
-from tta_lib.bank.shards import read_arrays, read_row
+from tta_lib.bank.shards import read_arrays, read_row, stated_checksum
 from tta_lib.methods.guards import own_torch
 from tta_lib.support.errors import TTAError, some
 from tta_lib.support.paths import find_bank
@@ -28,7 +28,10 @@ _REPAIR = "Run the same `tta encode` command again; it redoes only what is missi
 
 
 @own_torch()
-def read_bank(path: str | Path, model_side: ModelSide | None = None) -> Bank:
+def load_bank(path: str | Path | Bank, *, model_side: ModelSide | None = None) -> Bank:
+    """Open a bank's folder, an .npz of features, or a bundled bank as "sample:NAME"."""
+    if isinstance(path, Bank):
+        return path
     path = find_bank(path)
     if is_feature_cache(path):
         raise lacks_text(path)
@@ -78,6 +81,12 @@ def _load_folder(folder: Path, model_side: ModelSide | None) -> Bank:
     def features(image: int) -> torch.Tensor:
         return unit_tensor(read("features", image))
 
+    @cache
+    def ids() -> list[str]:
+        paths = (folder / shard_file(index) for index in range(manifest.shard_count))
+        sums = [stated_checksum(path)[:12] for path in paths]
+        return [f"{sums[row // manifest.shard_size]}:{row}" for row in range(len(manifest.images))]
+
     context = torch.tensor(text["context"]) if "context" in text else None
     size = (len(manifest.images), manifest.recipe.views)
     dim = text["text_features"].shape[1]
@@ -87,8 +96,8 @@ def _load_folder(folder: Path, model_side: ModelSide | None) -> Bank:
     return Bank(
         name=bank_title(manifest.dataset, manifest.recipe.shift),
         backbone=manifest.backbone.name,
-        feature_rows=Rows(lambda image: features(image).clone(), (*size, dim)),
-        box_rows=Rows(lambda image: torch.tensor(read("boxes", image)), (*size, 4)),
+        feature_rows=Rows(lambda image: features(image).clone(), (*size, dim), ids),
+        box_rows=Rows(lambda image: torch.tensor(read("boxes", image)), (*size, 4), ids),
         labels=torch.tensor(labels) if isinstance(labels[0], int) else _mask(manifest, labels),
         ignored=_mask(manifest, [marks.get(i.path, []) for i in manifest.images])
         if marks

@@ -40,6 +40,8 @@ def shared_rows(bank: Bank, other: Bank) -> np.ndarray:
     if bank.hashes is not None and other.hashes is not None:
         known = set(other.hashes)
         return np.array([sha256 in known for sha256 in bank.hashes], dtype=bool)
+    if not (bank.has_features and other.has_features):
+        return np.isin(bank.feature_rows.ids(), other.feature_rows.ids())
     if bank.text_features.shape[1] != other.text_features.shape[1]:
         return np.zeros(len(bank), dtype=bool)
     return is_among(sketches(bank), sketches(other))
@@ -49,11 +51,21 @@ def can_tell(one: Bank, other: Bank) -> bool:
     """Whether `shared_rows` would find a shared image. Two models' features say nothing."""
     if one.hashes is not None and other.hashes is not None:
         return True
+    if not (one.has_features and other.has_features):
+        return False
     texts = [(b.text_features, b.base_text_features) for b in (one, other)]
     return one.backbone == other.backbone != "unnamed" or any(
         a is not None and b is not None and a.shape == b.shape and torch.allclose(a, b, atol=2e-3)
         for a, b in zip(*texts, strict=True)
     )
+
+
+def is_same_dataset(one: Bank, other: Bank) -> bool:
+    """Whether they are one benchmark, or most images of the smaller are in the larger."""
+    if one.benchmark and other.benchmark:
+        return one.benchmark == other.benchmark
+    smaller, larger = sorted((one, other), key=len)
+    return bool(shared_rows(smaller, larger).mean() > 0.5)
 
 
 def image_groups(banks: Sequence[Bank]) -> list[int]:

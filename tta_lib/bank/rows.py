@@ -1,6 +1,8 @@
 """An array whose rows stay on disk until they are wanted."""
 
+import hashlib
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,11 +13,26 @@ from tta_lib.support.runtime import free_memory
 
 
 class Rows:
-    """Of the shape (images, views, width)."""
+    """Of the shape (images, views, width). `ids` is a way to `ids` that reads no row."""
 
-    def __init__(self, read: Callable[[int], Tensor], shape: Sequence[int]) -> None:
-        self._read, self.shape = read, torch.Size(shape)
+    def __init__(
+        self,
+        read: Callable[[int], Tensor],
+        shape: Sequence[int],
+        ids: Callable[[], list[str]] | None = None,
+    ) -> None:
+        self._read, self.shape, self._ids = read, torch.Size(shape), ids or cache(self._hashes)
         self._whole: Tensor | None = None
+        self._version_as_read = 0
+
+    def ids(self) -> list[str]:
+        """A text for each row, which is another if its numbers are."""
+        is_edited = self._whole is not None and self._whole._version != self._version_as_read
+        return self._hashes() if is_edited else self._ids()
+
+    def _hashes(self) -> list[str]:
+        rows = (self.one(row).numpy(force=True).tobytes() for row in range(self.shape[0]))
+        return [hashlib.sha256(row).hexdigest()[:16] for row in rows]
 
     def one(self, row: int) -> Tensor:
         """A copy, so that no method can alter what the next one gets."""
@@ -32,8 +49,12 @@ class Rows:
             whole = torch.empty(self.shape)
             for row in range(len(whole)):
                 whole[row] = self._read(row)
-            self._whole = whole
+            self._whole, self._version_as_read = whole, whole._version
         return self._whole
 
     def narrowed(self, rows: Sequence[int], views: int) -> "Rows":
-        return Rows(lambda row: self.one(rows[row])[:views], (len(rows), views, self.shape[2]))
+        def ids() -> list[str]:
+            return list(map(self.ids().__getitem__, rows))
+
+        shape = len(rows), views, self.shape[2]
+        return Rows(lambda row: self.one(rows[row])[:views], shape, ids)

@@ -1,6 +1,7 @@
 """Safetensors files that carry their own checksum."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,13 @@ def read_arrays(path: Path, tag: str) -> dict[str, np.ndarray] | None:
     except (FileNotFoundError, SafetensorError):
         return None
     return arrays if _checksum(arrays, tag) == expected else None
+
+
+def stated_checksum(path: Path) -> str:
+    """What the file's header says, with no array read. It is empty if the header is damaged."""
+    with suppress(FileNotFoundError, SafetensorError), safe_open(path, framework="numpy") as file:
+        return str((file.metadata() or {}).get("sha256", ""))
+    return ""
 
 
 def read_row(path: Path, name: str, row: int) -> np.ndarray:

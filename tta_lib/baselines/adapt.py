@@ -91,9 +91,18 @@ class AdaptSet(WholeSet):
         *,
         scale: Positive = 20.0,  # s
         size: Slots = 6,  # of each class's cache
+        views: Literal["centre", "pooled"] = "pooled",
+        keep: Portion = 0.1,
     ) -> None:
         super().__init__(text_features, logit_scale)
-        self.scale, self.size = scale, size
+        self.scale, self.size, self.keep = scale, size, keep
+        self.views_needed = views_needed(views, by_entropy)
+
+    def feature(self, views: Tensor) -> Tensor:
+        """The confident views' mean, not normalised again. (views, dim) -> (1, dim)."""
+        if len(views) > 1:
+            views = views[best_views(by_entropy, self.keep, views, self.logits(views), None)]
+        return views.mean(dim=0, keepdim=True)
 
     def score_set(self, features: Tensor) -> Tensor:
         """Features (images, dim) -> logits (images, classes)."""

@@ -14,9 +14,15 @@ from tta_lib.support.errors import TTAError, unknown
 REGRESSORS = ("LightGBM", "SVR", "XGBoost", "CatBoost", "MLP")
 
 
-def _model(kind: str, seed: int) -> Any:
+def not_installed(kind: str) -> str | None:
     if kind in ("XGBoost", "CatBoost") and find_spec(kind.lower()) is None:
-        raise TTAError(f"{kind} is optional and not installed: pip install {kind.lower()}")
+        return f"{kind} is optional and not installed: pip install {kind.lower()}"
+    return None
+
+
+def _model(kind: str, seed: int) -> Any:
+    if problem := not_installed(kind):
+        raise TTAError(problem)
     if kind == "XGBoost":
         from xgboost import XGBRegressor
 
@@ -47,12 +53,14 @@ def _model(kind: str, seed: int) -> Any:
     )
 
 
-def fit_regressor(kind: str, logits: Tensor, losses: Tensor, seed: int = 0) -> Predictor:
+def fit_regressor(
+    kind: str, logits: Tensor, losses: Tensor, seed: int = 0, trees: int = ROUNDS
+) -> Predictor:
     """Fit base-class logits (rows, 1000) to losses (rows,). Pass the result as `regressor`."""
     if kind not in REGRESSORS:
         raise unknown("regressor", kind, REGRESSORS)
-    if kind == "LightGBM":
-        return _OneThread(fit_trees(logits, losses))
+    if kind == "LightGBM":  # fewer trees each take a larger step
+        return _OneThread(fit_trees(logits, losses, num_iterations=trees, learning_rate=1 / trees))
     return _model(kind, seed).fit(logits.cpu().numpy(), losses.cpu().numpy())
 
 

@@ -23,12 +23,12 @@ class StatA(WholeSet):
         text_features: Tensor,
         logit_scale: float = 100.0,
         *,
-        batch: Count = 128,
+        batch: Count | None = None,  # by default the whole set
         alpha: Positive = 1.0,  # how many images the text counts as
     ) -> None:
         super().__init__(text_features, logit_scale)
         self.batch, self.alpha = batch, alpha
-        self.note = f"It sees {batch} images at a time."
+        self.note = f"It sees {batch} images at a time." if batch else ""
 
     def score_each(self, samples: Iterable[Sample]) -> Iterator[Tensor]:
         waiting = iter(samples)

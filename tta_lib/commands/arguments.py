@@ -70,7 +70,7 @@ _COMPARING = [
     _flag("--orders", "N", "orders for a streaming method", type=int, default=3),
     _flag(
         "--stream",
-        "KIND|FILE",
+        "KIND,KIND|FILE",
         "shuffled, bursts, dirichlet, dirichlet:0.1, sorted, few-classes, imbalanced, as-stored, "
         "or a file that lists the images in your own order",
         default="shuffled",
@@ -123,7 +123,7 @@ _COMMANDS = {
             "such as zero-shot,rta,sure; LABEL=NAME adds a variant",
             required=True,
         ),
-        _flag("--out", "DIR", "where results.csv and predictions.csv go", required=True),
+        _flag("--out", "DIR", "where results go; the same command resumes", required=True),
         *_ADAPTING,
         _flag(
             "--protocol",
@@ -134,6 +134,8 @@ _COMMANDS = {
         ),
         _flag("--descriptions", "FILE.json", "CuPL's sentences, or a folder of such files"),
         _flag("--baseline", "METHOD", "what gains are measured from", default="zero-shot"),
+        _flag("--claims", "FILE.yaml", "a paper's claims, to get a verdict on each"),
+        _flag("--name", "OLD=NEW", "a method's or dataset's name in the table", action="append"),
         _flag("--strays", "BANK", "mix in this bank's images, as images of no class"),
         _flag("--continual", None, "run the banks in turn, with no reset", action="store_true"),
         *_COMPARING,
@@ -198,18 +200,19 @@ _COMMANDS = {
 }
 
 
-def assignments(texts: Iterable[str], form: str) -> dict[str, str]:
-    """Split each of --set's NAME=VALUE."""
+def assignments(texts: Iterable[str], form: str, flag: str = "--set") -> dict[str, str]:
+    """Split each of a flag's NAME=VALUE."""
     pairs = {}
     for text in texts:
         name, equals, value = text.partition("=")
         if not (equals and name.strip()):
-            raise TTAError(f"--set {text!r} is not of the form {form}.")
+            raise TTAError(f"{flag} {text!r} is not of the form {form}.")
         if name.strip() in pairs:
-            raise TTAError(
-                f"--set gives {name.strip()} more than once. Give it one value. "
-                "To compare settings, label them (--methods sure,other=sure) or use `tta sweep`."
+            advice = (
+                " To compare settings, label them (--methods sure,other=sure) or use `tta sweep`."
             )
+            fault = f"{flag} gives {name.strip()} more than once. Give it one value."
+            raise TTAError(fault + advice * (flag == "--set"))
         pairs[name.strip()] = value.strip()
     return pairs
 

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import pandas as pd
 
+from tta_lib import load_bank
 from tta_lib.commands.benchmarks import (
     accuracy,
     encoding,
@@ -24,7 +25,6 @@ from tta_lib.commands.benchmarks.timing import Row, describe_machine
 from tta_lib.data import unlabelled_dataset
 from tta_lib.data.photos import varied_photos
 from tta_lib.data.views import ViewRecipe
-from tta_lib.encode.opening import load_bank
 from tta_lib.models.catalogue import load_backbone
 from tta_lib.report.tables import for_reading, write_csv
 from tta_lib.support.errors import TTAError, unknown

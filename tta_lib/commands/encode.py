@@ -3,9 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
+from tta_lib import load_bank
 from tta_lib.data import ViewRecipe
 from tta_lib.data.layouts import open_dataset
-from tta_lib.encode.opening import load_bank
 from tta_lib.encode.ranks import rank_from_environment
 from tta_lib.encode.writer import encode_share
 from tta_lib.support.errors import TTAError

@@ -6,22 +6,25 @@ from typing import Any
 
 import pandas as pd
 
+from tta_lib import load_bank
 from tta_lib.bank import Bank
 from tta_lib.bank.feature_files import is_feature_cache
 from tta_lib.commands.arguments import assignments
-from tta_lib.encode.opening import load_bank
 from tta_lib.encode.tip_adapter import load_feature_cache
+from tta_lib.evaluate import Study
 from tta_lib.evaluate.building import check_options
+from tta_lib.evaluate.comparison import compare, named_apart
+from tta_lib.evaluate.store import FOLDER
 from tta_lib.evaluate.streams import is_own_order
-from tta_lib.models.text_side import WITH_CUPL, with_prompts
+from tta_lib.models.text_side import WITH_AWT, WITH_CUPL, with_prompts
 from tta_lib.registry import METHODS, entry_of, load_plugin
-from tta_lib.report import across_datasets
-from tta_lib.report.comparing import Comparisons, compare, named_apart
-from tta_lib.report.manifest import bank_record, make_manifest
-from tta_lib.report.saving import results_folder, write_results
+from tta_lib.report import across_datasets, saving
+from tta_lib.report.claims import about_methods, read_claims
+from tta_lib.report.manifest import bank_record, make_manifest, write_manifest
 from tta_lib.report.tables import for_reading, meaning
-from tta_lib.reproduce.protocols import compare_as_published
+from tta_lib.reproduce.protocols import as_published
 from tta_lib.support.errors import TTAError
+from tta_lib.support.files import require_folder_path
 from tta_lib.support.text_files import readable
 
 Choices = dict[str, tuple[str, dict[str, str]]]
@@ -77,7 +80,8 @@ def open_bank(path: str, arguments: Namespace) -> Bank:
 def running(arguments: Namespace) -> dict[str, Any]:
     """`compare`'s keywords."""
     names = ("orders", "seed", "limit", "stream", "regressor", "device")
-    return {name: getattr(arguments, name) for name in names} | {"progress": True}
+    require_folder_path(store := Path(arguments.out).expanduser() / FOLDER)
+    return {name: getattr(arguments, name) for name in names} | {"progress": True, "store": store}
 
 
 def print_results(results: pd.DataFrame) -> None:
@@ -100,8 +104,16 @@ def _open_banks(arguments: Namespace) -> list[Bank]:
     paths = arguments.bank
     if len({Path(path).expanduser().resolve() for path in paths}) < len(paths):
         raise TTAError("A bank is named twice. Name each one once.")
-    banks = [open_bank(path, arguments) for path in paths]
-    return named_apart(banks, (readable(Path(path).as_posix()) for path in paths))
+    return named_apart([open_bank(path, arguments) for path in paths], _places(paths))
+
+
+def _places(paths: list[str]) -> list[str]:
+    """The last part of each path, or its last two, or else its turn. More could be private."""
+    for depth in (1, 2):
+        ends = [Path(*Path(path).parts[-depth:]).as_posix().lstrip("/") for path in paths]
+        if len(set(ends)) == len(ends):
+            return list(map(readable, ends))
+    return [f"place {number}" for number in range(1, 1 + len(paths))]
 
 
 def _check_protocol(arguments: Namespace, names: list[str]) -> None:
@@ -117,18 +129,16 @@ def _check_protocol(arguments: Namespace, names: list[str]) -> None:
             )
         if arguments.continual or arguments.strays:
             raise TTAError("No authors' protocol has --continual or --strays. Use --protocol same.")
-    elif arguments.descriptions and arguments.prompts != WITH_CUPL:
+    elif arguments.descriptions and arguments.prompts not in (WITH_CUPL, WITH_AWT):
         raise TTAError(f"--descriptions goes with --protocol authors, or --prompts {WITH_CUPL}.")
 
 
-def _compare(
-    banks: list[Bank], strays: Bank | None, choices: Choices, arguments: Namespace
-) -> Comparisons:
-    how, cupl = running(arguments), arguments.descriptions
+def _study(banks: list[Bank], strays: Bank | None, choices: Choices, arguments: Namespace) -> Study:
+    how = running(arguments)
     if arguments.protocol == "authors" and choices:
-        return Comparisons(r for b in banks for r in compare_as_published(b, choices, cupl, **how))
+        return as_published(banks, choices, arguments.descriptions, **how)
     found = compare(banks, choices, strays=strays, continual=arguments.continual, **how)
-    return Comparisons([found]) if arguments.continual else found
+    return found if isinstance(found, Study) else Study([found])
 
 
 def run(arguments: Namespace) -> None:
@@ -136,26 +146,30 @@ def run(arguments: Namespace) -> None:
     entries += [n for path in arguments.plugin for n in load_plugin(path) if n not in entries]
     choices = method_choices(entries, arguments.set)
     _check_protocol(arguments, list(choices))
-    with results_folder(arguments.out) as stage:
+    claims = read_claims(arguments.claims) if arguments.claims else []
+    claims = about_methods(claims, list(choices), arguments.orders)
+    names = assignments(arguments.name, "OLD=NEW", "--name")
+    with saving.results_folder(arguments.out, bool(claims)) as stage:
         banks = _open_banks(arguments)
+        saving.check_names(names, list(choices), [bank.name for bank in banks])
         strays = load_bank(arguments.strays) if arguments.strays else None
-        runs = _compare(banks, strays, choices, arguments)
-        by_bank = runs.results(arguments.baseline).groupby("dataset", sort=False)
-        tables = [
-            t.sort_values("method", key=lambda m: m.map([*choices].index)) for _, t in by_bank
-        ]
-        results = pd.concat(tables, ignore_index=True)
+        study = _study(banks, strays, choices, arguments)
+        results, means = study.results(arguments.baseline), study.means(arguments.baseline)
+        saving.write_results(study, results, means, stage, names)
+        if claims:
+            saving.write_claims(claims, study, stage)
         records = [bank_record(bank, "test") for bank in banks]
         records += [bank_record(strays, "strays")] if strays else []
         manifest = make_manifest(records, arguments.device, arguments.argv)
-        write_results(runs, results, stage, Path(arguments.out), manifest)
+        write_manifest(manifest, stage, Path(arguments.out), "tta evaluate")
         written = ", ".join(sorted(path.name for path in stage.iterdir()))
-    times = pd.concat(each.times() for each in runs.parts()).drop(columns="images")
-    for table in tables:
-        print_results(table.merge(times))
+    timed = results.merge(study.times().drop(columns="images"))
+    for _, table in timed.groupby(["dataset", "stream"], sort=False):
+        print_results(table)
         print()
     if len(banks) > 1:
-        shown = across_datasets.paper_table(results)[1].map(str).to_string(index=False)
+        shown = across_datasets.paper_table(results, means)[1].map(str).to_string(index=False)
         print(f"Over all {len(banks)} datasets:\n{shown}")
-        print_meanings(across_datasets.means(results))
+        if means["stream"].nunique() == 1:
+            print_meanings(means)
     print(f"Brackets are 95% intervals. Wrote {written} to {arguments.out}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from tta_lib import load_bank
 from tta_lib.bank import Bank
 from tta_lib.classify.classifier import Classifier
 from tta_lib.classify.folder import label_dataset, predict_bank
@@ -14,7 +15,6 @@ from tta_lib.commands.evaluate import method_choices
 from tta_lib.data import unlabelled_dataset
 from tta_lib.data.class_names import class_list
 from tta_lib.data.discovery import is_bank
-from tta_lib.encode.opening import load_bank
 from tta_lib.encode.survey import refuse_oversized
 from tta_lib.engines.choice import device_for
 from tta_lib.models.prompt_sets import load_prompts

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tta_lib.encode.opening import load_bank
+from tta_lib import load_bank
 from tta_lib.regressor.stored import check_regressor_folder
 from tta_lib.regressor.training import train_regressor
 

@@ -3,7 +3,14 @@
 from tta_lib.course.checking import check, check_prediction
 from tta_lib.course.explorers import GraphExplorer, ViewExplorer
 from tta_lib.course.saver import Saver
-from tta_lib.course.showing import naming_parameters, say, show_animation, show_source, show_table
+from tta_lib.course.showing import (
+    naming_parameters,
+    recorded,
+    say,
+    show_animation,
+    show_source,
+    show_table,
+)
 
 __all__ = [
     "GraphExplorer",
@@ -12,6 +19,7 @@ __all__ = [
     "check",
     "check_prediction",
     "naming_parameters",
+    "recorded",
     "say",
     "show_animation",
     "show_source",

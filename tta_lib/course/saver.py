@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ class Saver:
         self._out = Path(out).expanduser() if out else None
         self._used: list[dict[str, object]] = []
 
-    def save(self, files: dict[str, bytes | str]) -> None:
+    def save(self, files: Mapping[str, bytes | str]) -> None:
         if self._out:
             with staged_folder(self._out, WRITER, outdated=()) as stage:
                 for name, content in files.items():

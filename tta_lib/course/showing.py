@@ -14,6 +14,7 @@ from IPython.display import HTML, Markdown, display
 
 from tta_lib.report import tables
 from tta_lib.support.errors import TTAError
+from tta_lib.support.paths import PROJECT
 
 
 def say(text: str, **metadata: Any) -> None:
@@ -51,6 +52,13 @@ def show_source(*objects: Any) -> None:
 def show_table(table: pd.DataFrame) -> None:
     """With each value and its 95% interval in one cell."""
     display(HTML(tables.to_html(tables.for_reading(table))))
+
+
+def recorded(name: str) -> pd.DataFrame:
+    """A table of the recorded run, which had more data than a lesson: "readings", or one of
+    outputs/laptop/tables."""
+    folder = PROJECT / "outputs" / "laptop"
+    return pd.read_csv(folder / ("" if name == "readings" else "tables") / f"{name}.csv")
 
 
 def show_animation(gif: bytes, description: str) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tta_lib.bank import Bank
-from tta_lib.bank.loading import read_bank
+from tta_lib.bank.loading import load_bank
 from tta_lib.data.images import ImageFile, content_hash, find_images, open_image
 from tta_lib.data.packs import open_pack
 from tta_lib.encode.pipeline import embed_pixels
@@ -93,7 +93,7 @@ class BankImages:
 
     def second_opinion(self, path: str) -> tuple[Callable[[str], Tensor], str]:
         """An image's hash -> another bank's cosines (views, classes); and how good it is alone."""
-        ours, other = self._bank, read_bank(path)
+        ours, other = self._bank, load_bank(path)
         rows = {image: row for row, image in enumerate(other.hashes or [])}
         recipes = [b._manifest and replace(b._manifest.recipe, views=1) for b in (ours, other)]
         faults = {

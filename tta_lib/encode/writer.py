@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from tta_lib import load_bank
 from tta_lib.bank.bank import Bank
 from tta_lib.bank.loading import missing_files
 from tta_lib.bank.manifest import (
@@ -30,7 +31,6 @@ from tta_lib.data.prompts import BASIC_TEMPLATE
 from tta_lib.data.views import ViewRecipe
 from tta_lib.encode.cache import cached_bank_path
 from tta_lib.encode.drift import check_drift
-from tta_lib.encode.opening import load_bank
 from tta_lib.encode.pipeline import embed_images
 from tta_lib.encode.ranks import Rank, manifest_lock, writing_as
 from tta_lib.encode.resuming import differences, is_whole, lost_images, write_manifest

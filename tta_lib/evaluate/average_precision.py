@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tta_lib.evaluate.metrics import Interval, bootstrap_interval
+from tta_lib.evaluate.metrics import GAIN_BOUNDS, Interval, bootstrap_interval
 
 Mask = np.ndarray | None
 Statistic = Callable[[np.ndarray], float]
@@ -35,9 +35,11 @@ def map_statistic(scores: np.ndarray, truth: np.ndarray, ignored: Mask = None) -
     return value
 
 
-def _over_orders(scores: np.ndarray, truth: np.ndarray, ignored: Mask) -> Statistic:
+def _over_orders(
+    scores: np.ndarray, truth: np.ndarray, ignored: Mask
+) -> Callable[[np.ndarray], np.ndarray]:
     each = [map_statistic(order, truth, ignored) for order in scores.reshape(-1, *truth.shape)]
-    return lambda rows: float(np.mean([statistic(rows) for statistic in each]))
+    return lambda rows: np.array([statistic(rows) for statistic in each])
 
 
 def mean_average_precision(scores: np.ndarray, truth: np.ndarray, ignored: Mask = None) -> Interval:
@@ -54,4 +56,4 @@ def map_difference(
 ) -> Interval:
     """The gain in mAP, with both methods resampled on the same images."""
     ours, theirs = _over_orders(scores, truth, ignored), _over_orders(baseline, truth, ignored)
-    return bootstrap_interval(lambda rows: ours(rows) - theirs(rows), len(truth), (-100, 100))
+    return bootstrap_interval(lambda rows: ours(rows) - theirs(rows), len(truth), GAIN_BOUNDS)

@@ -6,34 +6,36 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from tta_lib import registry
 from tta_lib.bank import Bank
-from tta_lib.bank.loading import read_bank
-from tta_lib.bank.manifest import TEXT_FILE
+from tta_lib.bank.loading import load_bank
+from tta_lib.baselines.dataset_values import dataset_values
 from tta_lib.baselines.parts import PromptEncoder
 from tta_lib.methods import selection
 from tta_lib.methods.base import Method, Needs, scale_problem
 from tta_lib.methods.feeding import Fed
 from tta_lib.methods.guards import own_torch
 from tta_lib.methods.options import Portion
-from tta_lib.methods.rta import Predictor, RegressedLoss
+from tta_lib.methods.rta import ROUNDS, Inputs, Predictor, RegressedLoss
 from tta_lib.methods.selection import Selector
 from tta_lib.methods.state import plain_values
+from tta_lib.regressor.recipes import Training, as_training
 from tta_lib.regressor.stored import Regressor, bundled_regressor, load_regressor
-from tta_lib.regressor.training import train_regressor, without_images_of
 from tta_lib.support.errors import TTAError, unknown, warn
-from tta_lib.support.runtime import free_memory
+from tta_lib.support.runtime import free_memory, pick_device
 from tta_lib.support.values import typed_value
 
 # Given to any method or selector that has an argument of that name.
 _SUPPLIED: tuple[str, ...] = ("base_text_features", "regressor", "regression_features")
 _SUPPLIED += ("prompt_encoder", "bank_images", "text_features", "logit_scale")
+Trees = Annotated[int, Field(ge=1, le=10_000)]
 
 
 @dataclass
@@ -69,28 +71,34 @@ class Supplies:
         return normalize(base, dim=1)
 
     @cached_property
-    def _regression_bank(self) -> Bank | None:
-        """The images to train on, if those were given in place of a trained regressor."""
-        given = self.given_regressor
-        is_path = isinstance(given, str | Path)
-        if is_path and (
-            "sample:" in str(given) or (Path(str(given)).expanduser() / TEXT_FILE).exists()
-        ):
-            return read_bank(str(given))
-        return given if isinstance(given, Bank) else None
+    def _training(self) -> Training:
+        """On the images that were given in place of a trained regressor, or on the bundled ones."""
+        found = as_training(self.given_regressor) or Training(load_bank("sample:clip-regression"))
+        ours, theirs = self.base_text_features.cpu(), found.bank.base_text_features
+        if theirs is None or ours.shape != theirs.shape or not ours.allclose(theirs, atol=2e-3):
+            raise TTAError(
+                f"The regression images are from {found.bank.backbone}, and these features from "
+                "another backbone. Encode varied images with it, and pass that bank as --regressor."
+            )
+        return found.without(self.bank)
 
     @cached_property
     def regression_features(self) -> Tensor:
         """The centre views (images, dim) of a regression set, without any test image."""
-        found = self._regression_bank or read_bank("sample:clip-regression")
-        ours, theirs = self.base_text_features.cpu(), found.base_text_features
-        if theirs is None or ours.shape != theirs.shape or not ours.allclose(theirs, atol=2e-3):
+        return self._training.bank.centres().to(self.text_features.device)
+
+    def regressed_loss(self, inputs: Inputs = "logits", trees: Trees = ROUNDS) -> Selector:
+        """RTA's selector. Its arguments are options of whatever ranks views by it."""
+        if (inputs, trees) == ("logits", ROUNDS):
+            regressor = self.regressor
+        elif self.given_regressor is None or as_training(self.given_regressor):
+            regressor = self._training.fitted(inputs, trees)
+        else:
             raise TTAError(
-                f"The regression images are from {found.backbone}, and these features from another "
-                "backbone. Encode varied images with it, and pass that bank as --regressor."
+                "That regressor is already trained, so inputs and trees cannot change it. Give the "
+                "bank of its regression images as --regressor, and it is trained again."
             )
-        found = without_images_of(found, [self.bank] if self.bank else [])
-        return found.centres().to(self.text_features.device)
+        return RegressedLoss(regressor, self.base_text_features, self.logit_scale, inputs)
 
     @cached_property
     def regressor(self) -> Predictor:
@@ -98,8 +106,8 @@ class Supplies:
         found, bank = self.given_regressor, self.bank
         if found is None:
             found = bundled_regressor(self.base_text_features, self.logit_scale)
-        elif self._regression_bank is not None:
-            found = train_regressor(self._regression_bank, exclude=[bank] if bank else [])
+        elif as_training(found):
+            found = self._training.fitted()
         elif isinstance(found, str | Path):
             found = load_regressor(found)
         if not hasattr(found, "predict"):
@@ -122,9 +130,9 @@ class Supplies:
         return found
 
 
-SELECTORS: dict[str, Callable[[Supplies], Selector]] = {
+SELECTORS: dict[str, Callable[..., Selector]] = {
     "entropy": lambda _: selection.by_entropy,
-    "rta": lambda s: RegressedLoss(s.regressor, s.base_text_features, s.logit_scale),
+    "rta": Supplies.regressed_loss,
     "max-prob": lambda _: selection.by_max_probability,
     "max-prob-base": lambda s: selection.by_base_max_probability(
         s.base_text_features, s.logit_scale
@@ -161,6 +169,8 @@ def _own_parameters(name: str) -> Parameters:
 
 def _selector_parameters(choice: Any) -> Parameters:
     """A selector is a function of views, logits and boxes, or a class of such things."""
+    if isinstance(choice, str) and choice in SELECTORS:
+        return _arguments(SELECTORS[choice], skipped=1)
     own = registry.OWN_SELECTORS.get(choice) if isinstance(choice, str) else choice
     if not (inspect.isfunction(own) or inspect.isclass(own)):
         return {}
@@ -191,6 +201,12 @@ def needs_of(name: str, options: Mapping[str, Any]) -> Needs:
     return registry.method_class(name).needs_with({**registry.entry_of(name).options, **options})
 
 
+def uses_regressor(name: str, options: Mapping[str, Any]) -> bool:
+    selector = {**registry.entry_of(name).options, **options}.get("selector")
+    wanted = {"regressor", "regression_features"} & _parameters(name, options).keys()
+    return selector == "rta" or bool(wanted)
+
+
 def check_memory(name: str, options: Mapping[str, Any], classes: int, images: int = 0) -> None:
     needs = needs_of(name, options)
     needed = 4 * classes**2 * needs.class_tables
@@ -200,9 +216,7 @@ def check_memory(name: str, options: Mapping[str, Any], classes: int, images: in
             f"{needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB of memory is free. Use fewer classes, "
             "or a method with no such table, such as entropy or sure-plus."
         )
-    at_once = (
-        min(images, applied_options(name, options).get("batch", images)) if needs.whole_set else 0
-    )
+    at_once = needs.whole_set * min(images, applied_options(name, options).get("batch") or images)
     needed = 4 * at_once * (10 * classes + 4096)  # the tables of scores, and copies of the features
     if needed > 2e8 and needed > (free := free_memory()):
         raise TTAError(
@@ -250,6 +264,30 @@ def make_method(
     text = torch.as_tensor(text_features)
     supplies = Supplies(text, logit_scale, base_text_features, regressor, lambda: prompt_encoder)
     return build_method(name, supplies, options)
+
+
+def with_published(name: str, bank: Bank, options: Mapping[str, Any]) -> dict[str, Any]:
+    """On a known benchmark, a baseline gets the values that its authors chose for it."""
+    return dataset_values(registry.method_class(name), bank.benchmark) | check_options(
+        name, options
+    )
+
+
+def method_for(
+    bank: Bank, name: str, /, *, device: str = "auto", regressor: Any = None, **options: Any
+) -> Method:
+    """`make_method`, with the text features, scale, base classes and benchmark of `bank`."""
+    every = with_published(name, bank, options)
+    text, base = bank.text_features.to(pick_device(device)), bank.base_text_features
+    side = bank.model_side
+    get_encoder = partial(side.prompt_encoder, bank, device) if side else lambda: None
+    supplies = Supplies(text, bank.logit_scale, base, regressor, get_encoder, bank)
+    if side and registry.method_class(name).needs.image:
+        supplies.bank_images = side.images(bank, device)
+    method = build_method(name, supplies, every)
+    if own := [f"{option} {value}" for option, value in every.items() if option not in options]:
+        method.note = f"{bank.benchmark}'s values: {', '.join(own)}. {method.note}".strip()
+    return method
 
 
 def applied_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -314,7 +352,9 @@ def _type_of(parameter: inspect.Parameter) -> Any:
 
 def _selector(choice: Any, applied: Mapping[str, Any], supplies: Supplies) -> Selector:
     if isinstance(choice, str) and choice in SELECTORS:
-        return SELECTORS[choice](supplies)
+        return SELECTORS[choice](
+            supplies, **_values(_selector_parameters(choice), applied, supplies)
+        )
     own: Any = choice if callable(choice) else registry.OWN_SELECTORS.get(str(choice))
     if own is None:
         raise unknown("selector", str(choice), [*SELECTORS, *registry.OWN_SELECTORS])

@@ -1,8 +1,9 @@
-"""Several methods on the same images, in the same orders."""
+"""The one way to compare methods: on the same images, in the same orders, and only once."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,64 +11,30 @@ import torch
 from torch.nn.functional import normalize
 
 from tta_lib.bank import Bank
-from tta_lib.bank.joining import joined, with_strays
+from tta_lib.bank.joining import joined
 from tta_lib.bank.ties import describe_ties
-from tta_lib.baselines.dataset_values import dataset_values
 from tta_lib.evaluate.blocks import can_share
-from tta_lib.evaluate.building import (
-    Supplies,
-    build_method,
-    check_memory,
-    check_options,
-    warn_of_one_view,
-)
-from tta_lib.evaluate.results import ZERO_SHOT, Comparison
-from tta_lib.evaluate.runner import Outcome, outcomes_on
-from tta_lib.evaluate.streams import Stream, is_own_order, make_streams
+from tta_lib.evaluate.building import check_memory, method_for, warn_of_one_view
+from tta_lib.evaluate.cells import Cell, Cells, Choice, Setup
+from tta_lib.evaluate.results import ZERO_SHOT, Comparison, Saver
+from tta_lib.evaluate.runner import outcomes_on
+from tta_lib.evaluate.store import Store
+from tta_lib.evaluate.streams import Stream, in_turn, is_own_order, stream_kinds
+from tta_lib.evaluate.study import Study
 from tta_lib.methods.base import Method
 from tta_lib.methods.guards import own_torch
-from tta_lib.methods.rta import Predictor
-from tta_lib.registry import method_class
 from tta_lib.support.errors import TTAError, blaming_plugins, warn
-from tta_lib.support.runtime import pick_device, progress_bar
+from tta_lib.support.runtime import progress_bar
 
-# A method's name, or its name and options, or a method that is already built.
-Choice = str | tuple[str, Mapping[str, Any]] | Method
-
-
-def method_for(
-    bank: Bank,
-    name: str,
-    /,
-    *,
-    device: str = "auto",
-    regressor: str | Path | Predictor | None = None,
-    **options: Any,
-) -> Method:
-    """`make_method`, with the text features, scale and base classes taken from `bank`.
-
-    On a known benchmark, a baseline gets the values that its authors chose for it.
-    """
-    options = check_options(name, options)
-    published = dataset_values(method_class(name), bank.benchmark)
-    own = {option: value for option, value in published.items() if option not in options}
-    text, base = bank.text_features.to(pick_device(device)), bank.base_text_features
-    side = bank.model_side
-    get_encoder = partial(side.prompt_encoder, bank, device) if side else lambda: None
-    supplies = Supplies(text, bank.logit_scale, base, regressor, get_encoder, bank)
-    if side and method_class(name).needs.image:
-        supplies.bank_images = side.images(bank, device)
-    method = build_method(name, supplies, own | options)
-    if own:
-        values = ", ".join(f"{option} {value}" for option, value in own.items())
-        method.note = f"{bank.benchmark}'s values: {values}. {method.note}".strip()
-    return method
+_METHODS_HELD = 32  # at once, since each has a copy of the text features or more
+# Those of table.csv, beside which each dataset gets one.
+_OUR_COLUMNS = "method oracle stream mean mean_low mean_high gain gain_low gain_high"
 
 
 @own_torch()
 def compare(
-    bank: Bank | Sequence[Bank],
-    methods: Sequence[str] | Mapping[str, Choice],
+    bank: Bank | Iterable[Bank],
+    methods: Iterable[str] | Mapping[str, Choice],
     *,
     orders: int = 3,
     seed: int = 0,
@@ -75,84 +42,65 @@ def compare(
     stream: Stream = "shuffled",
     strays: Bank | None = None,
     continual: bool = False,
-    regressor: str | Path | Predictor | None = None,
+    regressor: Any = None,
     device: str = "auto",
     progress: bool = False,
     in_blocks: bool = True,
-    _run: Callable[..., dict[str, Outcome]] = outcomes_on,
-) -> Comparison:
-    """Run each method on `bank`: a streaming one in `orders` orders, any other once.
+    store: str | Path | None = None,
+    compute: bool = True,
+    saver: Saver | None = None,
+) -> Any:
+    """Run each method on a bank, or on each of several: a streaming one in `orders` orders.
 
-    `limit` takes a seeded random subset of the images.
-    `stream` is one of `STREAMS`, or your own order: rows, paths, or a file of either.
-    `strays` mixes in the images of another bank, as images of no class.
-    With `continual`, `bank` lists banks that follow one another, with no reset between them.
     `methods` lists names, or maps a label to a name, to (name, options) or to a built method.
+    `stream` is one or more of `STREAMS`, or your own order: rows, paths, or a file of either.
+    `limit` takes a seeded random subset of the images.
+    `strays` mixes in the images of another bank, as images of no class.
+    With `continual`, the banks follow one another with no reset between them.
     Without `in_blocks`, even a method with no state takes its `step` on one image at a time.
+    `store` is a folder that keeps each method's answers to each order, so that none is computed
+    twice. Without `compute`, the result has only the methods that are already whole there.
+
+    One stream gives a `Comparison`, and several banks or kinds of stream a `Study`.
     """
-    if continual == isinstance(bank, Bank):
-        raise TTAError(
-            "compare takes one bank, or with continual=True a list of banks to run in turn."
-        )
-    if limit and is_own_order(stream):
+    given = list(bank) if isinstance(bank, Iterable) and not isinstance(bank, str) else [bank]
+    if not given or not all(isinstance(each, Bank) for each in given):
+        raise TTAError("compare takes a bank or a list of banks. Open each with `load_bank`.")
+    if continual and isinstance(bank, Bank):
+        raise TTAError("With continual=True, compare takes a list of banks to run in turn.")
+    choices, kinds = labelled(methods), stream_kinds(stream)
+    if limit and any(map(is_own_order, kinds)):
         raise TTAError("An order that you give already says which images to take. Set no limit.")
-    given = [bank] if isinstance(bank, Bank) else bank
-    banks = [replace(each, rows=None) if each.rows else each for each in given]
+    banks = named_apart(given, (f"place {n}" for n in range(1, 1 + len(given))))
+    banks = [replace(each, rows=None) if each.rows else each for each in banks]
     if limit is not None:
-        banks, strays = (
-            [b.subset(limit, seed) for b in banks],
-            strays and strays.subset(limit, seed),
-        )
-    parts, streams = _in_turn(banks, strays, stream, orders, seed)
-    bank = joined(parts) if len(parts) > 1 else parts[0]
-    choices = labelled(methods)
-
-    def build(choice: Choice, bank: Bank) -> Method:
-        if isinstance(choice, Method):
-            _require_same_classes(choice, bank)
-            return choice
-        name, options = (choice, {}) if isinstance(choice, str) else choice
-        warn_of_one_view(name, options, bank.views)
-        check_memory(name, options, len(bank.class_names), len(bank))
-        with blaming_plugins():
-            return method_for(bank, name, **{"device": device, "regressor": regressor, **options})
-
-    if ties := describe_ties(bank.text_features, bank.class_names):
-        warn(f"{bank.name}: {ties}")
-    # All are built before any runs, so that a mistake costs no waiting.
-    built = {label: build(each, bank) for label, each in {ZERO_SHOT: ZERO_SHOT, **choices}.items()}
-    oracles = [label for label, method in built.items() if method.needs.label]
-    if bank.multi_label and oracles:
-        raise TTAError(f"{oracles[0]} needs one label for each image, and {bank.name} has several.")
-    if len(parts) > 1 or strays:
-        for label in (label for label, method in built.items() if method.needs.image):
-            raise TTAError(f"{label} reads one bank's image files, so it cannot run on a mixture.")
-    if bank.strays.any() and oracles:
-        raise TTAError(
-            f"{oracles[0]} needs each image's label, and a stray has none. Leave it out."
-        )
-    voters = [label for label, method in built.items() if method.returns == "votes"]
-    if bank.multi_label and voters:
-        raise TTAError(
-            f"{voters[0]} answers in votes, which cannot rank images for the mAP of {bank.name}. "
-            "Leave it out, or use entropy, which averages the views' logits."
-        )
-    plans = {label: streams if method.streaming else streams[:1] for label, method in built.items()}
-    sharing = {n: each for n, each in built.items() if can_share(each, built[ZERO_SHOT])}
-    with progress_bar("evaluating", len(bank) * sum(map(len, plans.values())), progress) as bar:
-        outcomes = {}
-        if sharing and in_blocks:
-            outcomes = _run(bank, sharing, [range(len(bank))], True, bar.update)
-        for label, method in built.items():
-            bar.set_postfix_str(label, refresh=False)
-            if label not in outcomes:
-                outcomes |= _run(bank, {label: method}, plans[label], False, bar.update)
+        banks = [each.subset(limit, seed) for each in banks]
+        strays = strays and strays.subset(limit, seed)
     options = {label: each[1] for label, each in choices.items() if isinstance(each, tuple)}
-    kind = "own order" if is_own_order(stream) else str(stream)
-    comparison = Comparison(bank, list(choices), outcomes, streams, kind, seed, options, parts)
-    if not bank.multi_label:
-        _warn_near_chance(comparison)
-    return comparison
+    study, work, kept = Study(), [], Store(store) if store else None
+    for group in [banks] if continual else [[each] for each in banks]:
+        every = {ZERO_SHOT: ZERO_SHOT, **choices}.items()
+        setups = [Setup(label, choice, group[0], regressor) for label, choice in every]
+        for kind in kinds:
+            parts, streams = in_turn(group, strays, kind, orders, seed)
+            whole = joined(parts) if len(parts) > 1 else parts[0]
+            cells = Cells(whole, streams, setups, kept, in_blocks)
+            lacking = cells.lacking()
+            if compute:
+                _check(whole, setups, len(parts) > 1 or bool(strays))
+                work.append((cells, lacking))
+            else:
+                for label in {cell.setup.label for cell in lacking}:
+                    del cells.of[label]
+            names = [label for label in choices if label in cells]
+            title = "own order" if is_own_order(kind) else str(kind)
+            study.append(
+                Comparison(whole, names, cells, streams, title, seed, options, parts, saver)
+            )
+    _compute(work, device, progress)
+    for run in study[:: len(kinds)] if compute else ():
+        _warn_near_chance(run)
+    return study[0] if len(study) == 1 and (continual or isinstance(bank, Bank)) else study
 
 
 def labelled(methods: Iterable[str] | Mapping[str, Choice]) -> dict[str, Choice]:
@@ -168,28 +116,85 @@ def labelled(methods: Iterable[str] | Mapping[str, Choice]) -> dict[str, Choice]
     return choices
 
 
-def _in_turn(
-    banks: list[Bank], strays: Bank | None, stream: Stream, orders: int, seed: int
-) -> tuple[list[Bank], list[list[int]]]:
-    """Each bank's images, and the orders of them all: one bank's stream after another's."""
-    if not banks:
-        raise TTAError("No bank was given.")
-    for bank in (bank for bank in banks if not bank.is_labelled):
-        raise TTAError(f"{bank.name} has no labels to score. `tta predict BANK` labels its images.")
-    if len(banks) > 1 and strays:
-        raise TTAError("Strays join one bank. For several in turn, give each its own, as label -1.")
-    if strays and (is_own_order(stream) or stream == "as-stored"):
-        raise TTAError("An order that you give has no place for another bank's strays.")
-    drawn = [
-        make_streams(with_strays(b, strays) if strays else b, stream, orders, seed) for b in banks
+def named_apart(banks: Sequence[Bank], places: Iterable[object]) -> list[Bank]:
+    """A bank whose name is another's, or that of one of our columns, gets its place added."""
+    if len({bank.multi_label for bank in banks}) > 1:
+        raise TTAError("Accuracy and mAP cannot share a mean. Evaluate multi-label banks apart.")
+    names = Counter([*_OUR_COLUMNS.split(), *(bank.name for bank in banks)])
+    return [
+        replace(bank, name=f"{bank.name} in {place}") if names[bank.name] > 1 else bank
+        for bank, place in zip(banks, places, strict=False)
     ]
-    streams: list[list[int]] = [[] for _ in drawn[0][1]]
-    for part, own in drawn:
-        if part.strays.all():
-            raise TTAError(f"These images of {part.name} are all strays, so none can be scored.")
-        for whole, rows in zip(streams, own, strict=True):
-            whole += [len(whole) + row for row in rows]
-    return [part for part, _ in drawn], streams
+
+
+def obstacle(bank: Bank, setup: Setup, is_mixture: bool = False) -> str | None:
+    """Why a method cannot be scored on a bank, if it cannot."""
+    needs = setup.needs
+    if needs.label and bank.multi_label:
+        return "it needs one label for each image, and this bank has several"
+    if needs.label and not bank.scored.all():
+        return "it needs each image's label, and a stray has none, nor has an unlabelled image"
+    if needs.image and is_mixture:
+        return "it reads one bank's image files, so it cannot run on a mixture"
+    if setup.returns == "votes" and bank.multi_label:
+        return "it answers in votes, which cannot rank images for mAP, as entropy's logits can"
+    if not setup.built:
+        try:
+            check_memory(setup.name, setup.options, len(bank.class_names), len(bank))
+        except TTAError as error:
+            return str(error).rstrip(".")
+    return None
+
+
+def _check(bank: Bank, setups: Iterable[Setup], is_mixture: bool) -> None:
+    if ties := describe_ties(bank.text_features, bank.class_names):
+        warn(f"{bank.name}: {ties}")
+    for setup in setups:
+        if setup.built:
+            _require_same_classes(setup.built, bank)
+        else:
+            warn_of_one_view(setup.name, setup.options, bank.views)
+        if reason := obstacle(bank, setup, is_mixture):
+            raise TTAError(f"{setup.label} cannot run on {bank.name}: {reason}.")
+
+
+def _compute(work: Sequence[tuple[Cells, list[Cell]]], device: str, progress: bool) -> None:
+    @lru_cache(_METHODS_HELD)
+    def build(bank: Bank, setup: Setup, draw: int) -> Method:
+        if setup.built:
+            return setup.built
+        regressor = setup.regressor_of(draw)
+        with blaming_plugins():
+            return method_for(bank, setup.name, device=device, regressor=regressor, **setup.options)
+
+    # All are built before any runs, so that a mistake costs no waiting.
+    for cells, lacking in work:
+        for setup in dict.fromkeys(cell.setup for cell in lacking):
+            build(cells.bank, setup, 0)
+    total = sum(len(cell.rows) for _, lacking in work for cell in lacking)
+    with progress_bar("evaluating", total, progress and total > 0) as bar:
+        for cells, lacking in work:
+            for start in range(0, len(lacking), _METHODS_HELD):
+                few = lacking[start : start + _METHODS_HELD]
+                built = {cell: build(cells.bank, cell.setup, cell.draw) for cell in few}
+                _run(cells, built, device, bar)
+
+
+def _run(cells: Cells, built: Mapping[Cell, Method], device: str, bar: Any) -> None:
+    """Those that can share their logits take one pass together, and each other takes its own."""
+    reader = method_for(cells.bank, ZERO_SHOT, device=device)
+    sharing = [cell for cell, each in built.items() if cells.in_blocks and can_share(each, reader)]
+    for together in [sharing, *([cell] for cell in built if cell not in sharing)]:
+        # Another label, or another kind of stream, may have asked the same.
+        if left := [cell for cell in together if not cells.answers(cell)]:
+            bar.set_postfix_str(left[0].setup.label, refresh=False)
+            named = {cell.name: cell for cell in left}
+            methods = {name: built[cell] for name, cell in named.items()}
+            rows = left[0].rows.tolist()
+            found = outcomes_on(cells.bank, methods, rows, together is sharing, bar.update)
+            for name, cell in named.items():
+                cells.keep(cell, found[name])
+        bar.update(sum(len(cell.rows) for cell in together if cell not in left))
 
 
 def _require_same_classes(method: Method, bank: Bank) -> None:
@@ -208,12 +213,12 @@ def _require_same_classes(method: Method, bank: Bank) -> None:
     )
 
 
-def _warn_near_chance(comparison: Comparison) -> None:
-    bank, correct = comparison.bank, comparison.correct(ZERO_SHOT)
-    accuracy = correct.mean()
-    chance = 1 / len(bank.class_names)
-    standard_error = (chance * (1 - chance) / correct.size) ** 0.5
-    if correct.size >= 20 and accuracy < chance + 0.01 + 2 * standard_error:
+def _warn_near_chance(run: Comparison) -> None:
+    bank, images = run.bank, run.bank.scored.sum()
+    if bank.multi_label or images < 20:
+        return
+    accuracy, chance = run.measure(ZERO_SHOT).value / 100, 1 / len(bank.class_names)
+    if accuracy < chance + 0.01 + 2 * (chance * (1 - chance) / images) ** 0.5:
         warn(
             f"Zero-shot accuracy on {bank.name} is {accuracy:.1%}, and chance is {chance:.1%}. "
             "Check the label mapping with `tta check`: the class names may be in the wrong order. "

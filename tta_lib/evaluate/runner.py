@@ -30,7 +30,10 @@ class Answers(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Arrays are (orders, images), in the bank's order. A per-image method has one order."""
+    """Arrays are (orders, images), in the bank's order. A per-image method has one order.
+
+    One cell's are (images,), in the order of its stream.
+    """
 
     predicted: np.ndarray
     confidence: np.ndarray
@@ -41,6 +44,8 @@ class Outcome(NamedTuple):
     views_used: float = 0  # for each image, on average
     note: str = ""
     streaming: bool = False
+    prompts: str = ""
+    code: str = ""  # a hash of the method's
 
     def on(self, rows: slice) -> "Outcome":
         predicted, confidence, seconds = self.predicted, self.confidence, self.seconds
@@ -155,44 +160,38 @@ def as_logits(method: Method, scores: Tensor, centre_logits: Tensor) -> np.ndarr
     return scores.numpy()
 
 
-def _blank(method: Method, bank: Bank, orders: int) -> Outcome:
-    shape, needs = (orders, len(bank)), method.needs
-    kept = np.zeros((orders, *bank.labels.shape), np.float32) if bank.multi_label else None
-    arrays = np.zeros(shape, np.int64), np.zeros(shape), kept, np.zeros(shape)
-    return Outcome(*arrays, needs.label, needs.whole_set, streaming=method.streaming)
+def _blank(method: Method, bank: Bank, images: int) -> Outcome:
+    kept = np.zeros((images, len(bank.class_names)), np.float32) if bank.multi_label else None
+    predicted, confidence, seconds = (np.zeros(images, kind) for kind in ("i4", "f4", "f2"))
+    marks = method.needs.label, method.needs.whole_set
+    return Outcome(predicted, confidence, kept, seconds, *marks, 0, "", method.streaming)
 
 
 def outcomes_on(
     bank: Bank,
     methods: Mapping[str, Method],
-    orders: Sequence[Sequence[int]],
+    rows: Sequence[int],
     in_blocks: bool,
     tick: Callable[[int], object],
 ) -> dict[str, Outcome]:
-    """`answer` on each order of a bank, from a fresh start."""
-    found = {name: _blank(method, bank, len(orders)) for name, method in methods.items()}
-    views, text = dict.fromkeys(methods, 0), next(iter(methods.values())).text_features
+    """`answer` on these rows of a bank, from a fresh start."""
+    found = {name: _blank(method, bank, len(rows)) for name, method in methods.items()}
+    done, text = dict.fromkeys(methods, 0), next(iter(methods.values())).text_features
     values = 2**20 if text.device.type == "cpu" else 2**24  # what a CPU's cache holds
     block = in_blocks * max(1, values // (bank.views * max(text.shape)))
-    centres = bank.centres() if bank.multi_label else torch.empty(0)
-    for order, rows in enumerate(orders):
-        done = dict.fromkeys(methods, 0)
-        with blaming_plugins():
-            for method in methods.values():
-                method.reset()
-        for each in answer(methods, samples_of(bank, rows, methods.values()), block):
-            outcome, start = found[each.name], done[each.name]
-            part = rows[start : start + len(each.labels)]
-            outcome.predicted[order, part] = each.labels
-            outcome.confidence[order, part] = each.confidences
-            outcome.seconds[order, part] = each.seconds
-            if outcome.scores is not None:
-                plain = cosine_logits(centres[part], bank.text_features, bank.logit_scale)
-                outcome.scores[order, part] = as_logits(methods[each.name], each.scores, plain)
-            done[each.name] += len(part)
-            tick(len(part))
-        views = {name: views[name] + method.views_used for name, method in methods.items()}
+    centres = bank.take(rows).centres() if bank.multi_label else torch.empty(0)
+    with blaming_plugins():
+        for method in methods.values():
+            method.reset()
+    for each in answer(methods, samples_of(bank, rows, methods.values()), block):
+        outcome, part = found[each.name], slice(done[each.name], done[each.name] + len(each.labels))
+        outcome.predicted[part], outcome.confidence[part] = each.labels, each.confidences
+        outcome.seconds[part], done[each.name] = each.seconds, part.stop
+        if outcome.scores is not None:
+            plain = cosine_logits(centres[part], bank.text_features, bank.logit_scale)
+            outcome.scores[part] = as_logits(methods[each.name], each.scores, plain)
+        tick(len(each.labels))
     return {
-        name: each._replace(views_used=views[name] / each.predicted.size, note=methods[name].note)
-        for name, each in found.items()
+        name: found[name]._replace(views_used=method.views_used / len(rows), note=method.note)
+        for name, method in methods.items()
     }

@@ -4,11 +4,14 @@ import random
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tta_lib.bank.bank import Bank
+from tta_lib.bank.joining import with_strays
 from tta_lib.support.errors import TTAError, some, unknown
 from tta_lib.support.text_files import read_text
 
@@ -97,46 +100,91 @@ def is_own_order(stream: Stream) -> bool:
     return not isinstance(stream, str) or (stream not in STREAMS and Path(stream).is_file())
 
 
+def stream_kinds(stream: Stream) -> list[Stream]:
+    """One kind or order, or the several that a list or a text with commas names."""
+    if isinstance(stream, Path) or (isinstance(stream, str) and is_own_order(stream)):
+        return [stream]
+    if isinstance(stream, str):
+        return list(dict.fromkeys(part.strip() for part in stream.strip(", ").split(",")))
+    listed: list[Any] = list(stream)
+    are_kinds = all(isinstance(s, str) and s.partition(":")[0] in STREAMS for s in listed)
+    return list(dict.fromkeys(listed)) if listed and are_kinds else [listed]
+
+
 def make_streams(
     bank: Bank, stream: Stream, orders: int, seed: int
 ) -> tuple[Bank, list[list[int]]]:
-    """The images of the stream, and `orders` orders of them. An order that is given is the one."""
+    """The images that any order meets, and `orders` orders. An order that is given is the one."""
     if not 1 <= orders <= MAX_ORDERS:
         raise TTAError(f"orders must be from 1 to {MAX_ORDERS}, not {orders}.")
     if is_own_order(stream):
         listed = (
             read_text(Path(stream)).split("\n") if isinstance(stream, str | Path) else [*stream]
         )
-        rows = _own_rows(bank, np.array(listed).tolist())
-        return bank.take(sorted(rows)), [np.argsort(np.argsort(rows)).tolist()]
+        return _only_met(bank, [_own_rows(bank, np.array(listed).tolist())])
     kind, gamma = _kind(str(stream))
     if kind == "as-stored":
         return bank, [list(range(len(bank)))]
-    if kind != "shuffled" and bank.multi_label:
-        raise TTAError(f"A {kind} stream needs one label for each image. Use a shuffled one.")
-    if kind in ("few-classes", "imbalanced"):
-        bank = _cut_down(bank, kind, seed)
-    if kind in ("shuffled", "few-classes", "imbalanced"):
+    if kind == "shuffled":
         return bank, [stream_order(len(bank), seed, order) for order in range(orders)]
+    if bank.multi_label:
+        raise TTAError(f"A {kind} stream needs one label for each image. Use a shuffled one.")
 
     def arranged(labels: list[int], order: int) -> list[int]:
         classes, draw = _by_class(labels, seed, order), np.random.default_rng([abs(seed), order])
+        if kind in ("few-classes", "imbalanced"):
+            kept = _cut_down(classes, kind, len(bank.class_names))
+            rows = sorted(chain(*kept, np.flatnonzero(~bank.scored).tolist()))
+            return [rows[place] for place in stream_order(len(rows), seed, order)]
         if kind == "sorted":
             return _with_strays([row for rows in classes for row in rows], labels, draw)
         rows = _bursts(classes, draw) if kind == "bursts" else _dirichlet(classes, gamma, draw)
         return _with_strays(rows, labels, draw)
 
-    return bank, [arranged(bank.labels.tolist(), order) for order in range(orders)]
+    return _only_met(bank, [arranged(bank.labels.tolist(), order) for order in range(orders)])
 
 
-def _cut_down(bank: Bank, kind: str, seed: int) -> Bank:
-    """Fewer images of the same list of classes. Every stray stays."""
-    classes = _by_class(bank.labels.tolist(), seed, 0)
+def _only_met(bank: Bank, orders: list[list[int]]) -> tuple[Bank, list[list[int]]]:
+    met = np.unique(np.concatenate(orders))
+    return bank.take(met.tolist()), [met.searchsorted(rows).tolist() for rows in orders]
+
+
+def _cut_down(classes: list[list[int]], kind: str, listed: int) -> list[list[int]]:
+    """Fewer images of the same list of classes. Each order draws its own."""
     if kind == "few-classes":
-        kept = classes[: max(2, round(len(bank.class_names) / 10))]
-    else:
-        shares = (IMBALANCE ** (-rank / max(1, len(classes) - 1)) for rank in range(len(classes)))
-        pairs = zip(classes, shares, strict=True)
-        kept = [rows[: max(1, round(share * len(rows)))] for rows, share in pairs]
-    strays = bank.strays.nonzero()[0].tolist()
-    return bank.take(sorted(row for rows in [*kept, strays] for row in rows))
+        return classes[: max(2, round(listed / 10))]
+    shares = (IMBALANCE ** (-rank / max(1, len(classes) - 1)) for rank in range(len(classes)))
+    pairs = zip(classes, shares, strict=True)
+    return [rows[: max(1, round(share * len(rows)))] for rows, share in pairs]
+
+
+def in_turn(
+    banks: list[Bank], strays: Bank | None, stream: Stream, orders: int, seed: int
+) -> tuple[list[Bank], list[list[int]]]:
+    """Each bank's images, and the orders of them all: one bank's stream after another's."""
+    for bank in (bank for bank in banks if not bank.is_labelled):
+        raise TTAError(f"{bank.name} has no labels to score. `tta predict BANK` labels its images.")
+    if len(banks) > 1 and strays:
+        raise TTAError("Strays join one bank. For several in turn, give each its own, as label -1.")
+    if strays and (is_own_order(stream) or stream == "as-stored"):
+        raise TTAError("An order that you give has no place for another bank's strays.")
+    for bank in (bank for bank in banks if not bank.scored.any()):
+        raise _nothing_to_score(bank)
+    drawn = [
+        make_streams(with_strays(b, strays) if strays else b, stream, orders, seed) for b in banks
+    ]
+    streams: list[list[int]] = [[] for _ in drawn[0][1]]
+    start = 0
+    for part, own in drawn:
+        if not part.scored.any():
+            raise _nothing_to_score(part)
+        for whole, rows in zip(streams, own, strict=True):
+            whole += [start + row for row in rows]
+        start += len(part)
+    return [part for part, _ in drawn], streams
+
+
+def _nothing_to_score(bank: Bank) -> TTAError:
+    return TTAError(
+        f"These images of {bank.name} are all strays or unlabelled: none can be scored."
+    )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,17 +11,28 @@ import pandas as pd
 from tta_lib.bank import Bank
 from tta_lib.bank.overlap import shared_rows
 from tta_lib.evaluate.building import check_options
-from tta_lib.evaluate.comparison import Choice, compare, method_for
-from tta_lib.evaluate.results import ZERO_SHOT, Comparison
+from tta_lib.evaluate.cells import Choice
+from tta_lib.evaluate.comparison import compare
+from tta_lib.evaluate.results import ZERO_SHOT, Comparison, require_saver
+from tta_lib.evaluate.streams import stream_kinds
 from tta_lib.support.errors import TTAError, warn
 
 MAX_SETTINGS = 1000
 
 
-class Sweep(NamedTuple):
+class _Found(NamedTuple):
     table: pd.DataFrame  # a row for each setting, on the validation bank
     best: dict[str, Any]  # the chosen options, the fixed ones among them
     test: Comparison | None  # that setting and zero-shot, on the test bank
+
+
+class Sweep(_Found):
+    validation: Comparison
+    grid: dict[str, list[Any]]
+
+    def save(self, out: str | Path) -> None:
+        """Write what `tta sweep` writes."""
+        require_saver(self.validation.saver)(self, out)
 
 
 def sweep(
@@ -48,18 +60,20 @@ def sweep(
     if both := [name for name in values if name in fixed]:
         raise TTAError(f"{both[0]} is both fixed and in the grid. Leave one out.")
     settings = [dict(zip(values, each, strict=True)) for each in product(*values.values())]
-    building = {name: running[name] for name in ("device", "regressor") if name in running}
-    for setting in settings:  # so that a bad value costs no waiting
-        method_for(bank, method, **building, **fixed, **setting)
+    if len(stream_kinds(running.get("stream", "shuffled"))) > 1:
+        raise TTAError("A sweep chooses on one kind of stream. Name one.")
     bank = bank if test is None else _without_test_images(bank, test)
-    runs = (compare(bank, {method: (method, fixed | each)}, **running) for each in settings)
-    results = pd.concat([run.results() for run in runs], ignore_index=True)
+    tried = {f"{method} {n}": (method, fixed | each) for n, each in enumerate(settings, 1)}
+    validation = compare(bank, tried, **running)
+    results = validation.results().assign(method=method)
     chosen = int(results["map" if bank.multi_label else "accuracy"].round(9).idxmax())
     columns = pd.DataFrame(settings).rename(columns=lambda c: f"{c} option" if c in results else c)
     table = columns.join(results).assign(chosen=results.index == chosen)
     best = fixed | settings[chosen]
     final: dict[str, Choice] = {ZERO_SHOT: ZERO_SHOT, method: (method, best)}
-    return Sweep(table, best, None if test is None else compare(test, final, **running))
+    found = Sweep(table, best, None if test is None else compare(test, final, **running))
+    found.validation, found.grid = validation, values
+    return found
 
 
 def _without_test_images(bank: Bank, test: Bank) -> Bank:

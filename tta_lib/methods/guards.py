@@ -11,6 +11,9 @@ import torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _inside = threading.local()
+_backends: Any = torch.backends
+# These may work in TF32, which keeps 10 of float32's 23 bits. cuDNN's convolutions do by default.
+_ROUNDING_BACKENDS = _backends.cuda.matmul, _backends.mkldnn.matmul, _backends.cudnn.conv
 
 
 @contextmanager
@@ -28,7 +31,7 @@ def own_torch() -> Iterator[None]:
         if (dtype := torch.get_default_dtype()) != torch.float32:
             torch.set_default_dtype(torch.float32)
             undo.callback(torch.set_default_dtype, dtype)
-        for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
+        for backend in _ROUNDING_BACKENDS:
             if (precision := backend.fp32_precision) not in ("none", "ieee"):
                 backend.fp32_precision = "ieee"
                 undo.callback(setattr, backend, "fp32_precision", precision)

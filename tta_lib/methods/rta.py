@@ -5,7 +5,7 @@ Stage 2 (Algorithm 2, Appendix B) is `ViewSelection`, with `RegressedLoss` as th
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 ROUNDS = 100
+Inputs = Literal["logits", "log-probabilities", "probabilities", "sorted-logits"]
 
 
 class Predictor(Protocol):
@@ -69,6 +70,18 @@ def training_rows(
     return confident, confident[stratified_rows(logits[confident].amax(dim=1), generator, budget)]
 
 
+def regressor_inputs(logits: Tensor, reading: Inputs = "logits") -> Tensor:
+    """Eq. 8 and three other readings of it. (rows, classes) -> the same.
+
+    A tree splits on one column, so in raw logits it cannot see that a whole row has shifted.
+    """
+    if reading == "sorted-logits":
+        return logits.sort(dim=-1, descending=True).values
+    if reading == "probabilities":
+        return logits.softmax(dim=-1)
+    return logits.log_softmax(dim=-1) if reading == "log-probabilities" else logits
+
+
 def fit_trees(
     logits: Tensor,
     losses: Tensor | None = None,
@@ -106,9 +119,13 @@ class RegressedLoss:
     """
 
     def __init__(
-        self, regressor: Predictor, base_text_features: Tensor, logit_scale: float
+        self,
+        regressor: Predictor,
+        base_text_features: Tensor,
+        logit_scale: float,
+        reading: Inputs = "logits",
     ) -> None:
-        self.regressor = regressor
+        self.regressor, self.reading = regressor, reading
         self.base_text_features = base_text_features
         self.logit_scale = logit_scale
 
@@ -118,7 +135,7 @@ class RegressedLoss:
 
     def inputs(self, views: Tensor) -> Tensor:
         """What the regressor reads: (views, dim) -> (views, anything). In the paper, Eq. 8."""
-        return self.base_logits(views)
+        return regressor_inputs(self.base_logits(views), self.reading)
 
     def fit(self, features: Tensor) -> None:
         """Algorithm 1 on centre views (images, dim), for a regressor with scikit-learn's `fit`."""

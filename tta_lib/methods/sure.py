@@ -67,6 +67,8 @@ class Sure(Method):
         sigma_max: Positive = 0.5,
         edges: Literal["mutual", "incoming"] = "mutual",  # the two readings of Eq. 9
         denominator: bool = True,  # False leaves out Eq. 9's
+        precision: Literal["float32", "float16"] = "float32",  # of the prototypes
+        against: Literal["prototypes", "text"] = "prototypes",  # what Eq. 1 scores an image against
         views: Literal["centre", "pooled"] = "centre",
         selector: Selector = by_entropy,  # these two pick the views that are pooled
         keep: Portion = 0.1,
@@ -83,6 +85,7 @@ class Sure(Method):
         )
         self.threshold, self.window, self.prior_count = threshold, window, prior_count
         self.sigma_max, self.edges, self.denominator = sigma_max, edges, denominator
+        self.precision, self.against = precision, against
         self.views_needed = views_needed(views, selector)
         self.updates, self.uses_graph = update, graph
         self.uses_reliability, self.propagates = reliability, propagate
@@ -150,7 +153,8 @@ class Sure(Method):
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
         """Predict, then update. Views (views, dim) -> the posterior (C,)."""
-        logits = cosine_logits(views, self.prototypes, self.logit_scale)
+        classes = self.prototypes if self.against == "prototypes" else self.text_features
+        logits = cosine_logits(views, classes, self.logit_scale)
         kept = self.select(views, logits, boxes) if len(views) > 1 else slice(1)
         raw = logits[kept].mean(dim=0).softmax(dim=0)  # Eq. 1
         from_graph = self.messages(raw) if self.uses_graph else torch.zeros_like(raw)
@@ -165,7 +169,8 @@ class Sure(Method):
 
     def learn(self, label: int, feature: Tensor, confidence: float) -> None:
         """Lines 14 to 17. The count rises once, though Eq. 12 and line 15 both raise it."""
-        self.prototypes[label] = self.updated_prototype(label, feature, confidence)
+        prototype = self.updated_prototype(label, feature, confidence)
+        self.prototypes[label] = prototype.half() if self.precision == "float16" else prototype
         self.counts[label] += 1
         self.confidences[label].append(confidence)
         recent = self.mean.new_tensor(self.confidences[label])

@@ -12,7 +12,7 @@ from tta_lib.methods.guards import own_torch
 
 class WholeSet(Method):
     needs = Needs(whole_set=True)
-    views_needed = 1
+    views_needed: int | None = 1
     heavy = True
 
     def score_each(self, samples: Iterable[Sample]) -> Iterator[Tensor]:
@@ -21,8 +21,12 @@ class WholeSet(Method):
     @own_torch()
     def score_all(self, images: Iterable[Any]) -> Tensor:
         """Each image's views (views, dim) -> scores (images, classes)."""
-        features = [self.read(views, 0, 1) for views in images]
+        features = [self.feature(self.read(views, 0, self.views_needed)) for views in images]
         return self.score_set(torch.cat(features)) if features else self.text_features[:0]
+
+    def feature(self, views: Tensor) -> Tensor:
+        """What stands for an image in the set. Its views (views, dim) -> (1, dim)."""
+        return views
 
     def score_set(self, features: Tensor) -> Tensor:
         raise NotImplementedError

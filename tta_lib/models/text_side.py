@@ -25,7 +25,7 @@ from tta_lib.support.errors import TTAError
 from tta_lib.support.files import digest
 from tta_lib.support.paths import SAMPLES
 
-OWN_TEMPLATES, WITH_CUPL = "dataset", "dataset+cupl"
+OWN_TEMPLATES, WITH_CUPL, WITH_AWT = "dataset", "dataset+cupl", "dataset+awt"
 RAW_NAMES = "ensemble-7-raw"  # underscores stay in the names
 BUNDLED_CUPL = Prompts(WITH_CUPL, ["<CuPL> {}."])
 
@@ -47,7 +47,8 @@ def model_of(bank: Bank, device: str) -> Backbone:
 
 def bundled_prompts_file(bank: Bank, prompts: Prompts) -> tuple[Path, str]:
     """Where a sample's text features for other prompts are kept, and that file's tag."""
-    source = bank._manifest and bank._manifest.backbone.source  # the fingerprint leaves text out
+    # The fingerprint leaves the text tower out. An outline has no source.
+    source = getattr(bank._manifest and bank._manifest.backbone, "source", None)
     tag = digest(source, bank.fingerprint, prompts.templates, bank.class_names)
     return SAMPLES / "prompts" / f"{tag[:12]}.safetensors", tag
 
@@ -76,7 +77,7 @@ def prompts_for(
         return as_sentences(
             RAW_NAMES, {n: [t.replace("{}", n) for t in seven] for n in bank.class_names}
         )
-    if prompts not in (OWN_TEMPLATES, WITH_CUPL):
+    if prompts not in (OWN_TEMPLATES, WITH_CUPL, WITH_AWT):
         return load_prompts(prompts, bank.backbone)
     if bank.benchmark is None:
         raise TTAError(f"Only a benchmark has the prompts {prompts!r}, and {bank.name} is not one.")
@@ -84,18 +85,28 @@ def prompts_for(
     if prompts == OWN_TEMPLATES:
         return Prompts(OWN_TEMPLATES, templates)
     if descriptions is None:  # CuPL's sentences are not ours to bundle, but their features are
-        if bundled_prompts(bank, BUNDLED_CUPL) is None:
-            raise TTAError(f"Give CuPL's sentences for {bank.benchmark}: --descriptions FILE.json.")
+        if prompts == WITH_AWT or (
+            bank.has_features and bundled_prompts(bank, BUNDLED_CUPL) is None
+        ):
+            whose = "AWT's" if prompts == WITH_AWT else "CuPL's"
+            raise TTAError(
+                f"Give {whose} sentences for {bank.benchmark}: --descriptions FILE.json."
+            )
         return BUNDLED_CUPL
     path = descriptions_of(bank, Path(descriptions).expanduser())
     if path is None:
         raise TTAError(f"{descriptions} has no .json that is named after {bank.benchmark}.")
     added = sentences_of(bank.class_names, read_descriptions(path), path)
-    sentences = {
-        name: [*(fill_template(template, name) for template in templates), *each]
-        for name, each in zip(bank.class_names, added, strict=True)
-    }
-    return as_sentences(WITH_CUPL, sentences)
+
+    def of(name: str, own: list[str]) -> list[str]:
+        if prompts == WITH_CUPL:
+            return [*(fill_template(template, name) for template in templates), *own]
+        # ADAPT puts each description into the template, after the name.
+        filled = (fill_template(t, f"{name}, {each}") for each in own for t in templates)
+        return [sentence.replace("..", ".") for sentence in filled]
+
+    pairs = zip(bank.class_names, added, strict=True)
+    return as_sentences(prompts, {name: of(name, own) for name, own in pairs})
 
 
 @own_torch()

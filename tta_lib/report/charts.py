@@ -1,19 +1,22 @@
 """Charts of results. A table's rows carry `dataset` and `backbone`; each pair gets a panel."""
 
+import re
 import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tta_lib.report.style import (
     BLUE,
     COLOURS,
+    GREEN,
     GREY,
     MARKERS,
+    ORANGE,
+    RED,
     legend_below,
     panels,
     styled,
@@ -22,10 +25,12 @@ from tta_lib.report.tables import interval_columns, method_labels
 
 
 def _by_panel(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    several = table["backbone"].nunique() > 1
+    varying = [
+        name for name in ("backbone", "stream") if name in table and table[name].nunique() > 1
+    ]
     return {
-        textwrap.fill(str(dataset), 30) + (f"\n{backbone}" if several else ""): rows
-        for (dataset, backbone), rows in table.groupby(["dataset", "backbone"], sort=False)
+        "\n".join(textwrap.fill(str(part), 30) for part in parts): rows
+        for parts, rows in table.groupby(["dataset", *varying], sort=False)
     }
 
 
@@ -41,7 +46,7 @@ def intervals(table: pd.DataFrame, value: str, title: str, axis: str) -> Figure:
         if value == "gain":
             ax.sharex(axes[0])
             ax.axvline(0, color=GREY, lw=1.2)
-        sns.scatterplot(rows, x=value, y="method", s=100, color=BLUE, ax=ax)
+        ax.plot(rows[value], rows["method"], "o", ms=10, color=BLUE)
         ax.hlines(rows["method"], rows[low], rows[high], color=BLUE)
         ax.set(title=name, xlabel="", ylabel="", ylim=(table["method"].nunique() - 0.5, -0.5))
         ax.grid()
@@ -52,6 +57,8 @@ def intervals(table: pd.DataFrame, value: str, title: str, axis: str) -> Figure:
 @styled()
 def gains_by_stream(table: pd.DataFrame) -> Figure:
     """A cell for each method and kind of stream, with its gain and 95% interval."""
+    import seaborn as sns  # here, as it takes long to load and most charts do without it
+
     rows = table[["gain", "gain_low", "gain_high"]].to_numpy()
     text = [f"{gain:+.1f}\n{low:+.1f} to {high:+.1f}" for gain, low, high in rows]
     table = table.assign(method=method_labels(table).str.replace(" (", "\n("), text=text)
@@ -61,7 +68,8 @@ def gains_by_stream(table: pd.DataFrame) -> Figure:
         for column in ("gain", "text")
     )
     size = 1.5 + 1.35 * len(kinds), 0.4 + 0.7 * len(names)
-    figure, (ax,) = panels(1, "Gain on zero-shot, in points, by kind of stream", size)
+    title = f"Gain on {table['baseline'].iloc[0]}, in points, by kind of stream"
+    figure, (ax,) = panels(1, title, size)
     look: dict[str, Any] = {"cmap": "RdBu", "vmin": -14, "vmax": 14, "cbar": False, "linewidths": 2}
     sns.heatmap(gains, annot=cells, fmt="", annot_kws={"size": 11.5}, ax=ax, **look)
     ax.set(xlabel="", ylabel="")
@@ -101,6 +109,54 @@ def curves(
 
 
 @styled()
+def reliability(table: pd.DataFrame) -> Figure:
+    """Accuracy against confidence, for the rows of `Comparison.reliability`."""
+    table = table.assign(method=method_labels(table))
+    names, groups = list(table["method"].unique()), _by_panel(table)
+    figure, axes = panels(len(groups), "Is each method as right as it is sure?", (3.9, 4.2))
+    for ax, (name, rows) in zip(axes, groups.items(), strict=True):
+        ax.plot([0, 100], [0, 100], color=GREY, lw=1.2, ls="--")
+        _bands(ax, dict(list(rows.groupby("method", sort=False))), "confidence", "accuracy", names)
+        ax.set(title=name, xlabel="confidence, %", xlim=(-2, 102), ylim=(-2, 102), aspect=1)
+    axes[0].set_ylabel("accuracy, %")
+    legend_below(figure, axes)
+    return figure
+
+
+@styled()
+def readings(table: pd.DataFrame, title: str, printed: float | None = None) -> Figure:
+    """Each `reading`'s gain, sorted, over a grid of the choices that make it.
+
+    A reading is written as options are, "a=1 b=2". One with no choice is the paper as printed.
+    """
+    table = table.sort_values("gain", kind="stable", ignore_index=True)
+    made = [re.findall(r"\S+=\S+", reading) for reading in table["reading"]]
+    choices = sorted({choice for each in made for choice in each})
+    figure, (above, below) = panels(
+        2, title, (11, 1.7 + 0.17 * len(choices)), 1, sharex=True, height_ratios=[9, len(choices)]
+    )
+    marks = {len(made) - 1: (GREEN, "s", "the kindest")}
+    marks |= {place: (RED, "D", "as printed") for place, each in enumerate(made) if not each}
+    for place, row in enumerate(table.itertuples()):
+        colour, marker, label = marks.get(place, (BLUE, "o", "another reading"))
+        above.vlines(place, row.gain_low, row.gain_high, color=colour)
+        above.plot(place, row.gain, marker, ms=9, color=colour, label=label)
+        rows = [choices.index(choice) for choice in made[place]]
+        below.plot([place] * len(rows), rows, marker, ms=8, color=colour)
+    above.axhline(0, color="black", lw=1.2)
+    if printed is not None:
+        above.axhline(printed, color=ORANGE, ls="--", label="the paper's gain (quoted)")
+    above.set_ylabel("gain on zero-shot,\npoints")
+    below.set_yticks(range(len(choices)), [choice.replace("=", ": ") for choice in choices])
+    below.set(ylim=(len(choices) - 0.5, -0.5), xticks=range(len(made)), xticklabels=[])
+    below.set_xlabel("each column is a reading, and its dots are where it departs from the print")
+    above.grid(axis="y")
+    below.grid()
+    legend_below(figure, [above])
+    return figure
+
+
+@styled()
 def sensitivity(table: pd.DataFrame, title: str) -> Figure:
     """A panel for each `option`, with each dataset's gain against its `value`."""
     figure, axes = panels(table["option"].nunique(), title, (4.2, 4), sharey=True)
@@ -116,6 +172,8 @@ def sensitivity(table: pd.DataFrame, title: str) -> Figure:
 @styled()
 def scatters(clouds: Mapping[str, pd.DataFrame], title: str, colour: str) -> Figure:
     """A panel for each table, of its first column against its second, shaded by `colour`."""
+    import seaborn as sns
+
     figure, axes = panels(len(clouds), title, (5.2, 3.9))
     look: dict[str, Any] = {"hue": colour, "palette": "viridis", "lw": 0, "rasterized": True}
     for ax, (name, cloud) in zip(axes, clouds.items(), strict=True):

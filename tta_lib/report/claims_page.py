@@ -1,22 +1,19 @@
 """claims.md: the answer in words, a picture of it, and then the evidence."""
 
-import re
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from tta_lib.report import claims as rules
 from tta_lib.report import style, tables
-from tta_lib.report.claims import (
-    FEW_IMAGES,
-    ON_OTHER_DATA,
-    OTHER_DATA,
-    PAPER_BACKBONE,
-    TOO_FEW,
-    claims,
-)
+from tta_lib.report.claims import KINDEST, NOT_TESTED, OTHER_DATA, SUPPORTED, TOO_FEW, Claim
+from tta_lib.report.groups import FEW_IMAGES
 from tta_lib.report.quoted import disagreements
+from tta_lib.report.tables import markdown_text
 
 _PAPERS = {
     "RTA": "(Regression-based Test-Time Adaptation) classifies many crops of an image, and keeps "
@@ -24,39 +21,39 @@ _PAPERS = {
     "SURE": "(Semantic Uncertainty Regularization) remembers the images that it has seen, and "
     "smooths each answer over a graph of similar classes.",
 }
-_IN_WORDS = {
-    "supported": "The claim holds here",
-    "not supported": "The claim does not hold here",
-    "inconclusive": "These images do not decide it",
-    TOO_FEW: "That is too few images for a verdict",
-}
 _RULES = f"""\
 ## How a verdict is reached
 
-Each measurement is a paired difference in points, averaged over the real datasets that ran, with \
-a 95% interval. It is taken on the paper's own benchmarks wherever they have {FEW_IMAGES} images \
-in all, and otherwise on other data. Synthetic shifts are left out, and so is a small dataset \
-where a much larger one ran. On fewer than {FEW_IMAGES} images there is no verdict. On more, \
-it follows from the interval alone:
+Each measurement is a paired difference in points, averaged over the datasets, with a 95% \
+interval. The interval covers the images, and whatever differs between runs: the order of the \
+stream, and a regressor's training rows. One run cannot show that part. On fewer than \
+{FEW_IMAGES} images there is no verdict. On more, it follows from the interval alone:
 
-| Kind of claim | Supported | Not supported |
-|---|---|---|
-| A gain of a printed size | it is above 0 and reaches half that size | it is below half that size |
-| A difference within a margin | it is inside the margin | it is outside the margin |
-| A direction, with no size | it is above 0 | it is at or below 0 |
+| Verdict | The interval |
+|---|---|
+| {SUPPORTED} | is above 0, and reaches the printed size. Given a margin, it is inside that |
+| {rules.SMALLER} | is above 0, and all below the printed size |
+| {rules.DIRECTION} | is above 0, and no size is printed |
+| not supported | reaches 0 or below, and not the printed size. Given a margin, it is outside that |
+| inconclusive | holds both 0 and the printed size, or crosses the margin |
 
-Anything else is inconclusive, and a claim with no measurement is not tested. For an error, where \
-lower is better, the signs turn round. The intervals are not corrected for the number of claims.
+Where the printed difference is negative, as for an error, the signs turn round. A row says so if \
+its verdict needs a baseline to collapse, which is to lose over {rules.COLLAPSE} points to \
+zero-shot. The intervals are not corrected for the number of claims.
 
-**A verdict speaks of the backbone and data beside it.** On data that is not the paper's, it says \
-whether the claim carries over, and neither confirms nor refutes the paper's own numbers. "Of \
-another table" means that the paper uses these benchmarks, but measures this claim on others. \
-The printed size is that of the same backbone and benchmarks where the paper has one, and \
-otherwise its mean on ViT-B/16.
+**A verdict speaks of the backbone and data beside it.** On other data than the paper's, it says \
+whether the claim carries over, and neither confirms nor refutes the paper's own numbers.
+"""
+_OUR_RULES = """\
+A claim's main row is the one on the paper's own benchmarks, then on ViT-B/16, then on the most \
+images. "Of another table" means that the paper uses these benchmarks, but measures this claim on \
+others. Synthetic shifts are left out, and so is a tiny dataset where a much larger one ran.
 
-A claim's main row is the one on the paper's data, then on ViT-B/16, then on the most images. It \
-rests on our default reading of the paper, and both sides of a difference have the same prompts. \
-Other backbones and readings are judged by the same rule, below.
+The printed size is that of the same backbone and benchmarks. † marks one that is not: it is the \
+paper's mean over its own sets on ViT-B/16, beside our mean over other sets or fewer.
+
+"As printed" is our default reading of the paper. "At its kindest" is the reading that did best on \
+validation images, of those in [readings.csv](readings.csv). Only that one was then tested.
 """
 
 
@@ -65,128 +62,172 @@ def headline_rows(judged: pd.DataFrame) -> pd.DataFrame:
     ranks = {
         "has_verdict": judged["verdict"] != TOO_FEW,
         "is_papers_data": judged["whose_data"] != OTHER_DATA,
-        "is_papers_backbone": judged["backbone"] == PAPER_BACKBONE,
+        "is_papers_backbone": judged["backbone"] == rules.PAPER_BACKBONE,
     }
     ranked = judged.assign(**ranks).sort_values([*ranks, "images"], ascending=False, kind="stable")
     return ranked.drop_duplicates("key").sort_index()
 
 
-def _interval(row: Any) -> str:
+def interval(row: Any) -> str:
     return f"{row.measured:+.2f} [{row.ci_low:+.2f}, {row.ci_high:+.2f}]"
 
 
-def _name(row: Any) -> str:
-    return claims()[row.key]["short"] + (" (oracle)" if row.oracle else "")
+def _text(value: Any) -> str:
+    return "" if pd.isna(value) else str(value)
 
 
-def _source(row: Any) -> tables.Link | str:
-    """The paper's table or figure, as this run fills it in."""
-    paper, kind, number = re.findall(r"(\w+) .*?(Table|Figure)s? (\d+)", row.source)[0]
-    name = f"{paper}_{kind}{int(number):02}".lower()
-    target = f"tables/{name}.md" if kind == "Table" else f"figures/{name}.png"
-    return tables.Link(row.source, target) if row.verdict != "not tested" else row.source
+def _verdict(row: Any) -> str:
+    return f"{row.verdict}. {row.note}" if _text(row.note) else str(row.verdict)
 
 
-def _summary(paper: str, rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator[str]:
-    yield f"**{paper}** {_PAPERS[paper]}"
-    tested = rows[rows["verdict"] != "not tested"]
-    for row in tested.itertuples():
-        if question := claims()[row.key].get("in words"):
-            is_own = row.whose_data != OTHER_DATA
-            whose = "from its own test sets" if is_own else "which are not the paper's"
-            size, side = f"{abs(row.measured):.1f}", "higher" if row.measured > 0 else "lower"
-            found = "the same" if size == "0.0" else f"{size} points {side}"
-            yield (
-                f"The paper says that {question}, by {abs(row.paper_value):.1f} points. On "
-                f"{row.backbone} and {row.images:,} images, {whose}, we find it {found}. "
-                f"{_IN_WORDS[row.verdict]}."
-            )
+def _name(claims: Sequence[Claim], row: Any) -> str:
+    short = next(claim.short for claim in claims if claim.key == row.key) or row.claim
+    return short + " (oracle)" * (row.oracle is True)
+
+
+def _kindest(row: Any, others: pd.DataFrame) -> Any:
+    same = (others["key"] == row.key) & (others["backbone"] == row.backbone)
+    return next(others[same & (others.get("reading") == KINDEST)].itertuples(), None)
+
+
+def _found(row: Any) -> str:
+    size, side = f"{abs(row.measured):.1f}", "higher" if row.measured > 0 else "lower"
+    return "the same" if size == "0.0" else f"{size} points {side}"
+
+
+def _counts(rows: pd.DataFrame) -> str:
     counts = rows["verdict"].value_counts().items()
-    yield f"Of its {len(rows)} claims: {', '.join(f'{n} {verdict}' for verdict, n in counts)}."
-    own = ((tested["whose_data"] != OTHER_DATA) & (tested["verdict"] != TOO_FEW)).sum()
-    yield f"The paper's own data is behind {own} of those verdicts."
-    held = tested[tested["verdict"] == "supported"]
-    if oracles := held["oracle"].sum():
+    return "; ".join(f"{count} {verdict}" for verdict, count in counts)
+
+
+def _summary(paper: str, claims: Sequence[Claim], rows: Any, others: pd.DataFrame) -> Iterator[str]:
+    yield f"**{paper}** {_PAPERS[paper]}"
+    words, tested = {c.key: c.in_words for c in claims}, rows[rows["verdict"] != NOT_TESTED]
+    main = [(row, _kindest(row, others)) for row in tested.itertuples() if words[row.key]]
+    holding = [
+        r
+        for r, k in main
+        if any(e and e.verdict == SUPPORTED and not _text(e.note) for e in (r, k))
+    ]
+    for row, kindest in sorted(main, key=lambda pair: pair[0] not in holding):
+        whose = "which are not the paper's" if row.whose_data == OTHER_DATA else "of its own sets"
+        yield (
+            f"The paper says that {words[row.key]}, by {abs(row.paper_value):.1f} points. On "
+            f"{row.backbone} and {row.images:,} images {whose}, we find it {_found(row)} "
+            f"({_verdict(row).rstrip('.')})."
+        )
+        if kindest:
+            yield f"At its kindest it is {_found(kindest)} ({_verdict(kindest).rstrip('.')})."
+    yield f"Of its {len(rows)} claims, as printed: {_counts(rows)}."
+    if oracles := tested.query("verdict == @SUPPORTED")["oracle"].eq(True).sum():
         yield (
             f"Of those supported, {oracles} {'is' if oracles == 1 else 'are'} about an oracle, "
             "which is told each image's true label and so cannot be used."
         )
-    others = readings.merge(tested[["key", "backbone"]].astype(object)).query(
-        "verdict == 'supported' and reading != @other", local_dict={"other": ON_OTHER_DATA}
-    )
-    if rescued := set(others["key"]) - set(held["key"]):
-        yield f"Another reading of the paper supports {len(rescued)} more."
-    elif readings["key"].isin(rows["key"]).any():
-        yield "None of the other readings of the paper that we tried supports more."
 
 
-def _evidence(rows: pd.DataFrame, readings: pd.DataFrame) -> Iterator[str]:
+def _evidence(rows: pd.DataFrame, others: pd.DataFrame) -> Iterator[str]:
     for row in rows.dropna(subset="measured").itertuples():
-        yield (
-            f"- {tables.markdown_text(row.backbone)}: {_interval(row)}, {row.verdict}. On "
-            f"{row.images:,} images of {tables.markdown_text(row.data)} ({row.whose_data}), with "
-            f"the prompts {tables.markdown_text(row.prompts)}."
+        whose = f" ({row.whose_data})" * bool(_text(row.whose_data))
+        yield "- " + markdown_text(
+            f"{row.backbone}: {interval(row)}, {_verdict(row).rstrip('.')}. On {row.images:,} "
+            f"images of {row.data}{whose}, with the prompts {row.prompts}."
         )
-        for other in readings.itertuples():
+        for other in others.itertuples():
             if (other.key, other.backbone) == (row.key, row.backbone):
                 images = "" if other.images == row.images else f", on {other.images:,} images"
-                if other.data != row.data:
-                    images += f" ({tables.markdown_text(other.data)})"
-                reading = tables.markdown_text(other.reading)
-                yield f"  - {reading}: {_interval(other)}, {other.verdict}{images}."
+                images += f" ({other.data})" * (other.data != row.data)
+                said = f"{other.reading}{images}: {interval(other)}, {_verdict(other).rstrip('.')}."
+                yield f"  - {markdown_text(said)}"
 
 
-def as_markdown(judged: pd.DataFrame, profile: str, readings: pd.DataFrame) -> str:
+def _grid(rows: pd.DataFrame, others: pd.DataFrame) -> str:
     def line(row: Any) -> dict[str, object]:
-        measured = (
-            f"{_interval(row)} on {row.backbone}, {row.images:,} images"
-            if row.verdict != "not tested"
-            else ""
-        )
+        is_tested, kindest = row.verdict != NOT_TESTED, _kindest(row, others)
+        printed = "" if pd.isna(row.paper_value) else f"{row.paper_value:+.2f}"
+        page = f"tables/{row.table}.md" if _text(row.table) else "details.md"
         return {
-            "Claim": row.claim + (" (an oracle)" if row.oracle else ""),
-            "Paper (quoted)": "" if pd.isna(row.paper_value) else f"{row.paper_value:+.2f}",
-            "Measured": measured,
-            "Data": "" if pd.isna(row.whose_data) else row.whose_data,
-            "See": _source(row),
-            "Verdict": row.verdict,
+            "Claim": row.claim + " (an oracle)" * (row.oracle is True),
+            "Paper (quoted)": printed + " †" * bool(_text(row.printed_for)),
+            "Measured": f"{interval(row)} on {row.backbone}, {row.images:,} images"
+            if is_tested
+            else "",
+            "Stream": row.stream if rows["stream"].nunique() > 1 else "",
+            "Data": _text(row.whose_data),
+            "See": tables.Link(_title(row), page) if is_tested else _text(row.source),
+            KINDEST: f"{interval(kindest)}, {_verdict(kindest)}" if kindest else "",
+            "Verdict": _verdict(row),
         }
 
-    main = headline_rows(judged)
-    by_paper = {paper: main[main["source"].str.split().str[0] == paper] for paper in _PAPERS}
-    parts = ["# Do the papers' claims hold?\n"]
-    parts += [" ".join(_summary(*each, readings)) + "\n" for each in by_paper.items()]
-    if len(main[main["verdict"] != TOO_FEW].dropna(subset=["measured", "paper_value"])):
-        parts.append("![Each claim's size in the paper, and as measured](figures/claims.png)\n")
-    parts.append(f"These are the {len(main)} claims, as the `{profile}` profile measures them.\n")
-    for paper, rows in by_paper.items():
-        parts += [f"## {paper}\n", tables.to_markdown(pd.DataFrame(map(line, rows.itertuples())))]
-    parts += [_RULES, "## The evidence, with other backbones and readings\n"]
-    for row in main.dropna(subset="measured").itertuples():
-        evidence = _evidence(judged[judged["key"] == row.key], readings)
-        parts += [f"**{_name(row)}** ({row.source})\n", "\n".join(evidence) + "\n"]
-    parts += ["## Printed numbers that disagree with each other\n", "All of these are quoted.\n"]
-    return "\n".join(parts + [f"- {tables.markdown_text(each)}" for each in disagreements()]) + "\n"
+    grid = pd.DataFrame(map(line, rows.itertuples()))
+    return tables.to_markdown(grid.loc[:, (grid != "").any()])
+
+
+def _title(row: Any) -> str:
+    return tables.paper_title(row.table) if _text(row.table) else _text(row.source) or "the table"
+
+
+def as_markdown(
+    claims: Sequence[Claim], judged: pd.DataFrame, others: pd.DataFrame, picture: str
+) -> str:
+    """For our two papers, or for a user's. Theirs shows every row, and ours the main ones."""
+    is_ours = claims is rules.our_claims()
+    main = headline_rows(judged) if is_ours else judged
+    papers = {p: main[main["source"].str.startswith(p)] for p in _PAPERS if is_ours}
+    parts = ["# Do the papers' claims hold?\n" if is_ours else "# Do the claims hold?\n"]
+    parts += [" ".join(_summary(p, claims, rows, others)) + "\n" for p, rows in papers.items()]
+    parts += [] if is_ours else [f"The verdicts: {_counts(main)}.\n"]
+    if main["measured"].notna().any():
+        parts.append(f"![Each claim's size in the paper, and as measured]({picture})\n")
+    for heading, rows in (papers or {"The claims": main}).items():
+        parts += [f"## {heading}\n", _grid(rows, others)]
+    parts += [_RULES, *[_OUR_RULES] * is_ours, "## The evidence\n"]
+    for row in main.dropna(subset="measured").drop_duplicates("key").itertuples():
+        evidence = _evidence(judged[judged["key"] == row.key], others)
+        parts += [f"**{markdown_text(_name(claims, row))}**\n", "\n".join(evidence) + "\n"]
+    if is_ours:
+        parts += ["## Printed numbers that disagree with each other\n", "All are quoted.\n"]
+        parts += [f"- {markdown_text(each)}" for each in disagreements()]
+    return "\n".join(parts).rstrip() + "\n"
 
 
 @style.styled()
-def claimed_against_measured(judged: pd.DataFrame) -> Figure | None:
-    rows = headline_rows(judged).dropna(subset=["measured", "paper_value"])
-    if rows.empty:
-        return None
-    names = [
-        f"{_name(row)}\n{row.backbone}, {row.images:,} images"
-        + (", not the paper's" if row.whose_data == OTHER_DATA else " of the paper's")
-        + ", too few for a verdict" * (row.verdict == TOO_FEW)
-        for row in rows.itertuples()
-    ]
+def claimed_against_measured(
+    claims: Sequence[Claim], rows: pd.DataFrame, others: pd.DataFrame | None = None
+) -> Figure:
+    def label(row: Any) -> str:
+        whose = {OTHER_DATA: ", not the paper's", "synthetic": ", synthetic", "": ""}
+        return (
+            f"{textwrap.shorten(_name(claims, row), 52, placeholder='…')}\n"
+            f"{row.backbone}, {row.images:,} images"
+            + whose.get(_text(row.whose_data), " of the paper's")
+            + f", {row.stream}" * (rows["stream"].nunique() > 1)
+            + ", too few for a verdict" * (row.verdict == TOO_FEW)
+        )
+
+    places = range(len(rows))
     figure, (ax,) = style.panels(1, "Claimed against measured", (9, 1.5 + 0.52 * len(rows)))
-    ax.hlines(names, rows["ci_low"], rows["ci_high"], color=style.BLUE)
-    ax.plot(rows["measured"], names, "o", ms=9, label="measured, with its 95% interval")
-    ax.plot(rows["paper_value"], names, "D", ms=8, label="the paper's, on its own data (quoted)")
+    ax.hlines(places, rows["ci_low"], rows["ci_high"], color=style.BLUE)
+    ax.plot(rows["measured"], places, "o", ms=9, label="measured, with its 95% interval")
+    ax.plot(rows["paper_value"], places, "D", ms=8, label="the paper's (quoted)")
+    for place, row in enumerate(rows.itertuples() if others is not None else ()):
+        if kindest := _kindest(row, others):
+            ax.hlines(place + 0.28, kindest.ci_low, kindest.ci_high, color=style.GREEN)
+            ax.plot(kindest.measured, place + 0.28, "s", color=style.GREEN, label="at its kindest")
     ax.axvline(0, color=style.GREY, lw=1.2)
-    ax.set(xlabel="difference, in percentage points", ylim=(len(rows) - 0.5, -0.5))
-    ax.tick_params(labeltop=True)
+    ax.set_yticks(places, list(map(label, rows.itertuples())))
+    ax.set(xlabel="difference, in percentage points", ylim=(len(rows) - 0.4, -0.5))
+    ax.tick_params(labeltop=len(rows) > 8)
     ax.grid()
     style.legend_below(figure, [ax])
     return figure
+
+
+def save_picture(
+    claims: Sequence[Claim], rows: pd.DataFrame, stem: Path, others: pd.DataFrame | None = None
+) -> None:
+    in_points = [claim.key for claim in claims if claim.metric != "Spearman"]
+    if len(rows := rows[rows["key"].isin(in_points)].dropna(subset="measured")):
+        stem.parent.mkdir(exist_ok=True)
+        caption = "An oracle is told the true label." * bool(rows["oracle"].eq(True).any())
+        style.save(claimed_against_measured(claims, rows, others), caption, stem)

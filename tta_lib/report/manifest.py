@@ -3,10 +3,8 @@
 It gets shared, so an absolute path is cut down to its last part.
 """
 
-import hashlib
 import json
 import platform
-import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
@@ -19,6 +17,7 @@ from tta_lib.bank import Bank
 from tta_lib.registry import plugin_hashes
 from tta_lib.support.files import digest
 from tta_lib.support.ownership import not_ours
+from tta_lib.support.paths import without_folders
 from tta_lib.support.runtime import in_notebook, pick_device, version_of
 
 FORMAT_VERSION = 1
@@ -42,18 +41,11 @@ def library_versions() -> dict[str, str | None]:
     return {name: version_of(name) for name in _LIBRARIES.split()}
 
 
-def without_folders(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(without_folders, value))
-    if not isinstance(value, str):
-        return value
-    return "".join(Path(p).name if Path(p).is_absolute() else p for p in re.split("([,=])", value))
-
-
 def bank_record(bank: Bank, role: str) -> dict[str, object]:
     """`content` is the same for the same images and labels, and `weights` for the same model."""
-    images = bank.hashes or hashlib.sha256(bank.centres().half().numpy().tobytes()).hexdigest()
+    images = bank.hashes or bank.feature_rows.ids()
     made = {"engine": bank.engine, "prompts": bank.prompts, "views": bank.views}
+    made |= {"bank": bank.content}
     content = digest(images, bank.labels.tolist(), bank.class_names)[:16]
     weights = bank.fingerprint and bank.fingerprint[:16]
     return {"role": role} | bank.identity() | made | {"content": content, "weights": weights}
@@ -62,8 +54,8 @@ def bank_record(bank: Bank, role: str) -> dict[str, object]:
 def make_manifest(
     banks: Iterable[dict[str, object]], device: str = "auto", argv: Sequence[str] | None = None
 ) -> dict[str, Any]:
-    """`argv` is what followed `tta`. Without it, the command is the Python program's."""
-    program = ["python"] if in_notebook() else ["python", *sys.argv]
+    """`argv` is what followed `tta`. A Python program's own arguments may be secret."""
+    program = ["python"] if in_notebook() else ["python", Path(sys.argv[0]).name]
     command = program if argv is None else ["tta", *argv]
     return {
         "format_version": FORMAT_VERSION,

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.report import tables
+from tta_lib.report.claims_page import interval
 from tta_lib.report.paper_tables import MEASURED
 from tta_lib.report.quoted import AVERAGES, quoted_numbers
 from tta_lib.report.style import backbone_label
@@ -24,7 +25,7 @@ _FORMATS = {
 
 
 class Section(NamedTuple):
-    kind: str  # measured, beside (ours and the paper's, on its own split) or quoted
+    kind: str  # measured, claims, beside (ours and the paper's, on its own split) or quoted
     heading: str
     grid: pd.DataFrame
 
@@ -35,7 +36,7 @@ def _grid(
     grid: dict[str, dict[str, str]] = {}
     for row in rows.itertuples():
         grid.setdefault(row.method, {"method": row.method})[column(row)] = text(row)
-    return pd.DataFrame(list(grid.values())).fillna(GAP)
+    return pd.DataFrame(list(grid.values())).fillna("not printed")
 
 
 def _number(row: Any) -> str:
@@ -49,16 +50,28 @@ def _beside_the_paper(ran: pd.DataFrame) -> Iterator[Section]:
     sizes = ran["benchmark"].map({name: each.images for name, each in BENCHMARKS.items()})
     comparable = ran[ran["paper_value"].notna() & ran["images"].eq(sizes).fillna(False)]
     for (backbone, metric), rows in comparable.groupby(["backbone", "metric"], sort=False):
-        grid: dict[str, dict[str, str]] = {}
-        for row in rows.itertuples():
-            grid.setdefault(row.method, {"method": row.method}).update(
-                {
-                    f"{row.benchmark}, ours ({row.images:,}; prompts: {row.prompts})": _number(row),
-                    f"{row.benchmark}, the paper's (quoted)": f"{row.paper_value:g}",
-                }
-            )
-        heading = f"On the paper's own splits, beside its numbers: {metric}, {backbone}"
-        yield Section("beside", heading, pd.DataFrame(list(grid.values())).fillna(GAP))
+        grid = rows[["benchmark", "method", "prompts"]].assign(
+            ours=list(map(_number, rows.itertuples())),
+            **{"the paper's (quoted)": rows["paper_value"].map("{:g}".format)},
+        )
+        heading = f"On the paper's whole splits, beside its numbers: {metric}, {backbone}"
+        yield Section("beside", heading, grid.sort_values("benchmark", kind="stable"))
+
+
+def _claims(judged: pd.DataFrame) -> Section:
+    """With the two means of which each is the difference."""
+    rows = [
+        {
+            "claim": row.claim + f" ({row.reading.lower()})" * bool(row.reading),
+            "on": f"{row.backbone}: {row.data} ({row.images:,})",
+            "this row": row.method + f": {row.method_value:.2f}" * pd.notna(row.baseline),
+            "less this row": f"{row.baseline}: {row.baseline_value:.2f}" * pd.notna(row.baseline),
+            "is": interval(row),
+            "verdict": row.verdict + f". {row.note}" * bool(row.note),
+        }
+        for row in judged.itertuples()
+    ]
+    return Section("claims", "The claims that rest on this table", pd.DataFrame(rows))
 
 
 def _listed(names: pd.Series) -> str:
@@ -66,9 +79,9 @@ def _listed(names: pd.Series) -> str:
 
 
 def missing_line(name: str, table: pd.DataFrame) -> str:
-    """What the grids leave out or show as a gap, and the command that would fill it."""
+    """What the grids leave out, and the command that would fill it."""
     ran, missing = table[table["status"] == MEASURED], table[table["status"] != MEASURED]
-    wanted = missing[~missing["dataset"].isin(AVERAGES)]
+    wanted = missing[~missing["dataset"].isin(AVERAGES) & ~missing["dataset"].str.match("mean of")]
     no_bank, tried = wanted[wanted["images"].isna()], wanted[wanted["images"].notna()]
     has_backbone = no_bank["backbone"].isin(ran["backbone"])
     absent_backbones = _listed(no_bank[~has_backbone]["backbone"])
@@ -81,24 +94,22 @@ def missing_line(name: str, table: pd.DataFrame) -> str:
         lacked = _listed(pd.concat([rows[absent]["dataset"], others["method"]]))
         lacks.setdefault(lacked, []).append(str(backbone))
     parts += [f"{what} on {' and '.join(on)}" for what, on in lacks.items() if what]
-    for status, rows in tried.groupby("status", sort=False):
+    places = [["backbone", "metric", "method"], ["backbone", "metric", "dataset", "images"]]
+    is_dash = [tried.set_index(each).index.isin(ran.set_index(each).index) for each in places]
+    for status, rows in tried[~(is_dash[0] & is_dash[1])].groupby("status", sort=False):
         parts.append(f"{_listed(rows['method'])} ({str(status).removeprefix('not run: ')})")
     line = f"Not run: {'; '.join(parts)}. " if parts else ""
     if parts:
         notebook = "03b" if name.startswith("rta") else "05"
-        line += (
-            f"To fill it in: tta reproduce --profile paper --data DATA --only {notebook}. "
-            "The CSV has every cell. "
-        )
-    return line.strip()
+        line += f"To fill it in: tta reproduce --profile paper --data DATA --only {notebook}."
+    return line
 
 
-def layout(name: str, table: pd.DataFrame) -> tuple[list[Section], list[str]]:
+def layout(
+    name: str, table: pd.DataFrame, judged: pd.DataFrame | None = None
+) -> tuple[list[Section], list[str]]:
     """A grid of what ran for each backbone and metric, the quoted grids, and footnotes."""
-    ran = table[table["status"] == MEASURED]
-    remarks = ran["note"].fillna("")
-    numbers = {remark: number for number, remark in enumerate(remarks[remarks != ""].unique(), 1)}
-
+    ran, numbers = table[table["status"] == MEASURED], dict[str, int]()
     # Where the rows name their views, each dataset keeps to one column.
     views_vary = table["method"].str.contains(r", \d+ views$").any()
 
@@ -107,7 +118,11 @@ def layout(name: str, table: pd.DataFrame) -> tuple[list[Section], list[str]]:
         return f"{row.dataset} ({row.images:,}{f' x {row.views:.0f}' if has_views else ''})"
 
     def value(row: Any) -> str:
-        return _number(row) + (f" ({numbers[row.note]})" if row.note in numbers else "")
+        is_measured = row.status == MEASURED
+        remark = row.note if is_measured else f"N{row.status[1:].rstrip('.')}."
+        has_remark = isinstance(remark, str) and remark
+        mark = f" ({numbers.setdefault(remark, len(numbers) + 1)})" if has_remark else ""
+        return (_number(row) if is_measured else GAP) + mark
 
     def printed(row: Any) -> str:
         return "not legible" if pd.isna(row.paper_value) else f"{row.paper_value:g}"
@@ -117,7 +132,12 @@ def layout(name: str, table: pd.DataFrame) -> tuple[list[Section], list[str]]:
         title = (
             f"Measured: {metric}, {backbone_label(str(backbone), rows['vision_language'].all())}"
         )
-        sections.append(Section("measured", title, _grid(rows, heading, value)))
+        own = table[(table["backbone"] == backbone) & (table["metric"] == metric)]
+        own = own[own["method"].isin(rows["method"]) & own["images"].notna()]
+        columns = pd.Series(map(heading, own.itertuples()), own.index)
+        shown = own[columns.isin(columns[rows.index])]
+        sections.append(Section("measured", title, _grid(shown, heading, value)))
+    sections += [_claims(judged)] if judged is not None and len(judged) else []
     sections += _beside_the_paper(ran)
     for (backbone, metric), rows in quoted_numbers(name).groupby(
         ["backbone", "metric"], sort=False
@@ -127,16 +147,20 @@ def layout(name: str, table: pd.DataFrame) -> tuple[list[Section], list[str]]:
     sizes = "images" if views_vary else "images x views"
     notes = [f"Headings give ({sizes}). Brackets are 95% intervals."] if len(ran) else []
     notes += filter(None, [missing_line(name, table)])
+    if quoted_numbers(name)["paper_value"].isna().any():
+        notes.append(
+            '"Not legible" is a number that the paper prints, and our copy of it has lost.'
+        )
     return sections, notes + [f"({number}) {remark}" for remark, number in numbers.items()]
 
 
-def as_markdown(title: str, sections: list[Section], notes: list[str]) -> str:
+def as_markdown(name: str, title: str, sections: list[Section], notes: list[str]) -> str:
     parts = [
         f"## {tables.markdown_text(s.heading)}\n\n{tables.to_markdown(s.grid)}" for s in sections
     ]
-    return "\n".join(
-        [f"# {title}\n", *parts, *(f"{tables.markdown_text(note)}\n" for note in notes)]
-    )
+    remarks = (f"{tables.markdown_text(note)}\n" for note in notes)
+    source = f"[The CSV]({name}.csv) has every cell, with the bank and the code that made it.\n"
+    return "\n".join([f"# {title}\n", *parts, *remarks, source])
 
 
 def as_latex(title: str, sections: list[Section], notes: list[str]) -> str:

@@ -4,7 +4,7 @@ import csv
 import html
 import re
 from collections import UserString
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,7 +114,25 @@ _INTERVALS = {
     "ece": ("ece_low", "ece_high", "ECE %", ".1f"),
 }
 _DETAILS = ["baseline", "stream", "orders", "order_sd", "oracle", "prompts", "seed", "options"]
-_DETAILS += ["transductive", "changed", "image_group", "protocol"]
+_DETAILS += ["transductive", "changed", "image_group", "protocol", "bank", "code"]
+
+
+def renamed(table: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:
+    """With a user's names for methods and datasets."""
+    columns = table.columns.intersection(["method", "baseline", "dataset"])
+    return table.assign(**{c: table[c].map(lambda name: names.get(name, name)) for c in columns})
+
+
+def sizes(results: pd.DataFrame) -> str:
+    """Backbone, data and sample size, for a caption."""
+    most = results.groupby(["dataset", "backbone"], sort=False)["images"].max().items()
+    return "; ".join(f"{name} ({model}): {images:,} images" for (name, model), images in most) + "."
+
+
+def paper_title(name: str) -> str:
+    """rta_table03 -> RTA Table 3."""
+    paper, kind = name[:-2].split("_")
+    return f"{paper.upper()} {kind.title()} {int(name[-2:])}"
 
 
 def interval_columns(value: str) -> tuple[str, str]:
@@ -142,6 +160,8 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
     hidden = set(_DETAILS)
     if "protocol" in table and (table["protocol"] != "same").any():
         hidden -= {"protocol", "prompts"}
+    if "stream" in table and table["stream"].nunique() > 1:
+        hidden -= {"stream"}
     if "printed (quoted)" in table:
         hidden -= {"prompts"}
     rest = [name for name in shown if name not in first and name not in hidden]
@@ -160,10 +180,16 @@ def meaning(row: Any) -> str:
     size = f"{abs(row.gain):.1f} points ({row.gain_low:+.1f} to {row.gain_high:+.1f})"
     if row.gain_low > 0 or row.gain_high < 0:
         return f"{name} is {'better' if row.gain > 0 else 'worse'} than {row.baseline}, by {size}."
+    lead = f"{'ahead' if row.gain >= 0 else 'behind'} by {size}"
+    if (spread := getattr(row, "order_sd", 0)) > (row.gain_high - row.gain_low) / 7:
+        return (
+            f"{name} is not distinguishable from {row.baseline}: it is {lead}, and its orders "
+            f"differ by {spread:.1f} points (SD). Run more orders."
+        )
     # The interval shrinks with the root of the images. Doubling gives an 80% chance of settling it.
     sought, half = max(abs(row.gain), 0.5), (row.gain_high - row.gain_low) / 2
     needed = int(float(f"{2 * row.images * max(1, half / sought) ** 2:.2g}"))
     return (
         f"{name} is not distinguishable from {row.baseline} on these {row.images:,} images; "
-        f"about {needed:,} would settle a difference of {sought:.1f} points."
+        f"about {needed:,} would settle a difference of {sought:.1f} points. So far it is {lead}."
     )

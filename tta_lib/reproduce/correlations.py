@@ -1,8 +1,7 @@
 """How well one quantity tracks another. Intervals resample images, whose views are alike."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from scipy.stats import ConstantInputWarning, pearsonr, rankdata
 from sklearn.decomposition import PCA
 
 from tta_lib.bank.bank import Bank
-from tta_lib.evaluate.metrics import bootstrap_interval
+from tta_lib.evaluate.metrics import Interval, bootstrap_interval
 from tta_lib.methods.ceiling import label_loss
 from tta_lib.report.view_analysis import view_logits
 
@@ -27,18 +26,13 @@ def spearman(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return pearson(rankdata(first, axis=-1), rankdata(second, axis=-1))
 
 
-def _resampled(statistic: Callable[[np.ndarray], Any], images: int) -> dict[str, float]:
-    found = bootstrap_interval(lambda rows: float(statistic(rows)), images, (-1, 1))
-    return dict(zip(("correlation", "ci_low", "ci_high"), found, strict=True))
-
-
-def correlation_over_views(
-    first: np.ndarray, second: np.ndarray, ranks: bool = True
-) -> dict[str, float]:
+def correlation_over_views(first: np.ndarray, second: np.ndarray, ranks: bool = True) -> Interval:
     """Spearman's or Pearson's correlation of two arrays (images, views), over all views."""
     if ranks:
         first, second = (rankdata(values).reshape(values.shape) for values in (first, second))
-    return _resampled(lambda rows: pearson(first[rows].ravel(), second[rows].ravel()), len(first))
+    return bootstrap_interval(
+        lambda rows: pearson(first[rows].ravel(), second[rows].ravel()), len(first), (-1, 1)
+    )
 
 
 def logits_and_losses(bank: Bank, device: str) -> tuple[torch.Tensor, np.ndarray]:
@@ -60,11 +54,10 @@ def principal_components(bank: Bank, device: str = "auto") -> pd.DataFrame:
     )
 
 
-def within_image_correlation(views: pd.DataFrame, first: str, second: str) -> dict[str, float]:
-    """The mean over images of Spearman's correlation between two columns of `describe_views`."""
-    columns = (
-        views.pivot(index="image", columns="view", values=name).to_numpy()
-        for name in (first, second)
+def within_image_correlation(views: pd.DataFrame, runs: Sequence[str], truth: str) -> Interval:
+    """The mean over images of Spearman's correlation between columns of `describe_views`."""
+    by_image = views.pivot(index="image", columns="view")
+    each = np.array(
+        [spearman(by_image[run].to_numpy(), by_image[truth].to_numpy()) for run in runs]
     )
-    each = spearman(*columns)
-    return _resampled(lambda rows: each[rows].mean(), len(each))
+    return bootstrap_interval(lambda rows: each[:, rows].mean(axis=1), each.shape[1], (-1, 1))

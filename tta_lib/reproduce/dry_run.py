@@ -1,27 +1,30 @@
 """`tta reproduce --dry-run`: what a run would fill in and cost, and what would stop it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tta_lib import load_bank
 from tta_lib.bank import Bank
-from tta_lib.bank.loading import read_bank
+from tta_lib.course.saver import WRITER
 from tta_lib.data.images import open_image
 from tta_lib.data.lines import read_lines
 from tta_lib.models.availability import where_is
 from tta_lib.models.descriptions import descriptions_of, read_descriptions, sentences_of
 from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.registry import load_plugin
-from tta_lib.reproduce.forecast import describe_cells, describe_costs, planned_cells
+from tta_lib.reproduce.banks import describe_plan, needs_encoding, open_source
+from tta_lib.reproduce.old_pieces import rows_of_pieces
 from tta_lib.reproduce.plan import plan_and_repeats
-from tta_lib.reproduce.planned import Planned
-from tta_lib.reproduce.run import chosen_notebooks, not_run, previous_manifest, settings_for
+from tta_lib.reproduce.rehearsal import Rehearsal
+from tta_lib.reproduce.run import chosen_notebooks, files_to_replace, not_run, settings_for
 from tta_lib.reproduce.sources import Source
-from tta_lib.reproduce.store import describe_plan, needs_encoding, open_source
 from tta_lib.support.errors import TTAError, some
 from tta_lib.support.files import require_folder_path
 from tta_lib.support.folders import cache_root
+from tta_lib.support.ownership import require_ours
 
 IMAGES_TRIED = 8  # of each dataset. The run itself decodes every one before it encodes any
 
@@ -39,7 +42,8 @@ def dry_run(parameters: Mapping[str, Any], only: Sequence[str], out: Path | None
 
     found, left_out = plan_and_repeats(settings, problems)
     sources = [source for source in found if tried(partial(_can_be_read, source, settings))]
-    run = Planned(settings, sources)
+    plugins = [path for path in settings.plugin if tried(partial(load_plugin, path))]
+    run = Rehearsal(replace(settings, plugin=plugins), sources)
     print(describe_plan(sources, settings, left_out), "\n\nModels:", sep="")
     for name in dict.fromkeys(
         s.backbone for s in sources if s.backbone and settings.profile != "sample"
@@ -55,16 +59,18 @@ def dry_run(parameters: Mapping[str, Any], only: Sequence[str], out: Path | None
             }
     for check in _file_checks(run):
         tried(check)
-    tried(partial(previous_manifest, out, settings))
-    for folder in (out, cache_root()):
-        tried(partial(require_folder_path, folder))
-    numbers = [p.stem.partition("_")[0] for p in chosen_notebooks(only) if not not_run(p, sources)]
+    notebooks = [path for path in chosen_notebooks(only) if not not_run(path, sources)]
     for path in chosen_notebooks(only):
         if entry := not_run(path, sources):
             print(f"{path.stem}: {entry['status']}.")
-    for number in numbers:
-        tried(partial(run.earlier_pieces, number))
-    print(f"\n{describe_cells(planned_cells(run, numbers))}\n\n{describe_costs(run, sources)}\n")
+    for folder in (out, Path(str(settings.answers)), cache_root()):
+        tried(partial(require_folder_path, folder))
+    for names in tried(partial(files_to_replace, notebooks, out, settings)) or ():
+        tried(partial(require_ours, out, WRITER, names))
+    tried(partial(rows_of_pieces, out))
+    for path in notebooks:
+        tried(partial(run.rehearse, path))
+    print(f"\n{run.describe_tables()}\n\n{run.describe_costs()}\n")
     if not sources:
         problems.append(f"{settings.data} holds no dataset that can be read.")
     if problems := list(dict.fromkeys(problems)):
@@ -88,14 +94,13 @@ def _can_be_read(source: Source, settings: Any) -> bool:
     return True
 
 
-def _file_checks(run: Planned) -> Iterator[Callable[[], Any]]:
+def _file_checks(run: Rehearsal) -> Iterator[Callable[[], Any]]:
     settings = run.settings
 
     def sentences(bank: Bank, folder: str) -> None:
         if path := descriptions_of(bank, Path(folder).expanduser()):
             sentences_of(bank.class_names, read_descriptions(path), path)
 
-    yield from (partial(load_plugin, path) for path in settings.plugin)
     yield from (
         partial(load_prompts, *pair)
         for pair in zip(settings.coop, settings.backbones, strict=False)
@@ -103,9 +108,11 @@ def _file_checks(run: Planned) -> Iterator[Callable[[], Any]]:
     yield from (
         partial(load_prompts, each) for each in (settings.rta_prompts, settings.sure_prompts)
     )
-    for bank in run.tested_in(""):
+    for bank in filter(
+        run.is_here, run.banks("views") + run.banks("multi-label") + run.banks("stream")
+    ):
         yield from (
             partial(sentences, bank, f) for f in (settings.descriptions, settings.cupl) if f
         )
-        yield from (partial(read_bank, path) for path in run.extras("rlcf", bank).values())
+        yield from (partial(load_bank, path) for path in run.extras("rlcf", bank).values())
         yield from (partial(read_lines, Path(path)) for path in run.extras("ml-tta", bank).values())

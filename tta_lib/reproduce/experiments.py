@@ -1,151 +1,181 @@
-"""Running methods on a profile's banks, with a reason for whatever cannot run."""
+"""Running variants on a profile's banks, with a reason for whatever cannot run."""
 
 import math
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tta_lib.bank import Bank
+from tta_lib.bank.overlap import shared_rows
+from tta_lib.baselines.regressors import not_installed
+from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.evaluate import Comparison, compare, method_for
-from tta_lib.evaluate.building import needs_of
-from tta_lib.evaluate.comparison import Choice
+from tta_lib.evaluate.building import needs_of, uses_regressor
+from tta_lib.evaluate.cells import Setup
+from tta_lib.evaluate.comparison import obstacle
+from tta_lib.evaluate.results import ZERO_SHOT
 from tta_lib.models.descriptions import descriptions_of
-from tta_lib.models.prompt_sets import Prompts, load_prompts
 from tta_lib.models.text_side import bundled_prompts, model_of, prompts_for, with_prompts
-from tta_lib.registry import entry_of, load_plugin
-from tta_lib.regressor.stored import Regressor
-from tta_lib.regressor.training import train_regressor
-from tta_lib.reproduce.finished import outcomes_once
-from tta_lib.reproduce.pieces import Piece, earlier_pieces
+from tta_lib.registry import load_plugin, method_class
+from tta_lib.regressor.recipes import Training
+from tta_lib.regressor.training import regression_rows
+from tta_lib.reproduce import outlines
+from tta_lib.reproduce.banks import open_source
 from tta_lib.reproduce.plan import plan_sources
-from tta_lib.reproduce.protocols import authors_protocol, compare_as_published
+from tta_lib.reproduce.protocols import authors_protocol
 from tta_lib.reproduce.settings import Settings
-from tta_lib.reproduce.sources import HOW_TO_ADD, Role, Source
-from tta_lib.reproduce.store import open_source
-from tta_lib.reproduce.trials import Trials
+from tta_lib.reproduce.sources import Role, Source
 from tta_lib.support.errors import TTAError, TTAWarning, warn
 
-Methods = Mapping[str, Choice]
-_TESTED: dict[str, list[Role]] = {
-    "03b": ["views", "multi-label"],
-    "05": ["views", "stream", "features", "tuning"],
-}
-_ANY = list(dict.fromkeys(role for roles in _TESTED.values() for role in roles))
+NOT_HERE = "its bank is not in this run, and no stored answers have this code and these settings"
 
 
-def _ranks_by_rta(name: str, options: Mapping[str, Any]) -> bool:
-    return {**entry_of(name).options, **options}.get("selector") == "rta"
+class Variant:
+    """A row of a table: a method and its options.
+
+    `prompts` replaces the bank's, and "authors" also takes its authors' views. `first_views` takes
+    that many of each image. `training` changes how RTA's regressor is trained: see `Training`.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        /,
+        prompts: str | None = None,
+        first_views: int | None = None,
+        training: Mapping[str, Any] = {},
+        **options: Any,
+    ) -> None:
+        self.method, self.options, self.training = method, options, training
+        self.prompts, self.first_views = prompts, first_views
+
+
+Variants = Mapping[str, Variant | str]  # by label. A text is a method's name
+
+
+class Trial(NamedTuple):
+    """Variants on one bank."""
+
+    run: Comparison  # with those that have answers
+    banks: dict[str, Bank]  # as each of them gets it
+    reasons: dict[str, str]  # why each other has none
+    varying: set[str]  # those that remember, so that the order matters
 
 
 class Experiments:
-    """A profile's banks, and the comparisons that its settings allow."""
+    """A profile's banks, those of earlier runs, and the comparisons that its settings allow."""
 
-    def __init__(self, settings: Settings) -> None:
+    computes = True
+
+    def __init__(self, settings: Settings, sources: list[Source] | None = None) -> None:
         self.settings = settings
         self.plugged_in = [name for path in settings.plugin for name in load_plugin(path)]
+        self._given_sources = sources
         self._banks: dict[Role, list[Bank]] = {}
-        self._regressors: dict[str | None, Regressor] = {}
+        self._reprompted: dict[tuple[Bank, str], Bank | str] = {}
+        self._origins: dict[Bank, Bank] = {}
         self._warned: set[str] = set()
         self._load_failures: dict[str, str | None] = {}
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return plan_sources(self.settings) if self._given_sources is None else self._given_sources
+
+    @cached_property
+    def _store(self) -> Path:
+        """With no folder of answers, tables still share theirs until the notebook ends."""
+        if self.settings.answers:
+            return Path(self.settings.answers).expanduser()
+        self._scratch = tempfile.TemporaryDirectory(prefix="tta-")
+        return Path(self._scratch.name)
 
     def _warn(self, message: str) -> None:
         warn(message)
 
-    @cached_property
-    def _sources(self) -> list[Source]:
-        return plan_sources(self.settings)
+    def _open(self, source: Source) -> Bank:
+        return open_source(source, self.settings)
 
-    def record_use(self, bank: Bank, role: str) -> None:
-        """For a subclass that keeps a record."""
+    def is_here(self, bank: Bank) -> bool:
+        """Whether this run has the bank itself, and not just an earlier run's answers."""
+        return bank.has_features
 
     def banks(self, role: Role, family: str | None = None) -> list[Bank]:
-        """The profile's banks with a role, as docs/notebooks.md lists them, and of a family."""
-        found = [bank for bank in self.on_offer(role) if family in (None, bank.family)]
-        for bank in found:
-            self.record_use(bank, role)
-        return found
-
-    def on_offer(self, role: Role) -> list[Bank]:
+        """The banks with a role, as docs/notebooks.md lists them, and of a family."""
         if role not in self._banks:
-            sources = [source for source in self._sources if source.role == role]
-            self._banks[role] = [open_source(source, self.settings) for source in sources]
-        return self._banks[role]
-
-    def tested_in(self, notebook: str) -> list[Bank]:
-        """The banks that a reproduction can have results on."""
-        return [bank for role in _TESTED.get(notebook, _ANY) for bank in self.on_offer(role)]
-
-    def earlier_pieces(self, notebook: str) -> list[Piece]:
-        if not (self.settings.pieces and notebook in _TESTED):
-            return []
-        folder, regression = Path(self.settings.pieces), self.on_offer("regression")
-        return earlier_pieces(folder, notebook, self.settings, self.tested_in(notebook), regression)
-
-    @property
-    def _running(self) -> dict[str, Any]:
-        """`compare`'s keywords. With `pieces`, a method runs on a bank just once."""
-        usual = {name: getattr(self.settings, name) for name in ("orders", "seed", "device")}
-        return usual | ({"_run": outcomes_once} if self.settings.pieces else {})
-
-    def bank(self, role: Role, like: Bank | None = None) -> Bank:
-        """The first bank with this role, from the same backbone as `like`."""
-        for bank in self.banks(role):
-            if like is None or bank.fingerprint == like.fingerprint:
-                return bank
-        raise TTAError(
-            f"This lesson needs {HOW_TO_ADD.get(role, 'an .npz of features')} in `data`."
-        )
-
-    def regressable(self, banks: Iterable[Bank]) -> list[Bank]:
-        """Those of `banks` whose backbone has a regression set, as RTA needs."""
-        covered = {bank.fingerprint for bank in self.banks("regression")}
-        return [bank for bank in banks if bank.fingerprint in covered]
+            own = found = [self._open(source) for source in self._sources if source.role == role]
+            if self.settings.answers and self.settings.profile != "sample":
+                if self.computes:
+                    outlines.keep(self._store, role, own)
+                found = outlines.with_earlier(self._store, role, own)
+            if len(found) > len(own):
+                models, order = list(dict.fromkeys(b.backbone for b in found)), [*BENCHMARKS, None]
+                found.sort(key=lambda b: (models.index(b.backbone), order.index(b.benchmark)))
+            self._banks[role] = found
+        return [bank for bank in self._banks[role] if family in (None, bank.family)]
 
     def view_counts(self, bank: Bank) -> list[int]:
         """The `view_counts` parameter, as far as this bank's views go."""
         return sorted({min(count, bank.views) for count in self.settings.view_counts})
 
-    def reprompted(self, bank: Bank, prompts: str) -> Bank | str:
-        """`bank` with other prompts, or why it cannot have them."""
-        obstacle = self._prompt_obstacle(bank, load_prompts(prompts, bank.backbone))
-        return obstacle or with_prompts(bank, prompts, self.settings.device)
+    def row_counts(self, like: Bank) -> list[int]:
+        """The `row_counts` parameter, as far as this backbone's confident images go."""
+        how, most = self.training(like), max(self.settings.row_counts)
+        if how and how.bank.has_features:
+            most = len(regression_rows(how.without(like).bank, how.confidence, most)[0]) or most
+        return sorted({min(count, most) for count in self.settings.row_counts})
 
-    def _prompt_obstacle(self, bank: Bank, wanted: Prompts) -> str | None:
-        if wanted.name == bank.prompts or bundled_prompts(bank, wanted) is not None:
-            return None
-        sentences = sum(map(len, (wanted.descriptions or {}).values()))
-        return self.model_obstacle(bank, sentences or len(wanted.templates) * len(bank.class_names))
+    def training(self, like: Bank, **changes: Any) -> Training | None:
+        """How RTA's regressor is trained for this bank's backbone, if there are images for it."""
+        found = (bank for bank in self.banks("regression") if bank.backbone == like.backbone)
+        usual = {"bank": next(found, None), "confidence": self.settings.confidence}
+        given: dict[str, Any] = usual | {"seed": self.settings.seed} | changes
+        return Training(**given) if given["bank"] else None
 
-    def backbone_names(self) -> list[str]:
-        """What banks call each of the `backbone` parameter's entries."""
-        sources = (source for source in self._sources if source.role == "views")
-        pairs = list(zip(self.banks("views"), sources, strict=True))
-        return [
-            next((bank.backbone for bank, s in pairs if s.backbone == name), name)
-            for name in self.settings.backbones
-        ]
+    def coop(self, bank: Bank) -> str:
+        """The CoOp checkpoint for this bank's backbone. It is empty if there is none."""
+        pairs = zip(self.settings.backbones, self.settings.coop, strict=False)
+        source = getattr(bank._manifest and bank._manifest.backbone, "source", None)
+        return next((path for name, path in pairs if name in (source, bank.backbone)), "")
 
-    def descriptions(self, bank: Bank) -> str | None:
-        """The file of AWT's descriptions for this bank, if the `descriptions` folder has one."""
-        if not self.settings.descriptions or self.model_obstacle(bank, 0):
-            return None
-        found = descriptions_of(bank, Path(self.settings.descriptions).expanduser())
+    def descriptions(self, bank: Bank, folder: str | None) -> str | None:
+        """The file of descriptions that a folder has for this bank, if it has one."""
+        found = descriptions_of(bank, Path(folder).expanduser()) if folder else None
         return str(found) if found else None
 
-    def as_published(self, bank: Bank, names: Iterable[str]) -> list[Comparison]:
-        """Those of the methods that can run on `bank` under their authors' protocols."""
-        cupl = self.settings.cupl and descriptions_of(bank, Path(self.settings.cupl).expanduser())
-        ready = []
-        for name in names:
+    def reprompted(self, bank: Bank, prompts: str) -> Bank | str:
+        """`bank` with other prompts, or why it cannot have them."""
+        key = self._origins.get(bank, bank), prompts
+        if key not in self._reprompted:
             try:
-                wanted = prompts_for(bank, authors_protocol(name, bank).prompts, cupl or None)
-            except TTAError:
-                continue
-            if not self._prompt_obstacle(bank, wanted):
-                ready.append(name)
-        return compare_as_published(bank, ready, cupl or None, **self._running)
+                found = self._reprompted[key] = self._with_prompts(*key)
+            except TTAError as error:
+                return str(error).rstrip(".")
+            if isinstance(found, Bank):
+                self._origins[found] = key[0]
+        return self._reprompted[key]
+
+    def _with_prompts(self, bank: Bank, prompts: str) -> Bank | str:
+        if not prompts:
+            return "no checkpoint; set coop"
+        cupl = self.descriptions(bank, self.settings.cupl)
+        wanted = prompts_for(bank, prompts, cupl)
+        if bank._prompt_set and wanted.templates == bank._prompt_set.templates:
+            return bank
+        outline = replace(bank, prompts=wanted.name, _prompt_set=wanted)
+        if not self.is_here(bank):
+            return outline if self._compare(outline, [ZERO_SHOT], compute=False).names else NOT_HERE
+        sentences = sum(map(len, (wanted.descriptions or {}).values()))
+        count = sentences or len(wanted.templates) * len(bank.class_names)
+        if bundled_prompts(bank, wanted) is None and (reason := self.model_obstacle(bank, count)):
+            return reason
+        if not bank.has_features:
+            return outline
+        return with_prompts(bank, prompts, self.settings.device, descriptions=cupl)
 
     def load_failure(self, bank: Bank) -> str | None:
         """A prepared bank serves most methods without its model, so that is no reason to stop."""
@@ -168,96 +198,121 @@ class Experiments:
             return "too many prompts for this profile; raise prompt_limit, on a GPU"
         return self.load_failure(bank)
 
-    def regressor(self, like: Bank) -> Regressor:
-        """RTA's regressor for the backbone of `like`, trained on no test image."""
-        if like.fingerprint not in self._regressors:
-            self._regressors[like.fingerprint] = train_regressor(
-                self.bank("regression", like),
-                exclude=self.banks("views") + self.banks("multi-label"),
-                confidence=self.settings.confidence,
-                seed=self.settings.seed,
-                device=self.settings.device,
-            )
-        return self._regressors[like.fingerprint]
-
-    def compare(
-        self, bank: Bank, methods: Sequence[str] | Methods, join: bool = True, **changes: Any
-    ) -> Comparison:
-        """`tta_lib.compare` with this lesson's settings. A plug-in's methods `join` it."""
-        settings = self.settings
-        choices = (
-            dict(methods) if isinstance(methods, Mapping) else {name: name for name in methods}
-        )
-        choices |= {name: name for name in self.plugged_in if join}
-        usual = self._running
-        usual["stream"] = "shuffled" if bank.multi_label else settings.stream_kind
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", TTAWarning)
-            comparison = compare(bank, choices, **(usual | changes))
-        for message in (str(warning.message) for warning in caught):
-            if message not in self._warned:
-                self._warned.add(message)
-                self._warn(message)
-        return comparison
-
-    def trials(
-        self, banks: Iterable[Bank], methods: Methods | Callable[[Bank], Methods], **changes: Any
-    ) -> Trials:
-        """Each method on each bank where it can run. `methods` may be a function of the bank."""
-        trials = Trials(joined=self.plugged_in if changes.get("join", True) else [])
-        for bank in banks:
-            ready: dict[str, Choice] = {"zero-shot": "zero-shot"}
-            obstacles = {}
-            for label, choice in (methods(bank) if callable(methods) else methods).items():
-                name, options = choice if isinstance(choice, tuple) else (choice, {})
-                assert isinstance(name, str)
-                extras = self.extras(name, bank)
-                if obstacle := self.obstacle(bank, name, {**extras, **options}):
-                    obstacles[label] = obstacle
-                elif extras:
-                    try:
-                        ready[label] = method_for(
-                            bank, name, device=self.settings.device, **{**extras, **options}
-                        )
-                    except TTAError as error:
-                        self._warn(f"{label} is not run on {bank.name}. {error}")
-                        obstacles[label] = "its extras do not fit this bank"
-                elif _ranks_by_rta(name, options) and "regressor" not in options:
-                    ready[label] = (name, {"regressor": self.regressor(bank), **options})
-                else:
-                    ready[label] = choice
-            trials.runs.append(self.compare(bank, ready, **changes))
-            trials.obstacles.append(obstacles)
-        return trials
-
     def extras(self, name: str, bank: Bank) -> dict[str, str]:
         """The path that a baseline needs beyond a bank: EXTRAS/DATASET/OPTION, if it is there."""
         option, _ = needs_of(name, {}).extra
         title = bank.name.rpartition(", ")[0] if bank.synthetic else bank.name
         paths = [s.dataset.root for s in self._sources if s.dataset and s.title == title]
         if option != "images" or not paths:
-            folder = (
-                Path(self.settings.extras).expanduser() / title if self.settings.extras else None
-            )
-            paths = (
-                [*folder.glob(option), *folder.glob(f"{option}.txt")] if folder and option else []
-            )
+            folder = Path(self.settings.extras or "").expanduser() / title
+            places = [folder / option, folder / f"{option}.txt"] if self.settings.extras else []
+            paths = [path for path in places if option and path.exists()]
         return {option: str(paths[0])} if paths else {}
 
-    def obstacle(self, bank: Bank, name: str, options: Mapping[str, Any]) -> str | None:
-        needs, classes = needs_of(name, options), len(bank.class_names)
-        if isinstance(options.get("regressor"), TTAError):
-            return str(options["regressor"])
+    def _obstacle(self, bank: Bank, setup: Setup) -> str | None:
+        """The one place that says why a cell has no answers."""
+        needs, how, views = setup.needs, setup.regressor, len(bank) * bank.views
         if bank.views == 1 and needs.views:
             return "it needs augmented views, and this bank has one"
-        if _ranks_by_rta(name, options) and not self.regressable([bank]):
-            return "there is no regression set for this backbone"
+        if uses_regressor(setup.name, setup.options):
+            if how is None:
+                return "there is no regression set for this backbone"
+            if how.labels == "true" and not (
+                len(how.bank.class_names) == 1000 and how.bank.scored.all()
+            ):
+                return "the regression set has no ImageNet labels"
+            if how.bank not in self.banks("regression") and shared_rows(how.bank, bank).any():
+                return "it would train on test images"
+            if reason := not_installed(how.kind):
+                return reason
         if needs.transformer and bank.from_resnet:
             return "it adapts a transformer"
-        if needs.transformer and len(bank) * bank.views > (self.settings.view_limit or math.inf):
+        if needs.transformer and views > (self.settings.view_limit or math.inf):
             return "too many views for this profile; raise view_limit, on a GPU"
-        prompts = needs.text_passes * len(bank) * classes
-        if (prompts or needs.transformer) and (obstacle := self.model_obstacle(bank, prompts)):
-            return obstacle
+        prompts = needs.text_passes * len(bank) * len(bank.class_names)
+        if not self.is_here(bank) or (how and not self.is_here(how.bank)):
+            limit = self.settings.prompt_limit or math.inf
+            return self.model_obstacle(bank, prompts) if prompts > limit else NOT_HERE
+        uses_model = prompts or needs.transformer or setup.options.get("descriptions")
+        if uses_model and (reason := self.model_obstacle(bank, prompts)):
+            return reason
         option, what = needs.extra
-        return f"it needs {what}; set extras" if what and option not in options else None
+        if what and option not in setup.options:
+            return f"it needs {what}; set extras"
+        return obstacle(bank, setup) or self._failure_to_build(bank, setup)
+
+    def _failure_to_build(self, bank: Bank, setup: Setup) -> str | None:
+        """What only the features or the files can show. A regressor is kept for the run."""
+        draws = (
+            self.settings.orders if setup.regressor else int(setup.needs.extra[0] in setup.options)
+        )
+        try:
+            for draw in range(draws * self.computes):
+                given = {"device": self.settings.device, "regressor": setup.regressor_of(draw)}
+                method_for(bank, setup.name, **given, **setup.options)
+        except TTAError as error:
+            self._warn(f"{setup.label} is not run on {bank.name}. {error}")
+            return "its regressor cannot be trained" if setup.regressor else "its extras do not fit"
+        return None
+
+    def _task(self, bank: Bank, variant: Variant) -> tuple[Bank | str, int]:
+        """The bank with this variant's prompts, or why there is none; and its number of views."""
+        prompts, views = variant.prompts, variant.first_views or bank.views
+        if prompts == "authors":
+            try:
+                prompts, views, _ = authors_protocol(variant.method, bank)
+            except TTAError:
+                return "this bank is not one that its authors' protocol fits", 0
+        if views > bank.views:
+            return f"this bank has {bank.views} views", 0
+        return bank if prompts is None else self.reprompted(bank, prompts), views
+
+    def _compare(self, bank: Bank, choices: Any, **changes: Any) -> Comparison:
+        usual = {name: getattr(self.settings, name) for name in ("orders", "seed", "device")}
+        usual["stream"] = "shuffled" if bank.multi_label else self.settings.stream_kind
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", TTAWarning)
+            run: Comparison = compare(bank, choices, store=self._store, **(usual | changes))
+        for message in {str(warning.message) for warning in caught} - self._warned:
+            self._warned.add(message)
+            self._warn(message)
+        return run
+
+    def trial(self, bank: Bank, variants: Variants, **changes: Any) -> Trial:
+        """Each variant's answers: from the store, or computed now. `changes` are for `compare`."""
+        groups: dict[tuple[Bank, int], dict[str, Any]] = {(bank, bank.views): {}}
+        reasons, banks, runs, varying = {}, {}, [], set()
+        for label, each in variants.items():
+            variant = Variant(each) if isinstance(each, str) else each
+            task, views = self._task(bank, variant)
+            options = self.extras(variant.method, bank) | variant.options
+            if uses_regressor(variant.method, options):
+                options["regressor"] = self.training(bank, **variant.training)
+            if method_class(variant.method).streaming:
+                varying.add(label)
+            if isinstance(task, str):
+                reasons[label] = task
+            else:
+                groups.setdefault((task, views), {})[label] = variant.method, options
+        for (whole, views), own in groups.items():
+            task, choices = whole.take(views=views), {ZERO_SHOT: (ZERO_SHOT, {})} | own
+            run = self._compare(task, choices, compute=False, **changes)
+            lacking = [Setup(n, c, task, None) for n, c in choices.items() if n not in run.names]
+            found = {setup: self._obstacle(task, setup) for setup in lacking}
+            reasons |= {s.label: why for s, why in found.items() if why and s.label in own}
+            ready = {label: choice for label, choice in own.items() if label not in reasons}
+            if due := [setup for setup in found if not found[setup]]:
+                run = self._complete(task, ready or [ZERO_SHOT], due, changes) or run
+            banks |= dict.fromkeys(ready, task)
+            runs.insert(0 if ZERO_SHOT in own else len(runs), run)  # the first one's counts
+        outcomes: Any = [run.outcomes for run in runs]
+        names = [label for label in variants if label in banks]
+        options = {label: each for run in runs for label, each in run.options.items()}
+        merged = replace(runs[0], names=names, outcomes=ChainMap(*outcomes), options=options)
+        return Trial(merged, banks, reasons, varying)
+
+    def _complete(
+        self, bank: Bank, choices: Any, due: list[Setup], changes: dict[str, Any]
+    ) -> Comparison | None:
+        """`due` are those of the `choices` that the store lacks. A dry run only notes them."""
+        return self._compare(bank, choices, **changes)

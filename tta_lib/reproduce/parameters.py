@@ -8,13 +8,13 @@ from typing import Any
 
 import nbformat
 
-from tta_lib.encode.opening import load_bank
+from tta_lib import load_bank
 from tta_lib.methods.options import Count, Portion, Positive, Share
 from tta_lib.report.manifest import bank_record
+from tta_lib.reproduce.banks import cache_path
 from tta_lib.reproduce.experiments import Experiments
-from tta_lib.reproduce.settings import Settings
+from tta_lib.reproduce.settings import Settings, resolve_settings
 from tta_lib.reproduce.sources import Source
-from tta_lib.reproduce.store import cache_path
 from tta_lib.support.errors import unknown
 from tta_lib.support.paths import SAMPLES
 from tta_lib.support.values import typed_value
@@ -36,6 +36,7 @@ def declared_parameters(notebook: Path) -> dict[str, Any]:
 def own_parameters(given: Mapping[str, Any], notebooks: list[Path]) -> dict[str, Any]:
     """Those that are no setting of the run, but belong to a lesson."""
     defaults = {n: v for notebook in notebooks for n, v in declared_parameters(notebook).items()}
+    defaults.pop("changes", None)
     own = {}
     for name in (name for name in given if name not in Settings.__dataclass_fields__):
         if name not in defaults:
@@ -77,6 +78,10 @@ def parameters_for(
             values[name] = _place(source, settings)
         elif shared.get(name) is not None:
             values[name] = shared[name]
+    if "changes" in values:  # a reproduction takes all other settings in this one
+        usual = asdict(resolve_settings({"profile": settings.profile, "data": settings.data}))
+        others = (name for name in usual if name not in values and shared[name] != usual[name])
+        values["changes"] = {name: shared[name] for name in others}
     if "use_model" in values:
         values["backbone"] = settings.backbones[0]
         if values["use_model"] and not settings.folder:  # the model behind the example photos

@@ -12,6 +12,7 @@ from tta_lib.data import Dataset, ViewRecipe, load_dataset, unlabelled_dataset
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources, is_bank
 from tta_lib.data.photos import write_example_photos
+from tta_lib.reproduce import old_pieces
 from tta_lib.reproduce.settings import SAMPLE_BANKS, Settings
 from tta_lib.reproduce.sources import Source, prepared_source, repeats
 from tta_lib.support.errors import TTAError
@@ -80,8 +81,14 @@ def plan_and_repeats(
     kept, left_out = _largest_of_each(prepared + sources)
     kept = _named_apart(kept, root)
     covered = {source.backbone for source in kept if source.role == "regression"}
-    earlier = sorted(Path(settings.pieces).glob("regression-*")) if settings.pieces else []
-    kept += [s for p in earlier if (s := prepared_source(p, 1, True)).backbone not in covered]
+    store = Path(settings.answers or "").expanduser()
+    earlier = [
+        *store.glob("_regression-*"),
+        *store.parent.glob(f"{old_pieces.FOLDER}/regression-*"),
+    ]
+    for source in (prepared_source(path, 1, True) for path in earlier if settings.answers):
+        kept += [source] * (source.backbone not in covered)
+        covered.add(source.backbone)
     kept = _in_order(kept, settings.backbones)
     kept = _with_photos(kept, settings) if problems is None else kept
     return _with_stream(kept, bool(files)) + files, left_out
@@ -109,6 +116,8 @@ def _image_sources(
     for index, dataset in enumerate(tests):
         limit = settings.images if dataset.layout == "ImageNet" else settings.other_images
         source = Source("views", dataset=dataset.subset(limit, seed), views=settings.views)
+        if dataset.benchmark:  # as TPT's code does, whose views the papers follow
+            source = replace(source, augmix=BENCHMARKS[dataset.benchmark].family == "cross-domain")
         sources += [source, replace(source, shift="small-object")] if index == 0 else [source]
     # SURE needs a long stream. Without a benchmark's split, the largest dataset will do.
     streams = [
@@ -144,6 +153,9 @@ def _largest_of_each(sources: list[Source]) -> tuple[list[Source], list[Source]]
     """An image counts once in a role. On a tie, the earlier source stays."""
     kept: dict[int, Source] = {}
     for place, source in sorted(enumerate(sources), key=lambda p: (-p[1].images, -p[1].views)):
+        has_augmix = any(repeats(source, other) and other.augmix for other in kept.values())
+        if has_augmix and source.path and source.role == "views" and not source.augmix:
+            source = replace(source, role="crops")
         if not any(repeats(source, other) for other in kept.values()):
             kept[place] = source
     left_out = [source for place, source in enumerate(sources) if place not in kept]

@@ -10,34 +10,32 @@ from typing import Any
 
 import pandas as pd
 
-from tta_lib.bank import Bank
 from tta_lib.course.saver import BANKS_USED, WRITER
 from tta_lib.encode.pipeline import cores
+from tta_lib.evaluate.store import FOLDER as ANSWERS
 from tta_lib.models.catalogue import cached_backbone
-from tta_lib.report import claims, claims_page, style, tables
-from tta_lib.report.manifest import MANIFEST, without_folders
-from tta_lib.reproduce import pieces
+from tta_lib.report import claims, claims_page, tables
+from tta_lib.report.manifest import MANIFEST
+from tta_lib.reproduce import old_pieces
+from tta_lib.reproduce.banks import cache_path, describe_plan, open_source
 from tta_lib.reproduce.execute import execute_all
 from tta_lib.reproduce.experiments import Experiments
-from tta_lib.reproduce.finished import FinishedNotebook, stamps_below
 from tta_lib.reproduce.parameters import banks_named, own_parameters, parameters_for
 from tta_lib.reproduce.plan import plan_and_repeats
-from tta_lib.reproduce.planned import Planned
 from tta_lib.reproduce.records import hide_folders, manifest_of
 from tta_lib.reproduce.settings import NOTEBOOKS, Settings, resolve_settings
 from tta_lib.reproduce.sources import HOW_TO_ADD, Source
-from tta_lib.reproduce.store import cache_path, describe_plan, open_source
 from tta_lib.support.errors import TTAError, unknown
 from tta_lib.support.files import digest
 from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
+from tta_lib.support.paths import without_folders
 from tta_lib.support.runtime import pick_device
 from tta_lib.support.text_files import read_json
 
 _LONGEST = ("05", "06", "03b", "05b", "04", "01", "02", "03")  # which start first
-_SECONDS = ".seconds"
 _SUMMARIES = [MANIFEST, "claims.md", "claims.csv", "tables/claims_other_readings.csv"]
-_SUMMARIES += ["figures/claims.png", "figures/claims.pdf"]
+_SUMMARIES += ["figures/claims.png", "figures/claims.pdf", "readings.csv"]
 # The roles of the banks without which a notebook has nothing to show.
 _NEEDS = {
     "00": ["views"],
@@ -70,9 +68,25 @@ def settings_for(
     own = own_parameters(parameters, chosen_notebooks([]))
     settings = resolve_settings({name: parameters[name] for name in parameters if name not in own})
     out = out or Path(settings.out or Path("outputs", settings.profile))
-    if settings.profile != "sample":  # which takes minutes, and has nothing to add to
-        settings = replace(settings, pieces=str(out / pieces.FOLDER))
-    return settings, own, out
+    return replace(settings, answers=settings.answers or str(out / ANSWERS)), own, out
+
+
+def files_to_replace(
+    notebooks: list[Path], out: Path, settings: Settings
+) -> tuple[list[str], list[str]]:
+    """Those that these notebooks wrote last time, and any others that are in their way."""
+    earlier = previous_manifest(out, settings).get("notebooks", {})
+    names = [name for path in notebooks for name in earlier.get(path.stem, {}).get("files", [])]
+    is_old = re.compile(
+        rf"{old_pieces.FOLDER}/|evidence/\w+-"
+    ).match  # kept, as no run remakes them
+    replaced = [name for name in names if not is_old(name)] + _SUMMARIES
+    text = "".join(notebook.read_text("utf-8") for notebook in notebooks)
+    stems = {*re.findall(r'"(\w*\d\d\w*|\w+_diagram)\\"', text), *(n.stem for n in notebooks)}
+    found = (path for kind in ("tables", "figures", "notebooks") for path in out.glob(f"{kind}/*"))
+    kinds = (".csv", ".md", ".tex", ".png", ".pdf", ".gif", ".ipynb")
+    named = [f"{p.parent.name}/{p.name}" for p in found if p.stem in stems and p.suffix in kinds]
+    return replaced, named
 
 
 def reproduce(
@@ -81,40 +95,33 @@ def reproduce(
     out: Path | None,
     argv: Sequence[str] | None = None,
 ) -> Path:
-    """Run the notebooks. `out` changes only if all succeed, but what has finished is kept."""
+    """Run the notebooks. Answers are stored as they end, and the rest only if all succeed."""
     settings, own, out = settings_for(parameters, out)
-    notebooks = chosen_notebooks(only)
-    run = Experiments(settings)  # which reports a broken plug-in before any encoding
-    earlier = previous_manifest(out, settings).get("notebooks", {})
+    notebooks, previous = chosen_notebooks(only), previous_manifest(out, settings)
     sources, left_out = plan_and_repeats(settings)
+    run = Experiments(settings, sources)  # which reports a broken plug-in before any encoding
     runs = {path.stem: entry for path in notebooks if (entry := not_run(path, sources))}
     reasons = [f"{name}: {entry['status']}." for name, entry in runs.items()]
     notebooks = [path for path in notebooks if path.stem not in runs]
+    earlier = previous.get("notebooks", {})
     runs = {name: entry for name, entry in runs.items() if not earlier.get(name, {}).get("files")}
-    replaced = [name for path in notebooks for name in earlier.get(path.stem, {}).get("files", [])]
-    replaced = [name for name in replaced if not name.startswith(f"{pieces.FOLDER}/")] + _SUMMARIES
-    with staged_folder(out, WRITER, [*replaced, *_in_the_way(notebooks, out)], replaced) as stage:
+    replaced, in_the_way = files_to_replace(notebooks, out, settings)
+    with staged_folder(out, WRITER, [*replaced, *in_the_way], replaced) as stage:
         print(describe_plan(sources, settings, left_out), *reasons, sep="\n", flush=True)
-        planned = Planned(settings, sources)
-        for path in notebooks:  # so that a clash of settings costs no encoding
-            planned.earlier_pieces(_number(path))
-        # All encoding happens here, with its progress in view.
-        banks = [open_source(source, settings) for source in sources]
+        (stage / "tables").mkdir()
+        if len(pieces := old_pieces.rows_of_pieces(out)):
+            tables.write_csv(pieces, stage / old_pieces.TABLE)
+            print(f"The rows of {old_pieces.FOLDER}/ go to {old_pieces.TABLE}, and in no mean.")
+        for source in sources:  # all encoding happens here, with its progress in view
+            open_source(source, settings)
         values = {path: parameters_for(path, own, run, sources) for path in notebooks}
         cached_backbone.cache_clear()
-        finished = {
-            path: FinishedNotebook(path, out, _inputs(path, values[path], run, sources, banks))
-            for path in notebooks
-            if settings.pieces
-        }
-        runs |= _run(values, settings, finished, stage, out)
-        if settings.pieces and any(_number(path) == "03b" for path in notebooks):
+        runs |= _run(values, settings, stage, out)
+        if settings.profile != "sample" and any(_number(path) == "03b" for path in notebooks):
             _keep_regression_banks(sources, settings, stage)
         manifest = manifest_of(settings, argv, runs, previous_manifest(out, settings))
-        _write_claims(stage, out, manifest["notebooks"], settings.profile)
+        _write_claims(stage, out, manifest["notebooks"])
         (stage / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
-    for path in (path for path in finished if _number(path) in pieces.SETTINGS):
-        finished[path].forget()  # a cell that could not run this time may run the next
     return out
 
 
@@ -139,54 +146,29 @@ def not_run(notebook: Path, sources: list[Source]) -> dict[str, Any] | None:
     )
 
 
-def _inputs(
-    notebook: Path,
-    values: dict[str, Any],
-    run: Experiments,
-    sources: list[Source],
-    banks: list[Bank],
-) -> list[Any]:
-    """All that decides a notebook's results, other than code."""
-    given = {name: value for name, value in values.items() if name not in ("data", "out", "pieces")}
-    listed = [v for each in given.values() for v in (each if isinstance(each, list) else [each])]
-    found = [given, stamps_below(listed)]
-    if _number(notebook) in pieces.SETTINGS:
-        places = [str(source.path or cache_path(source, run.settings)) for source in sources]
-        found += [stamps_below(places), [bank.name for bank in banks]]
-        found.append([piece.model_dump_json() for piece in run.earlier_pieces(_number(notebook))])
-    return found
-
-
 def _keep_regression_banks(sources: list[Source], settings: Settings, stage: Path) -> None:
     """So that a later run trains the same regressors without those images."""
     for source in (source for source in sources if source.role == "regression"):
         bank = source.path or cache_path(source, settings)
-        name = f"regression-{digest(source.backbone)[:8]}"
-        shutil.copytree(bank, stage / pieces.FOLDER / name, ignore=shutil.ignore_patterns(".*"))
+        name = f"_regression-{digest(source.backbone)[:8]}"
+        shutil.copytree(bank, stage / ANSWERS / name, ignore=shutil.ignore_patterns(".*"))
 
 
-def _in_the_way(notebooks: list[Path], out: Path) -> list[str]:
-    """The files in `out` that have a name which one of the notebooks gives to a result."""
-    text = "".join(notebook.read_text("utf-8") for notebook in notebooks)
-    stems = {*re.findall(r'"(\w*\d\d\w*|\w+_diagram)\\"', text), *(n.stem for n in notebooks)}
-    found = (path for kind in ("tables", "figures", "notebooks") for path in out.glob(f"{kind}/*"))
-    kinds = (".csv", ".md", ".tex", ".png", ".pdf", ".gif", ".ipynb")
-    return [f"{p.parent.name}/{p.name}" for p in found if p.stem in stems and p.suffix in kinds]
-
-
-def _write_claims(stage: Path, out: Path, runs: dict[str, Any], profile: str) -> None:
-    """Judge the evidence of this run's notebooks, and of those that it left as they were."""
-    names = [name for run in runs.values() for name in run["files"] if name.startswith("evidence/")]
+def _write_claims(stage: Path, out: Path, runs: dict[str, Any]) -> None:
+    """Gather the verdicts of this run's notebooks, and of those that it left as they were."""
+    names = [n for run in runs.values() for n in run["files"] if re.match(r"evidence/\w+\.", n)]
     paths = [stage / name if (stage / name).exists() else out / name for name in names]
-    (stage / "tables").mkdir(exist_ok=True)
-    evidence = {path.stem: pd.DataFrame(read_json(path)) for path in paths if path.exists()}
-    judged, readings = claims.judge(evidence), claims.judge_readings(evidence)
+    paths = [path for path in paths if path.exists()]
+    rows = [row for path in paths if path.suffix == ".json" for row in read_json(path)["verdicts"]]
+    (judged, others), stated = claims.verdicts(pd.DataFrame(rows)), claims.our_claims()
     tables.write_csv(judged, stage / "claims.csv")
-    tables.write_csv(readings, stage / "tables" / "claims_other_readings.csv")
-    (stage / "claims.md").write_text(claims_page.as_markdown(judged, profile, readings), "utf-8")
-    if figure := claims_page.claimed_against_measured(judged):
-        (stage / "figures").mkdir(exist_ok=True)
-        style.save(figure, "An oracle is told the true label.", stage / "figures/claims")
+    tables.write_csv(others, stage / "tables" / "claims_other_readings.csv")
+    page = claims_page.as_markdown(stated, judged, others, "figures/claims.png")
+    (stage / "claims.md").write_text(page, "utf-8")
+    main = claims_page.headline_rows(judged)
+    claims_page.save_picture(stated, main, stage / "figures/claims", others)
+    if readings := [pd.read_csv(path, dtype=str) for path in paths if path.suffix == ".csv"]:
+        pd.concat(readings).to_csv(stage / "readings.csv", index=False, lineterminator="\n")
 
 
 def previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
@@ -201,31 +183,21 @@ def previous_manifest(out: Path, settings: Settings) -> dict[str, Any]:
 
 
 def _run(
-    notebooks: dict[Path, dict[str, Any]],
-    settings: Settings,
-    finished: dict[Path, FinishedNotebook],
-    stage: Path,
-    out: Path,
+    notebooks: dict[Path, dict[str, Any]], settings: Settings, stage: Path, out: Path
 ) -> dict[str, Any]:
     """Each notebook's entry for the manifest. Its files end up in `stage`."""
+    seconds, jobs = {}, []
 
-    def when_done(notebook: Path, seconds: int) -> None:
-        own = stage / notebook.stem
-        hide_folders(own / "notebooks" / notebook.name, own, out)
-        (own / _SECONDS).write_text(str(seconds))
-        if notebook in finished:
-            finished[notebook].keep(own)
+    def when_done(notebook: Path, spent: int) -> None:
+        hide_folders(
+            stage / notebook.stem / "notebooks" / notebook.name, stage / notebook.stem, out
+        )
+        seconds[notebook] = spent
 
-    jobs = []
-    for notebook in sorted(
-        notebooks, key=lambda path: [*_LONGEST, _number(path)].index(_number(path))
-    ):
+    for notebook in sorted(notebooks, key=lambda p: [*_LONGEST, _number(p)].index(_number(p))):
         own = stage / notebook.stem
-        if notebook in finished and finished[notebook].restore(own):
-            print(f"{notebook.stem}: already computed, with the same code and inputs.", flush=True)
-        else:
-            values = notebooks[notebook] | {"out": str(own)}
-            jobs.append((notebook, own / "notebooks" / notebook.name, values))
+        values = notebooks[notebook] | {"out": str(own)}
+        jobs.append((notebook, own / "notebooks" / notebook.name, values))
     # On a few cores, notebooks gain more from running together than from threads of their own.
     is_small = pick_device(settings.device).type == "cpu" and cores() <= 4
     side_by_side = settings.profile == "sample" or is_small
@@ -233,11 +205,11 @@ def _run(
     return {
         notebook.stem: {
             "status": "ok",
-            "seconds": int((stage / notebook.stem / _SECONDS).read_text()),
+            "seconds": seconds[notebook],
             "parameters": {
                 name: without_folders(value)
                 for name, value in values.items()
-                if name not in ("data", "out", "pieces")
+                if name not in ("data", "out")
             },
             "banks": _banks_used(values, stage / notebook.stem),
             "files": _gather(stage / notebook.stem),

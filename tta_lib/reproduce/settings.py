@@ -13,15 +13,11 @@ from tta_lib.engines.choice import check_engine
 from tta_lib.evaluate.streams import MAX_ORDERS
 from tta_lib.methods.options import Count, Positive, Share
 from tta_lib.support.errors import TTAError, unknown
+from tta_lib.support.paths import PROJECT
 from tta_lib.support.runtime import pick_device
 from tta_lib.support.values import typed_value
 
-_PACKAGE = Path(__file__).parent.parent
-# A wheel carries copies of the checkout's notebooks and recorded tables.
-_ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
-NOTEBOOKS = _ROOT / "notebooks"
-RECORDED_TABLES = _ROOT / "outputs" / "laptop" / "tables"
-
+NOTEBOOKS = PROJECT / "notebooks"
 SAMPLE_BANKS = ("flickr", "flickr-small-object", "stream", "regression", "photos")
 
 
@@ -35,7 +31,7 @@ class Settings:
     engine: str = "auto"
     device: str = "auto"
     out: str | None = None
-    pieces: str | None = None
+    answers: str | None = None
     progress: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     images: Annotated[int, Field(ge=4)] | None = None

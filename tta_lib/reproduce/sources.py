@@ -13,8 +13,12 @@ from tta_lib.encode.cost import encoding_seconds
 from tta_lib.support.errors import TTAError
 
 # views: many views of each test image. stream: one view of many. features: a stream that someone
-# else encoded. tuning: the same, from a validation split. regression: RTA's training images.
-Role = Literal["views", "multi-label", "stream", "features", "tuning", "regression", "photos"]
+# else encoded. tuning: a stream from a validation split. regression: RTA's training images.
+# crops: a bank without AugMix, of a dataset that has one with it.
+Role = Literal[
+    "views", "crops", "multi-label", "stream", "features", "tuning", "tuning-views", "regression",
+    "photos",
+]  # fmt: skip
 HOW_TO_ADD = dict.fromkeys(["views", "photos", "stream"], "a folder of labelled images") | {
     "regression": "a regression set for RTA: --set regression_set=DIR. Its paper draws 12,000 "
     "images from ImageNet-12K's validation split. Any varied photos that are in no test set will "
@@ -32,6 +36,7 @@ class Source:
     backbone: str = ""  # what `load_backbone` takes
     views: int = 1
     shift: str | None = None
+    augmix: bool = False
     prompts: str = "basic"
     manifest: Manifest | None = None  # of a prepared bank
     name: str = ""  # in place of the bank's own
@@ -79,6 +84,8 @@ def prepared_source(folder: Path, most_views: int, is_regression: bool | None = 
         role = "multi-label"
     elif manifest.dataset == PHOTOS_DATASET:
         role = "photos"
+    elif folder.name.endswith("-tuning"):
+        role = "tuning" if manifest.recipe.views == 1 else "tuning-views"
     else:
         role = "stream" if manifest.recipe.views == 1 else "views"
     return Source(
@@ -87,6 +94,7 @@ def prepared_source(folder: Path, most_views: int, is_regression: bool | None = 
         backbone=manifest.backbone.source,
         views=min(most_views, manifest.recipe.views),
         shift=manifest.recipe.shift,
+        augmix=manifest.recipe.augmix,
         prompts=manifest.prompts,
         manifest=manifest,
     )

@@ -1,11 +1,15 @@
-"""Checks of what a user types. They load no heavy library, so that a slip is refused at once."""
+"""The paths that a user types. This loads no heavy library, so that a slip is refused at once."""
 
 import re
 from pathlib import Path
+from typing import Any
 
 from tta_lib.support.errors import TTAError, unknown
 
-SAMPLES = Path(__file__).parent.parent / "samples"
+_PACKAGE = Path(__file__).parent.parent
+SAMPLES = _PACKAGE / "samples"
+# A wheel carries copies of the checkout's notebooks and recorded tables.
+PROJECT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
 
 
 def find_bank(path: str | Path) -> Path:
@@ -21,6 +25,17 @@ def find_bank(path: str | Path) -> Path:
             "an .npz of features, or a bundled bank such as sample:clip-flickr."
         )
     return path
+
+
+def without_folders(value: Any) -> Any:
+    """For what gets shared: an absolute path is cut down to its last part."""
+    if isinstance(value, list):
+        return list(map(without_folders, value))
+    if isinstance(value, dict):
+        return {name: without_folders(each) for name, each in value.items()}
+    if not isinstance(value, str):
+        return value
+    return "".join(Path(p).name if Path(p).is_absolute() else p for p in re.split("([,=])", value))
 
 
 def check_device(name: str) -> None:

@@ -12,10 +12,10 @@ from torch.nn.functional import normalize
 from torch.utils.data import Dataset
 from torchvision import transforms
 
+from tta_lib import load_bank
 from tta_lib.commands.benchmarks.timing import Row, Timing, speed_up, take_turns
 from tta_lib.data.images import content_hash, open_image
 from tta_lib.data.views import ViewRecipe, centre_view
-from tta_lib.encode.opening import load_bank
 from tta_lib.encode.pipeline import embed_images
 from tta_lib.engines.choice import make_engine
 from tta_lib.engines.eager import Engine, cpu_has_bfloat16

@@ -14,9 +14,9 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from tta_lib import load_bank
 from tta_lib.bank.manifest import TEXT_FILE, read_manifest, shard_file
 from tta_lib.commands.benchmarks.timing import Row
-from tta_lib.encode.opening import load_bank
 from tta_lib.encode.resuming import write_manifest
 from tta_lib.support.errors import TTAError
 from tta_lib.support.paths import SAMPLES

@@ -4,8 +4,8 @@ from functools import partial
 
 import torch
 
+from tta_lib import load_bank
 from tta_lib.commands.benchmarks.timing import Row, cost, speed_up, take_turns
-from tta_lib.encode.opening import load_bank
 from tta_lib.evaluate import compare
 from tta_lib.methods.base import cosine_logits
 from tta_lib.methods.selection import entropy

@@ -5,8 +5,8 @@ from functools import partial
 import torch
 from torch.nn.functional import normalize
 
+from tta_lib import load_bank
 from tta_lib.commands.benchmarks.timing import Row, cost, speed_up, take_turns
-from tta_lib.encode.opening import load_bank
 from tta_lib.methods import sure_graph
 from tta_lib.methods.ours.sure_plus import SurePlus
 from tta_lib.methods.sure import Graph, Sure

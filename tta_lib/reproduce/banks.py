@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tta_lib import load_bank
 from tta_lib.bank import Bank
 from tta_lib.bank.loading import bank_title, missing_files
 from tta_lib.bank.manifest import read_manifest
@@ -12,7 +13,6 @@ from tta_lib.data.benchmarks import BENCHMARKS, benchmark_named
 from tta_lib.data.discovery import is_bank
 from tta_lib.encode.cache import cached_bank_path
 from tta_lib.encode.cost import bank_bytes, describe_cost
-from tta_lib.encode.opening import load_bank
 from tta_lib.encode.resuming import is_whole
 from tta_lib.encode.writer import encode_dataset
 from tta_lib.models.catalogue import cached_backbone
@@ -22,7 +22,8 @@ from tta_lib.support.folders import cache_folder, cache_root
 
 
 def _recipe(source: Source, settings: Settings) -> ViewRecipe:
-    return ViewRecipe(source.views, settings.seed, source.shift, settings.min_area, settings.flip)
+    cropping = settings.min_area, settings.flip, source.augmix
+    return ViewRecipe(source.views, settings.seed, source.shift, *cropping)
 
 
 def cache_path(source: Source, settings: Settings) -> Path:
@@ -83,11 +84,12 @@ def open_source(source: Source, settings: Settings) -> Bank:
 def _line(source: Source) -> str:
     if not source.images:
         assert source.path
-        return f"  {source.role:11} {source.path.name}"
+        return f"  {source.role:12} {source.path.name}"
     backbone = source.manifest.backbone.name if source.manifest else source.backbone
     return (
-        f"  {source.role:11} {bank_title(source.title, source.shift)}: "
-        f"{source.images:,} images x {source.views} views, {backbone}"
+        f"  {source.role:12} {bank_title(source.title, source.shift)}: "
+        f"{source.images:,} images x {source.views} views"
+        f"{' with AugMix' * source.augmix}, {backbone}"
     )
 
 
