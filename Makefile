@@ -7,7 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 SERVED = $(if $(filter /% ../% ~%,$(LESSONS)),$(LESSONS),--LabApp.default_url=/lab/tree/$(LESSONS))
 OFFLINE = $(if $(wildcard wheels/*.whl),--no-index --find-links wheels)
 
-.PHONY: reproduce test test-all lint lab sync course lessons site wheels install
+.PHONY: reproduce test test-all lint lab sync course lessons record site wheels install
 
 ## Run every notebook on the bundled banks, into outputs/sample. More flags: ARGS="--only 04".
 reproduce: $(INSTALLED)
@@ -45,6 +45,10 @@ course: sync
 lessons: course
 	$(BIN)/tta reproduce --set progress=false $(ARGS)
 	$(BIN)/python scripts/publish_lessons.py outputs/sample
+
+## Make outputs/laptop and outputs/peers again, offline, from banks/ and outputs/answers. It resumes.
+record: $(INSTALLED)
+	$(BIN)/python scripts/make_record.py $(ARGS)
 
 ## Build site/index.html from those copies. From a run of your own: RUN=outputs/sample.
 site: $(INSTALLED)

@@ -32,18 +32,18 @@ def recipes(images: Path, others: Path, scratch: Path) -> Iterator[tuple[Path, s
     for name in SPLITS:
         yield COMMITTED / f"{name}-augmix", name, ["--limit", 150, "--augmix"]
         yield COMMITTED / name, name, ["--views", 1]
-        yield others / f"{name}-crops", name, ["--limit", 30]
+        yield others / f"{name}-crops", name, ["--limit", 25]
         yield others / f"{name}-rn50", name, ["--limit", 100, "--augmix", *resnet]
     for name in TUNED_ON:
         split = ["--split", validation_split(images / name, scratch)]
         yield others / f"{name}-tuning", name, ["--views", 1, *split]
-        few = ["--limit", 100, "--views", 32, "--augmix"]
+        few = ["--limit", 80, "--views", 32, "--augmix"]
         yield others / f"{name}-augmix-tuning", name, [*few, *split]
     yield others / "caltech-101-rn50-stream", "caltech-101", ["--views", 1, *resnet]
     yield others / "regression-rn50", "regression-images", ["--views", 1, *resnet]
-    yield others / "imagenet-val", "imagenet-val", ["--views", 1]
-    for name, count in {"pacs-sketch": 30, "voc2012-subset": 24}.items():
-        yield others / name, name, ["--limit", count, "--views", 20]
+    yield COMMITTED / "imagenet-val", "imagenet-val", ["--views", 1]
+    for name in ("pacs-sketch", "voc2012-subset"):
+        yield others / name, name, ["--limit", 24, "--views", 20]
     reward = ["--limit", 24, "--views", 20, "--backbone", "siglip"]
     yield others / ".extras/voc2012-subset/reward", "voc2012-subset", reward
 

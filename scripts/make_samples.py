@@ -18,6 +18,7 @@ from tta_lib.models.text_side import BUNDLED_CUPL, bundled_prompts_file, model_o
 from tta_lib.support.paths import SAMPLES
 
 BANKS = SAMPLES / "banks"
+RECORD_BANKS = Path(__file__).parent.parent / "banks"
 
 
 def tta(*arguments: object) -> None:
@@ -28,10 +29,11 @@ def tta(*arguments: object) -> None:
 def bundle_prompts(bank: Bank, name: str, descriptions: Path | None = None) -> None:
     """So that a lesson can change the prompts with no model."""
     prompts = prompts_for(bank, name, descriptions)
-    features = PromptEncoder(model_of(bank, "cpu"), bank.class_names, prompts).text_features()
     path, tag = bundled_prompts_file(bank, BUNDLED_CUPL if descriptions else prompts)
-    path.parent.mkdir(exist_ok=True)
-    write_arrays(path, {"text_features": features.half().numpy()}, tag)
+    if not path.exists():
+        features = PromptEncoder(model_of(bank, "cpu"), bank.class_names, prompts).text_features()
+        path.parent.mkdir(exist_ok=True)
+        write_arrays(path, {"text_features": features.half().numpy()}, tag)
 
 
 def credit_photographers(listing: Path) -> None:
@@ -40,10 +42,10 @@ def credit_photographers(listing: Path) -> None:
     lines = [
         "# Photographers",
         "",
-        "The photos behind the `flickr` and `clip-flickr` banks, all CC BY 2.0.",
+        "The photos behind the `clip-flickr` banks, all CC BY 2.0.",
         "",
     ]
-    for path in load_bank(BANKS / "flickr").paths:
+    for path in load_bank(BANKS / "clip-flickr").paths:
         row = by_image[Path(path).stem]
         # The listing spells a name's UTF-8 bytes as octal escapes.
         author = row["author"].strip().encode().decode("unicode_escape").encode("latin-1").decode()
@@ -51,41 +53,42 @@ def credit_photographers(listing: Path) -> None:
     (SAMPLES / "PHOTOGRAPHERS.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def make_banks(data: Path, backbone: str, prefix: str, regressor: str) -> None:
+def make_banks(data: Path) -> None:
     def encode(dataset: Path, name: str, *options: object) -> None:
-        tta("encode", dataset, "--out", BANKS / f"{prefix}{name}", "--backbone", backbone, *options)
+        tta("encode", dataset, "--out", BANKS / f"clip-{name}", *options)
 
     flickr = data / "flickr-imagenet"
     encode(flickr, "flickr", "--limit", 160)
     encode(flickr, "flickr-small-object", "--limit", 160, "--shift", "small-object")
-    encode(
-        data / ("regression-images" if prefix else "imagenet-regression"),
-        "regression",
-        "--views",
-        1,
-    )
-    if prefix:
-        encode(data / "oxford_flowers", "stream", "--views", 1)
-    else:
-        encode(data / "caltech-101", "caltech101", "--views", 1, "--prompts", "ensemble-80")
+    encode(data / "regression-images", "regression", "--views", 1)
+    encode(data / "oxford_flowers", "stream", "--views", 1)
     with tempfile.TemporaryDirectory() as scratch:
         encode(write_example_photos(Path(scratch)), "photos")
-    pool, test = BANKS / f"{prefix}regression", BANKS / f"{prefix}flickr"
-    tta("train", pool, "--exclude", test, "--out", SAMPLES / "regressors" / regressor)
 
 
-def make_samples(data: Path) -> None:
-    make_banks(data, "ViT-B/16", "clip-", "vit-b16")
+def make_regressors(data: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        pocket, flags = Path(scratch, "bank"), ("--backbone", "pocket-rn18", "--views", 1)
+        tta("encode", data / "imagenet-regression", "--out", pocket, *flags)
+        for name, pool in {"vit-b16": BANKS / "clip-regression", "pocket-rn18": pocket}.items():
+            out = SAMPLES / "regressors" / name
+            tta("train", pool, "--exclude", BANKS / "clip-flickr", "--out", out)
+
+
+def make_prompts(cupl: Path) -> None:
+    """Those of the record's four benchmarks too, so that `make record` needs no model."""
     bundle_prompts(load_bank(BANKS / "clip-flickr"), "ensemble-7")
-    flowers = load_bank(BANKS / "clip-stream")
-    for name in ("ensemble-7-raw", "ensemble-80", "dataset"):
-        bundle_prompts(flowers, name)
-    bundle_prompts(flowers, "dataset+cupl", data / "cupl")
-    make_banks(data, "pocket-rn18", "", "pocket-rn18")
-    credit_photographers(data / "flickr-imagenet" / "CREDITS.csv")
+    for bank in map(load_bank, sorted(RECORD_BANKS.glob("*-augmix"))):
+        for name in ("ensemble-7", "ensemble-7-raw", "ensemble-80", "dataset"):
+            bundle_prompts(bank, name)
+        bundle_prompts(bank, "dataset+cupl", cupl)
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    make_samples(Path(sys.argv[1]))
+    data = Path(sys.argv[1])
+    make_banks(data)
+    make_regressors(data)
+    make_prompts(data / "cupl")
+    credit_photographers(data / "flickr-imagenet" / "CREDITS.csv")

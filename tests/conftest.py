@@ -1,5 +1,6 @@
 import json
 import os
+from pathlib import Path
 
 # Before torch loads; see tta_lib.cli.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -15,6 +16,9 @@ from tta_lib.cli import main
 from tta_lib.models.catalogue import cached_backbone, load_backbone
 from tta_lib.support import errors
 
+BANKS = Path(__file__).parent.parent / "banks"
+CALTECH = BANKS / "caltech-101"
+POCKET_PHOTOS = Path(__file__).with_name("pocket-photos")  # a bank of a second backbone
 CODE_FAULTS = (AttributeError, ImportError, LookupError, NameError, TypeError)
 TINY_CLIP = {
     "embed_dim": 16,
@@ -114,7 +118,7 @@ def pets(tmp_path):
 
 @pytest.fixture(scope="session")
 def flickr():
-    return load_bank("sample:flickr").subset(12)
+    return load_bank("sample:clip-flickr").subset(12)
 
 
 @pytest.fixture
@@ -196,5 +200,7 @@ sys.exit(main(sys.argv[1:]))
 
 
 def contents(folder):
+    """Without stored answers, which are added as they end and hold their own timings."""
     files = (path for path in folder.rglob("*") if path.is_file() and not path.match(".lock*"))
+    files = (path for path in files if "answers" not in path.relative_to(folder).parts)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -41,7 +41,8 @@ def files_of(layer):
 
 def layers_used(layer):
     imports = (our_imports(path.read_text("utf-8")) for path in files_of(layer))
-    return {name.split(".")[1] for each in imports for name in each} - {"__version__"}
+    handed = {"load_bank"} if layer not in CORE else set()  # with its way to the models
+    return {name.split(".")[1] for each in imports for name in each} - {"__version__", *handed}
 
 
 @pytest.mark.parametrize(
@@ -84,20 +85,22 @@ def test_the_maths_can_be_lifted_out():
 def test_comparing_methods_loads_only_the_core():
     code = (
         "import sys, tta_lib; assert 'torch' not in sys.modules;"
-        "bank = tta_lib.load_bank('sample:flickr').subset(2);"
+        "bank = tta_lib.load_bank('sample:clip-flickr').subset(2);"
         "tta_lib.compare(bank, ['entropy', 'rta', 'sure', 'tda', 'adaptive']).results();"
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"open_clip", "timm", "transformers", "onnxruntime", "seaborn"} & set(loaded)
-    assert {name.split(".")[1] for name in loaded if name.startswith("tta_lib.")} <= {
-        *CORE,
-        "encode",
-        "report",
-    }
-    doors = {name for name in loaded if name.startswith(("tta_lib.encode.", "tta_lib.report."))}
-    assert doors == {"tta_lib.encode.opening", "tta_lib.report.comparing"}
+    assert {name.split(".")[1] for name in loaded if name.startswith("tta_lib.")} <= set(CORE)
     assert "matplotlib" not in loaded
+
+
+def test_there_is_one_compare_and_it_is_the_cores():
+    sources = (ast.parse(path.read_text("utf-8")) for path in MODULES.values())
+    nodes = (node for source in sources for node in ast.walk(source))
+    assert [node.name for node in nodes if isinstance(node, ast.FunctionDef)].count("compare") == 1
+    homes = tta_lib.compare.__module__, tta_lib.load_bank.__module__
+    assert homes == ("tta_lib.evaluate.comparison", "tta_lib.bank.loading")
 
 
 def test_the_top_folder_is_short_and_patches_nothing():

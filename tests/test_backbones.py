@@ -4,7 +4,7 @@ import numpy as np
 import open_clip
 import pytest
 import torch
-from conftest import class_folders, close, downloaded, picture, save_clip, unit
+from conftest import POCKET_PHOTOS, class_folders, close, downloaded, picture, save_clip, unit
 from torch.nn.functional import normalize
 
 from tta_lib import TTAError, compare, load_bank
@@ -46,7 +46,7 @@ def test_openais_rn50_equals_open_clips():
 
 
 def test_openais_vit_b16_equals_open_clips_and_makes_the_bundled_banks():
-    backbone, bundled = downloaded("ViT-B/16"), load_bank("sample:clip-photos")
+    backbone, bundled = downloaded("ViT-B/16"), load_bank(POCKET_PHOTOS)
     assert_equals_open_clip(backbone, "ViT-B-16-quickgelu", "openai")
     assert backbone.fingerprint == bundled.fingerprint
     pixels = make_views(example_photo("cat"), "a", ViewRecipe(1))[0]
@@ -102,7 +102,7 @@ def test_pocket_backbones_know_a_cat_from_a_coffee(name):
     text = backbone.encode_classes(["a truck", "a kitten", "a hot drink"])
     assert (features @ text.T).argmax(dim=1).tolist() == [1, 2]
     if name == "pocket-rn18":  # and today's code still makes the bundled banks
-        bundled = load_bank("sample:photos")
+        bundled = load_bank(POCKET_PHOTOS)
         close(features, torch.cat([photo_bank(bundled, p).features[:, 0] for p in photos]), 1e-3)
         close(normalize(backbone.base_text_features), bundled.base_text_features, 1e-3)
         assert backbone.fingerprint == bundled.fingerprint

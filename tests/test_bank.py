@@ -188,7 +188,7 @@ def test_a_bank_knows_its_kind_of_model_whatever_its_name(tiny_clip, pets, tmp_p
     model = replace(tiny_clip, name="pocket-modern")
     bank = encode_dataset(load_dataset(pets), backbone=model, recipe=ViewRecipe(1))
     assert (bank.from_resnet, bank.from_vision_language_model) == (False, True)
-    released = load_bank("sample:flickr")  # its manifest has no such fields
+    released = load_bank("sample:clip-flickr")  # its manifest has no such fields
     assert (released.from_resnet, released.from_vision_language_model) == (True, False)
 
 

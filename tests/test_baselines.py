@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import references
 import torch
-from conftest import LinearPrompts, close, unit
+from conftest import CALTECH, LinearPrompts, close, unit
 from references import SCALE, norm
 from sklearn.metrics import average_precision_score
 from test_benchmarks import Trap
@@ -141,7 +141,7 @@ def test_a_cache_method_on_the_centre_view_alone(name):
 
 
 def test_a_benchmark_brings_its_own_values():
-    bank = load_bank("sample:caltech101")
+    bank = load_bank(CALTECH)
     assert (method_for(bank, "tda").alpha, method_for(bank, "tda", alpha=2).alpha) == (5, 2)
     assert method_for(replace(bank, benchmark=None), "tda").alpha == 2
     assert "alpha 5" in method_for(bank, "tda").note

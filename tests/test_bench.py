@@ -104,7 +104,9 @@ def test_evaluating_a_larger_bank_takes_no_more_memory(monkeypatch, tmp_path):
 
 
 def test_predictions_written_in_parts_are_the_whole_table(monkeypatch, tmp_path):
-    comparison = compare(load_bank("sample:caltech101").subset(30), ["zero-shot", "sure"], orders=2)
+    comparison = compare(
+        load_bank("sample:clip-stream").subset(30), ["zero-shot", "sure"], orders=2
+    )
     whole = to_csv(comparison.predictions())
     monkeypatch.setattr(results, "_ROWS_AT_ONCE", 7)
     write_csv(comparison.prediction_parts(), tmp_path / "parts.csv")

@@ -62,7 +62,7 @@ def test_a_bad_image_leaves_the_stream_as_it_was(bad, message, paths, tiny_clip)
 
 @pytest.mark.parametrize("name", STREAMING)
 def test_a_loaded_state_gives_the_answers_of_a_stream_that_never_stopped(name):
-    bank = load_bank("sample:flickr").subset(45).take(views=10)
+    bank = load_bank("sample:clip-flickr").subset(45).take(views=10)
     text, given = (
         bank.text_features[bank.labels.unique()],
         {"base_text_features": bank.text_features},

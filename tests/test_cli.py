@@ -63,7 +63,9 @@ def test_from_images_to_results(tta, refused, clip_folder, tmp_path):
 
 def test_rta_runs_with_no_set_up(tta, tmp_path):
     assert (
-        tta("evaluate", "sample:flickr", "--methods", "rta", "--limit", 9, "--out", tmp_path)[0]
+        tta("evaluate", "sample:clip-flickr", "--methods", "rta", "--limit", 9, "--out", tmp_path)[
+            0
+        ]
         == 0
     )
     assert pd.read_csv(tmp_path / "results.csv").images.tolist() == [9]
@@ -90,18 +92,18 @@ def test_accuracy_on_a_feature_file(tta, refused, tmp_path):
         ("evaluate nowhere --methods sure", "no bank at nowhere"),
         ("evaluate pets --methods sure", "not a bank"),
         ("evaluate sample:flikr --methods sure", "Did you mean 'flickr'"),
-        ("evaluate sample:flickr --methods shure", "Did you mean 'sure'"),
-        ("evaluate sample:flickr --methods ,", "No method"),
-        ("evaluate sample:flickr --methods sure --set sure.window", "METHOD.OPTION=VALUE"),
-        ("evaluate sample:flickr --methods sure --set rta.keep=1", "methods being run"),
-        ("evaluate sample:flickr --methods sure --set sure.window=big", "valid integer"),
-        ("evaluate sample:flickr --methods sure --set sure.logit_scale=3", "Unknown option"),
-        ("evaluate sample:flickr --methods sure --orders 0", "from 1 to 100"),
-        ("evaluate sample:flickr --methods sure --orders x", "--orders"),
-        ("evaluate sample:flickr --methods sure --views 65", "has 64 views"),
-        ("evaluate sample:flickr --methods sure --baseline rta", "Add it to --methods"),
-        ("evaluate sample:flickr --methods sure --device cuda:99", "not available"),
-        ("evaluate sample:flickr --methods rta --regressor nowhere", "no regressor at"),
+        ("evaluate sample:clip-flickr --methods shure", "Did you mean 'sure'"),
+        ("evaluate sample:clip-flickr --methods ,", "No method"),
+        ("evaluate sample:clip-flickr --methods sure --set sure.window", "METHOD.OPTION=VALUE"),
+        ("evaluate sample:clip-flickr --methods sure --set rta.keep=1", "methods being run"),
+        ("evaluate sample:clip-flickr --methods sure --set sure.window=big", "valid integer"),
+        ("evaluate sample:clip-flickr --methods sure --set sure.logit_scale=3", "Unknown option"),
+        ("evaluate sample:clip-flickr --methods sure --orders 0", "from 1 to 100"),
+        ("evaluate sample:clip-flickr --methods sure --orders x", "--orders"),
+        ("evaluate sample:clip-flickr --methods sure --views 65", "has 64 views"),
+        ("evaluate sample:clip-flickr --methods sure --baseline rta", "Add it to --methods"),
+        ("evaluate sample:clip-flickr --methods sure --device cuda:99", "not available"),
+        ("evaluate sample:clip-flickr --methods rta --regressor nowhere", "no regressor at"),
         ("encode nowhere", "no folder at"),
         ("encode pets/cat --classes only.txt", "no file at only.txt"),
         ("encode pets --views 0", "views must be"),
@@ -110,8 +112,8 @@ def test_accuracy_on_a_feature_file(tta, refused, tmp_path):
         ("encode pets --shift blur", "Unknown shift"),
         ("encode pets --prompts fancy", "Unknown prompts"),
         ("encode pets --classes nowhere.txt", "no file at"),
-        ("train sample:photos", "Train on more images"),
-        ("train sample:photos --confidence 2", "from 0 to 1"),
+        ("train sample:clip-photos", "Train on more images"),
+        ("train sample:clip-photos --confidence 2", "from 0 to 1"),
         ("reproduce --profile desktop", "Unknown profile"),
         ("reproduce --profile laptop", "pass --data"),
         ("reproduce --profile laptop --data nowhere", "no folder at"),
@@ -133,7 +135,7 @@ def test_bad_input_gets_one_message_and_no_output(refused, pets, monkeypatch, co
 
 def test_out_must_not_be_a_file(refused, pets):
     assert "is a file" in refused(
-        "evaluate", "sample:flickr", "--methods", "sure", "--out", pets / "cat/000.png/x"
+        "evaluate", "sample:clip-flickr", "--methods", "sure", "--out", pets / "cat/000.png/x"
     )
 
 

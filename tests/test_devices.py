@@ -8,7 +8,7 @@ import torch
 from conftest import close, contents, picture
 
 import tta_lib
-from tta_lib import TTAError, registry
+from tta_lib import Classifier, TTAError, registry
 from tta_lib.data import ViewRecipe, example_photo, load_dataset
 from tta_lib.data.views import centre_view
 from tta_lib.encode import pipeline
@@ -204,3 +204,27 @@ def test_packed_layers_give_the_same_embeddings(tiny_clip):
     pack_linear_layers(packed)
     assert sum(type(layer).__name__ == "_PackedLinear" for layer in packed.modules()) == 4
     close(packed(pixels), tiny_clip.image_tower(pixels), 1e-5)
+
+
+def test_cudnn_never_rounds_our_float32_to_tf32(resnet_folder, pets, tmp_path):
+    """Only its flag can be seen without a GPU."""
+    seen, cudnn = set(), torch.backends.cudnn
+
+    def look(module, _):
+        if isinstance(module, torch.nn.Conv2d):
+            seen.add((cudnn.conv.fp32_precision == "tf32", cudnn.allow_tf32))
+
+    model = load_backbone(str(resnet_folder), "cpu")
+    with torch.nn.modules.module.register_module_forward_pre_hook(look):
+        encode_dataset(
+            load_dataset(pets),
+            tmp_path / "bank",
+            backbone=model,
+            recipe=ViewRecipe(2),
+            engine="torch",
+        )
+        Classifier(["cat", "dog"], model, "zero-shot", engine="torch").predict(
+            [pets / "cat/000.png"]
+        )
+    assert seen == {(False, False)}
+    assert cudnn.allow_tf32 and cudnn.conv.fp32_precision == "tf32"  # as the caller had it

@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from conftest import class_folders
-from tta_lib.report.means import mean_over_datasets
 
 from tta_lib import compare, load_bank
 from tta_lib.commands.arguments import make_parser
+from tta_lib.evaluate.metrics import mean_over_datasets
 from tta_lib.registry import METHODS
 from tta_lib.reproduce.parameters import declared_parameters
 from tta_lib.reproduce.settings import Settings

@@ -12,11 +12,11 @@ from tta_lib.report.view_analysis import view_logits
 
 
 def graph_explorer():
-    return GraphExplorer(load_bank("sample:caltech101"), images=60)
+    return GraphExplorer(load_bank("sample:clip-stream"), images=60)
 
 
 def view_explorer():
-    photos = load_bank("sample:photos")
+    photos = load_bank("sample:clip-photos")
     return ViewExplorer(photos, {"rta": method_for(photos, "rta").selector})
 
 
@@ -74,7 +74,7 @@ def test_the_view_explorer_shows_each_cost_and_the_selectors_answer():
 
 
 def test_the_view_explorer_keeps_the_share_that_it_is_given():
-    explorer = ViewExplorer(load_bank("sample:photos"), {}, keep=0.5)
+    explorer = ViewExplorer(load_bank("sample:clip-photos"), {}, keep=0.5)
     assert (
         "The best 32 together" in explorer.figure(image=0, ranking="entropy", page=1).get_suptitle()
     )

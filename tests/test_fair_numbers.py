@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import close, picture, unit
+from conftest import POCKET_PHOTOS, close, picture, unit
 from miniatures import write
 from sklearn.metrics import average_precision_score
-from tta_lib.report.means import mean_over_datasets
 
 import tta_lib
 from tta_lib import Method, TTAError, compare, load_bank, make_method, train_regressor
 from tta_lib.bank.overlap import image_groups, is_among, shared_rows
 from tta_lib.evaluate import calibration_error, mean_average_precision
+from tta_lib.evaluate.metrics import mean_over_datasets
 from tta_lib.methods.sure import Sure
 from tta_lib.methods.sure_fast import IncrementalSure
 from tta_lib.support.errors import TTAWarning
@@ -166,7 +166,7 @@ def test_a_regressor_neither_trains_on_an_excluded_file_nor_is_tested_on_its_row
             with pytest.raises(TTAError, match=f"trained on {regressor.record.rows} of the"):
                 compare(test, "rta", regressor=regressor)
     with pytest.raises(TTAError, match="no hashes"):
-        train_regressor(load_bank("sample:regression"), exclude=[part])
+        train_regressor(load_bank(POCKET_PHOTOS), exclude=[part])
 
 
 class ShiftedEdges:
@@ -217,7 +217,9 @@ def test_two_plugins_cannot_share_a_name(refused, tmp_path):
         text = "import tta_lib\ntta_lib.register_selector('mine')(lambda v, l, b: l[:, 0])\n"
         write(tmp_path / f"{name}.py", text)
     plugins = ("--plugin", tmp_path / "a.py", "--plugin", tmp_path / "b.py")
-    message = refused("evaluate", "sample:flickr", "--methods", "tda", *plugins, "--out", tmp_path)
+    message = refused(
+        "evaluate", "sample:clip-flickr", "--methods", "tda", *plugins, "--out", tmp_path
+    )
     assert "registered twice" in message and "a.py" in message
 
 

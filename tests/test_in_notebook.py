@@ -14,7 +14,7 @@ def test_a_program_that_has_run_a_notebook_still_records_its_command(monkeypatch
     argv = ["reproduce", "--only", "03b"]
     assert make_manifest([], "cpu", argv)["command"] == "tta reproduce --only 03b"
     monkeypatch.setattr("sys.argv", ["study.py", "--seed", "1"])
-    assert make_manifest([], "cpu")["command"] == "python study.py --seed 1"
+    assert make_manifest([], "cpu")["command"] == "python study.py"  # its arguments may be secret
 
 
 def test_its_figures_do_not_pile_up():

@@ -76,7 +76,7 @@ def test_a_method_runs_or_explains_at_each_bound(name, tmp_path):
     ],
 )
 def test_flags_are_bounded(refused, tmp_path, flags, cause):
-    command = ("evaluate", "sample:photos", "--methods", "sure", "--out", tmp_path)
+    command = ("evaluate", "sample:clip-photos", "--methods", "sure", "--out", tmp_path)
     assert cause in refused(*command, *flags.split())
 
 

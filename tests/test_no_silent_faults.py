@@ -91,7 +91,7 @@ def test_names_that_are_not_utf_8_or_hold_a_return(tta, clip_folder, tmp_path):
         ["check", root, *names],
         ["encode", root, "--out", bank, "--views", 2, *model, *names],
         ["encode", root, "--out", bank, "--views", 2, *model, *names],
-        ["evaluate", bank, "sample:photos", "--methods", "entropy", "--out", out],
+        ["evaluate", bank, "sample:clip-photos", "--methods", "entropy", "--out", out],
         ["sweep", bank, "--method", "entropy", "--grid", "keep=1", "--out", out],
         ["predict", root, "--classes", "a,b", "--out", out / "labels.csv", "--views", 1, *model],
     ):
@@ -242,18 +242,18 @@ def test_out_replaces_only_what_we_wrote(tta, refused, pets, clip_folder, monkey
         Path(name).write_text("cat\ndog\n")
     before = contents(tmp_path)
     predict = ["predict", pets, "--backbone", clip_folder, "--views", 1, "--classes", "names.csv"]
-    evaluate = ["evaluate", "sample:photos", "--methods", "zero-shot", "--out"]
+    evaluate = ["evaluate", "sample:clip-photos", "--methods", "zero-shot", "--out"]
     assert "names.csv: tta predict did not write" in refused(
         *predict, "--out", tmp_path / "names.csv"
     )
     assert "did not write this" in refused(*predict, "--out", "mine.csv")
     assert "results.csv: tta evaluate did not" in refused(*evaluate, ".")
     assert "best.json: tta sweep did not" in refused(
-        "sweep", "sample:photos", "--method", "sure", "--grid", "window=1", "--out", "."
+        "sweep", "sample:clip-photos", "--method", "sure", "--grid", "window=1", "--out", "."
     )
     assert "claims.md: tta reproduce did not" in refused("reproduce", "--out", ".")
     assert "another regressor" in refused(
-        "train", "sample:photos", "--out", "."
+        "train", "sample:clip-photos", "--out", "."
     )  # too small to train
     assert "count as a class" in refused("encode", pets, "--out", pets / "bank")
     assert contents(tmp_path) == before
@@ -283,11 +283,10 @@ def test_a_write_error_names_its_file_and_a_killed_runs_folder_goes(monkeypatch,
     ]
 
 
-def test_awts_own_file_names_are_found(flickr, monkeypatch, tmp_path):
+def test_awts_own_file_names_are_found(flickr, tmp_path):
     for name in ("imagenet", "imagenet_r", "oxford_flowers"):
         (tmp_path / f"{name}.json").touch()
-    lesson = Reproduction(descriptions=tmp_path)
-    monkeypatch.setattr(lesson, "model_obstacle", lambda *_: None)
     benchmarks = ("ImageNet-A", "ImageNet-V2", "ImageNet-R", "Flowers")
-    found = [Path(lesson.descriptions(replace(flickr, benchmark=each))).stem for each in benchmarks]
+    banks = (replace(flickr, benchmark=each) for each in benchmarks)
+    found = [Path(Reproduction().descriptions(bank, tmp_path)).stem for bank in banks]
     assert found == ["imagenet", "imagenet", "imagenet_r", "oxford_flowers"]

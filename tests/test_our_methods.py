@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import close, unit
+from conftest import CALTECH, close, unit
 from more_references import collection_by_hand
 from torch.nn.functional import normalize
 
@@ -162,7 +162,7 @@ def test_sure_plus_recovers_from_rough_text_across_a_modality_gap():
 @pytest.mark.parametrize("stream", ["bursts", "sorted", "few-classes"])
 def test_the_prior_gains_on_real_features_that_come_in_runs_or_from_few_classes(stream):
     methods = {"sure-plus": "sure-plus", "even": ("sure-plus", {"toll": 100})}
-    bank = load_bank("sample:caltech101").subset(None if stream == "few-classes" else 600)
+    bank = load_bank(CALTECH).subset(None if stream == "few-classes" else 600)
     run = compare(bank, methods, orders=1, stream=stream)
     assert run.gain("sure-plus").value > max(0, run.gain("even").value)
 
@@ -317,7 +317,7 @@ def test_collection_changes_nothing_on_copies_of_one_image():
 
 
 def test_a_transductive_method_is_marked_and_labels_a_folder(tta, pets, tiny_clip, tmp_path):
-    banks = ["sample:clip-stream", "sample:caltech101"]
+    banks = ["sample:clip-stream", CALTECH]
     flags = ["--methods", "zero-shot,collection", "--limit", 700, "--out", tmp_path]
     assert "collection (which sees all of the images first)" in tta("evaluate", *banks, *flags)[1]
     first, second = (tmp_path / "table.md").read_text().splitlines()[2:4]

@@ -219,7 +219,7 @@ def test_the_recipe_can_forbid_flips_and_small_crops(tta, pets, clip_folder, tmp
 
 
 def test_accuracy_near_chance_points_at_the_label_mapping(tta, tmp_path):
-    bank = load_bank("sample:caltech101").subset(300)
+    bank = load_bank("sample:clip-stream").subset(300)
     for name, text in {"right": bank.text_features, "wrong": bank.text_features.roll(7, 0)}.items():
         np.savez(
             tmp_path / name, image_features=bank.features[:], labels=bank.labels, text_features=text

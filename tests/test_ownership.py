@@ -18,13 +18,13 @@ from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import LIST_FILE, not_ours
 
 ROOT = Path(__file__).parent.parent
-FEW = "sample:flickr --limit 4 --views 4"
+FEW = "sample:clip-flickr --limit 4 --views 4"
 COMMANDS = {
     f"evaluate {FEW} --methods entropy --out out": "results.csv",
-    f"evaluate sample:flickr-small-object {FEW} --methods entropy --out out": "table.tex",
+    f"evaluate sample:clip-flickr-small-object {FEW} --methods entropy --out out": "table.tex",
     f"sweep {FEW} --method entropy --grid keep=0.5,1 --out out": "best.json",
     "predict pets --classes cat,dog --backbone MODEL --views 2 --out out/labels.csv": "labels.csv",
-    "bench --compare sample:photos sample:photos --out out": "accuracy.csv",
+    "bench --compare sample:clip-photos sample:clip-photos --out out": "accuracy.csv",
 }
 
 
@@ -51,7 +51,7 @@ def test_a_command_runs_again_until_its_output_is_changed(tta, refused, words, c
     "command",
     [
         "encode pets --backbone MODEL --views 1 --out out",
-        "train sample:regression --rows 60 --out out",
+        "train sample:clip-regression --rows 60 --out out",
     ],
 )
 def test_a_stored_thing_is_made_again_unchanged(tta, words, command):

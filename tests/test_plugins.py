@@ -4,6 +4,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 import torch
+from conftest import CALTECH
 
 from tta_lib import compare, load_bank
 from tta_lib.evaluate.streams import make_streams
@@ -22,7 +23,7 @@ def evaluate(tmp_path, code):
     (tmp_path / "mine.py").write_text(code)
     return [
         "evaluate",
-        "sample:flickr",
+        "sample:clip-flickr",
         "--limit",
         8,
         "--methods",
@@ -95,7 +96,7 @@ def test_a_broken_plugin_gets_one_message(refused, tmp_path, code, message):
 
 
 def test_sorted_streams_keep_each_class_together():
-    bank, orders = make_streams(load_bank("sample:caltech101"), "sorted", 2, 0)
+    bank, orders = make_streams(load_bank(CALTECH), "sorted", 2, 0)
     classes = [
         [label for label, _ in itertools.groupby(bank.labels[rows].tolist())] for rows in orders
     ]
@@ -104,10 +105,10 @@ def test_sorted_streams_keep_each_class_together():
 
 
 def test_imbalanced_streams_have_a_long_tail():
-    caltech = load_bank("sample:caltech101")
+    caltech = load_bank(CALTECH)
     even = caltech.take(
         [row for label in (0, 1, 2) for row in (caltech.labels == label).nonzero()[:50, 0]]
     )
-    run = compare(even, ["sure"], stream="imbalanced")
+    run = compare(even, ["sure"], stream="imbalanced", orders=1)
     assert sorted(Counter(run.bank.labels.tolist()).values()) == [5, 16, 50]
     assert run.results().loc[0, ["images", "stream"]].tolist() == [71, "imbalanced"]

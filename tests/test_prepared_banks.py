@@ -1,18 +1,15 @@
 """Banks in `--data`, and the bundled CLIP ones."""
 
 import shutil
-from pathlib import Path
 
 import pytest
-from conftest import class_folders, close
+from conftest import class_folders
 
 from tta_lib import TTAError, compare, load_bank
 from tta_lib.data import ViewRecipe, load_dataset
 from tta_lib.encode.writer import encode_dataset
 from tta_lib.models import text_side
 from tta_lib.models.text_side import with_prompts
-from tta_lib.regressor.stored import BUNDLED, load_regressor
-from tta_lib.regressor.training import base_logits, train_regressor
 from tta_lib.reproduce.lesson import Reproduction
 from tta_lib.reproduce.plan import plan_and_repeats
 from tta_lib.reproduce.settings import resolve_settings
@@ -49,8 +46,8 @@ def test_banks_take_their_roles_and_keep_their_own_views(prepare, tmp_path):
         ("farm", 3),
     ]
     assert [lesson.view_counts(bank) for bank in views] == [[2, 4, 8], [2, 4, 5], [2, 3]]
-    assert [lesson.bank(role).name for role in ("stream", "regression")] == ["long", "pool"]
-    assert lesson.bank("photos").fingerprint == views[0].fingerprint
+    assert [lesson.banks(role)[0].name for role in ("stream", "regression")] == ["long", "pool"]
+    assert lesson.banks("photos")[0].fingerprint == views[0].fingerprint
     chosen = Reproduction(**laptop(tmp_path, regression_set="c"))
     assert [bank.name for bank in chosen.banks("regression")] == ["farm"]
     assert len(chosen.banks("views")) == 2
@@ -89,15 +86,12 @@ def test_clip_banks_run_without_their_model(monkeypatch, tmp_path):
     monkeypatch.setattr(text_side, "cached_backbone", refuse)
     shutil.copytree(SAMPLES / "banks/clip-flickr", tmp_path / "data/flickr")
     lesson = Reproduction(**laptop(tmp_path, images=4, prompt_limit=10**6))
-    bank = lesson.bank("views")
-    assert lesson.load_failure(lesson.bank("photos")) == "ViT-B/16 could not be loaded"
-    trials = lesson.trials([bank], {"entropy": "entropy", "TPT": "tpt", "RTA": "rta"})
-    assert trials.obstacles == [
-        {
-            "TPT": "ViT-B/16 could not be loaded",
-            "RTA": "there is no regression set for this backbone",
-        }
-    ]
+    (bank,) = lesson.banks("views")
+    assert lesson.load_failure(lesson.banks("photos")[0]) == "ViT-B/16 could not be loaded"
+    assert lesson.trial(bank, {"entropy": "entropy", "TPT": "tpt", "RTA": "rta"}).reasons == {
+        "TPT": "ViT-B/16 could not be loaded",
+        "RTA": "there is no regression set for this backbone",
+    }
     assert lesson.reprompted(bank, "ensemble-80") == "ViT-B/16 could not be loaded"
     cosines = (with_prompts(bank, "ensemble-7").text_features * bank.text_features).sum(dim=1)
     assert 0.9 < cosines.mean() < 0.999  # bundled
@@ -109,24 +103,14 @@ def test_the_clip_samples():
     banks = {name: load_bank(f"sample:clip-{name}") for name in sizes}
     assert {name: (len(bank), bank.views) for name, bank in banks.items()} == sizes
     assert len({(bank.backbone, bank.fingerprint) for bank in banks.values()}) == 1
-    assert banks["flickr"].hashes == load_bank("sample:flickr").hashes
     # SURE's Table 2 prints 66.99 for CLIP on this split.
     accuracy = compare(banks["stream"], ["zero-shot"]).results().accuracy[0]
     assert accuracy == pytest.approx(66.99, abs=0.5)
-
-    trained = train_regressor(banks["regression"], exclude=[banks["flickr"]])
-    assert trained.record.rows == 1000  # the paper's budget
-    logits = base_logits(banks["flickr"], "cpu").numpy()
-    close(load_regressor(BUNDLED / "vit-b16").predict(logits), trained.predict(logits), 1e-2)
     assert compare(banks["photos"], ["rta"]).results().views_used[0] == 64
 
 
 def test_the_samples_fit_their_limits():
-    sizes = {True: 0, False: 0}
-    for path in SAMPLES.rglob("*"):
-        parts = Path(path).relative_to(SAMPLES).parts
-        sizes[any(p.startswith(("clip-", "vit-", "prompts")) for p in parts)] += path.stat().st_size
-    assert 0 < sizes[True] < 45e6 and 0 < sizes[False] < 32e6
+    assert 0 < sum(path.stat().st_size for path in SAMPLES.rglob("*")) < 45e6
 
 
 def test_the_sample_profile_is_clip():

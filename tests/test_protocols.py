@@ -7,15 +7,19 @@ import miniatures
 import pandas as pd
 import pytest
 import torch
-from conftest import close
+from conftest import BANKS, close
 
 from tta_lib import TTAError, load_bank, with_prompts
 from tta_lib.report.controls import beside_printed
-from tta_lib.reproduce.protocols import authors_protocol, compare_as_published
+from tta_lib.reproduce.protocols import as_published, authors_protocol
+
+
+def published(bank, names, *descriptions, **running):
+    return as_published([bank], {name: (name, {}) for name in names}, *descriptions, **running)
 
 
 def test_the_flowers_controls_are_within_a_point_of_the_printed_ones():
-    runs = compare_as_published(load_bank("sample:clip-stream"), ["zero-shot", "tda", "dpe"])
+    runs = published(load_bank("sample:clip-stream"), ["zero-shot", "tda", "dpe"])
     table = beside_printed(runs)
     assert table["printed (quoted)"].tolist() == [66.99, 71.42, 75.07]
     assert table.whole_split.all() and table.orders.tolist() == [1, 3, 3]
@@ -45,8 +49,18 @@ def test_each_row_says_its_protocol_and_gains_on_its_own_prompts(tta, tmp_path):
     ("benchmark", "views"), [("DTD", (1, 1)), ("ImageNet", (1, 64)), ("ImageNet-A", (64, 64))]
 )
 def test_the_views_depend_on_the_benchmark(flickr, benchmark, views):
-    bank = replace(flickr, benchmark=benchmark)
+    bank = replace(load_bank(BANKS / "eurosat-augmix"), benchmark=benchmark)
     assert tuple(authors_protocol(name, bank).views for name in ("tda", "dpe")) == views
+    assert authors_protocol("adapt-set", replace(flickr, benchmark=benchmark)).views == views[0]
+
+
+def test_augmix_is_wanted_where_the_authors_code_has_it(flickr):
+    mixed, crops = load_bank(BANKS / "eurosat-augmix"), replace(flickr, benchmark="EuroSAT")
+    for name, fits, other in [("tpt", mixed, crops), ("rta", mixed, crops), ("zero", crops, mixed)]:
+        assert authors_protocol(name, fits).views == 64
+        with pytest.raises(TTAError, match="--augmix"):
+            authors_protocol(name, other)
+    assert authors_protocol("tpt", replace(crops, benchmark="ImageNet-A")).views == 64
 
 
 def test_dpe_takes_the_mean_of_the_templates_and_the_sentences(
@@ -59,13 +73,20 @@ def test_dpe_takes_the_mean_of_the_templates_and_the_sentences(
     assert tta("encode", tmp_path / "dtd", *options)[0] == 0
     bank = load_bank(tmp_path / "bank")
     with pytest.raises(TTAError, match="--descriptions"):
-        compare_as_published(bank, ["dpe"])
+        published(bank, ["dpe"])
     sentences = {name: [f"It is {name}.", "Rough."] for name in bank.class_names}
     miniatures.write(tmp_path / "cupl/dtd.json", json.dumps(sentences))
     mean = tiny_clip.encode_prompts(["alpha texture.", "It is alpha.", "Rough."]).mean(dim=0)
     for place in ("cupl", "cupl/dtd.json"):
-        (run,) = compare_as_published(bank, ["dpe"], tmp_path / place, orders=1)
+        (run,) = published(bank, ["dpe"], tmp_path / place, orders=1)
         close(run.bank.text_features[0], mean / torch.linalg.norm(mean), 1e-3)
+    # ADAPT puts each description inside the template.
+    mean = tiny_clip.encode_prompts(
+        ["alpha, It is alpha. texture.", "alpha, Rough. texture."]
+    ).mean(0)
+    (run,) = published(bank, ["adapt-set"], tmp_path / "cupl", orders=1)
+    close(run.bank.text_features[0], mean / torch.linalg.norm(mean), 1e-3)
+    assert (run.protocol, published(bank, ["adapt"])[0].protocol) == ("authors", "authors, changed")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tta_lib.regressor.training import base_logits, train_regressor
 
 @pytest.fixture(scope="module")
 def pool():
-    return load_bank("sample:regression")
+    return load_bank("sample:clip-regression")
 
 
 def test_training_gives_the_bundled_regressor_and_survives_saving(pool, flickr, tmp_path):
@@ -21,8 +21,8 @@ def test_training_gives_the_bundled_regressor_and_survives_saving(pool, flickr, 
     logits = base_logits(flickr, "cpu").numpy()
     close(load_regressor(tmp_path).predict(logits), trained.predict(logits), 0)
     # Another processor rounds the logits differently, which can move a split.
-    close(load_regressor(BUNDLED / "pocket-rn18").predict(logits), trained.predict(logits), 5e-3)
-    assert trained.record.rows == trained.record.confident == 585
+    close(load_regressor(BUNDLED / "vit-b16").predict(logits), trained.predict(logits), 1e-2)
+    assert (trained.record.rows, trained.record.confident) == (1000, 1003)
 
 
 def test_test_images_are_left_out_by_content(pool):

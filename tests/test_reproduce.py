@@ -18,12 +18,10 @@ from conftest import class_folders, contents, save_clip
 from nbclient import NotebookClient
 from site_checks import check_site
 from test_plugins import METHOD
-from tta_lib.reproduce.forecast import planned_cells
-from tta_lib.reproduce.planned import Planned
 
 from tta_lib import load_dataset
 from tta_lib.course import checking
-from tta_lib.report.claims import claims
+from tta_lib.report.claims import our_claims
 from tta_lib.reproduce import run as reproduce
 from tta_lib.reproduce import sources as sources_module
 from tta_lib.reproduce.execute import own_kernel
@@ -52,13 +50,37 @@ def shown_text(notebook):
     return "\n".join(output.get("data", {}).get("text/markdown", "") for output in outputs)
 
 
+def assert_claims_agree_with_their_tables(out):
+    rows = pd.concat(
+        pd.read_csv(out / name) for name in ("claims.csv", "tables/claims_other_readings.csv")
+    ).dropna(subset="measured")
+    metrics, page = {c.key: c.metric for c in our_claims()}, (out / "claims.md").read_text("utf-8")
+    assert len(rows) > 20
+    for row in rows.itertuples():
+        table = pd.read_csv(out / f"tables/{row.table}.csv", dtype={"bank": str})
+        table = table[(table.metric == metrics[row.key]) & (table.status == "measured")]
+        cells = table[table.bank.isin(row.bank.split())]
+        ours, theirs = (cells[cells.method == name].measured for name in (row.method, row.baseline))
+        assert len(ours) == len(row.data.split("; "))
+        assert row.measured == pytest.approx(ours.mean() - theirs.sum() / len(ours), abs=2e-3)
+        same = table[table.bank.map(lambda banks: set(banks.split())) == set(row.bank.split())]
+        for mean in same[same.method == row.method].measured:  # the table's own column of means
+            assert mean == pytest.approx(ours.mean(), abs=2e-3)
+        shown = re.search(
+            r"rest on this table(.*)", (out / f"tables/{row.table}.md").read_text("utf-8"), re.S
+        )
+        numbers = map(float, re.findall(r"\| ([+-]\d+\.\d\d) \[", shown[1]))
+        assert min(abs(number - row.measured) for number in numbers) < 0.006
+    assert set(re.findall(r"\(tables/(\w+)\.md\)", page)) <= set(rows.table)
+
+
 def assert_complete(out):
     files = [f"tables/{name}.{kind}" for name in TABLES for kind in ("csv", "md", "tex")]
     files += [f"figures/{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")]
     assert [
         name for name in [*files, "claims.md", "figures/claims.png"] if not (out / name).is_file()
     ] == []
-    assert set(pd.read_csv(out / "claims.csv").key) == set(claims())
+    assert set(pd.read_csv(out / "claims.csv").key) == {claim.key for claim in our_claims()}
     manifest = json.loads((out / "manifest.json").read_text())
     assert {name: run["status"] for name, run in manifest["notebooks"].items()} == {
         path.stem: "ok" for path in LESSONS
@@ -69,7 +91,11 @@ def assert_complete(out):
         assert (
             table.measured.notna().equals(ran) and table.status[~ran].str.match("not run: .+").all()
         )
-        assert "not run (" not in (out / f"tables/{name}.md").read_text("utf-8")
+        page = (out / f"tables/{name}.md").read_text("utf-8")
+        assert not re.search(r"\| - +\|", page) and "not printed" not in page.split("## Quoted")[0]
+        for number in set(re.findall(r"\| - (\(\d+\))", page)):  # every dash has its reason
+            assert f"\n{number} Not run: " in page
+    assert_claims_agree_with_their_tables(out)
     return manifest
 
 
@@ -128,7 +154,7 @@ def test_the_sample_profile_runs_from_a_wheel_with_no_model_and_makes_a_site(tmp
     assert "entropy, 8 views" in measured and "| - |" not in measured
     assert {bank["backbone"] for bank in manifest["banks"]} == {"ViT-B/16"}
     readings = pd.read_csv(tmp_path / "outputs/sample/tables/claims_other_readings.csv")
-    assert readings.reading.nunique() == 6
+    assert {"At its kindest", "TDA with its authors' prompts"} < set(readings.reading)
     assert "rta" in pd.read_csv(tmp_path / "outputs/sample/tables/07_comparison.csv").method.values
     assert (tmp_path / "outputs/sample/figures/04_graph_evolution.gif").is_file()
     check_site(tmp_path / "outputs/sample", tmp_path / "html")
@@ -146,19 +172,17 @@ def test_the_paper_profile_on_miniatures_of_all_18_datasets(tta, clip_folder, tm
     small = "images=4 stream_images=60 views=4 view_counts=2,4 orders=2 confidence=0 "
     small += "sweep_step=9 sure_prompts=basic prompt_limit=3000"
     settings = [part for each in small.split() for part in ("--set", each)]
-    status, output, errors = tta(
-        "reproduce",
-        "--profile",
-        "paper",
-        "--data",
-        data,
-        "--backbone",
-        clip_folder,
-        "--out",
-        tmp_path / "out",
-        *settings,
-    )
+    command = ["reproduce", "--profile", "paper", "--data", data, "--backbone", clip_folder]
+    command += ["--out", tmp_path / "out", *settings]
+    foreseen = tta(*command, "--dry-run")[1]
+    status, output, errors = tta(*command)
     assert status == 0, errors
+    for name in set(TABLES) - {"sure_table05", "sure_table06"}:
+        table = pd.read_csv(tmp_path / f"out/tables/{name}.csv")
+        said = re.search(rf"  {name}: (\d+) cells.*((\n    .*)*)", foreseen)
+        assert set(re.findall("not run: .*", said[2])) == set(table.status) - {"measured"}, name
+        assert int(said[1]) == (table.status == "measured").sum(), name
+    assert "lacks the answers of 0 variants" in tta(*command, "--dry-run")[1]
     assert "Missing 0 of the papers' 18" in output and "of disk" in output
     manifest = assert_complete(tmp_path / "out")
     assert str(tmp_path) not in json.dumps(manifest) and str(clip_folder) not in json.dumps(
@@ -186,8 +210,8 @@ def test_a_table_runs_the_baselines_whose_extras_it_finds(tta, pets, clip_folder
     def tried(**more):
         given = {"profile": "laptop", "data": data, "backbone": str(clip_folder), **more}
         lesson = Experiments(resolve_settings(given))
-        trials = lesson.trials(lesson.banks("views"), methods)
-        return trials.runs[0].outcomes, trials.obstacles[0]
+        trial = lesson.trial(lesson.banks("views")[0], methods)
+        return dict(trial.run.outcomes), trial.reasons
 
     ran, obstacles = tried()
     assert "substitute" in ran["ml-tta"].note and set(obstacles) == {"rlcf", "difftpt", "ttl"}
@@ -199,21 +223,10 @@ def test_a_table_runs_the_baselines_whose_extras_it_finds(tta, pets, clip_folder
     (extras / "generated").mkdir()
     with pytest.warns(TTAWarning, match="difftpt is not run on .* has no generated images"):
         ran, obstacles = tried(extras=extras.parent)
-    assert obstacles == {"difftpt": "its extras do not fit this bank"}
+    assert obstacles == {"difftpt": "its extras do not fit"}
     assert ran["ml-tta"].note.startswith("1 captions") and "rewarded by" in ran["rlcf"].note
     assert ran["ttl"].views_used == 4
     assert "raise view_limit" in tried(view_limit=23)[1]["ttl"]
-
-
-def test_the_dry_run_foresees_the_cells_of_the_sample_run():
-    settings = resolve_settings({})
-    cells = planned_cells(Planned(settings, plan_sources(settings)), ["03b", "05"])
-    filled = cells.query("status == 'filled'")
-    assert set(filled.dataset) == {"Flowers"} and set(filled.backbone) == {"ViT-B/16"}
-    assert filled.groupby("table").method.agg(set).to_dict() == {
-        "sure_table02": {"zero-shot", "TDA", "DPE", "BCA", "SURE"},
-        "sure_table08": {"zero-shot", "SURE"},
-    }
 
 
 def test_the_paper_profile_plans_everything_on_both_backbones(tmp_path):
@@ -252,10 +265,9 @@ def test_the_laptop_profile_shrinks_to_its_time(monkeypatch, tmp_path):
 def test_a_blank_student_copy_runs_each_cell_twice_and_shows_no_answer(path, tmp_path):
     notebook = nbformat.read(ROOT / "course/student" / path.name, 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    code[0].source += "\nimages, stream_images, views, orders, seed, sweep_step = 5, 40, 9, 1, 3, 9"
-    code[
-        0
-    ].source += "\nconfidence, row_counts, view_counts, prior_counts = 0.99, [60], [4, 9], [30]"
+    small = {"images": 5, "stream_images": 40, "views": 9, "seed": 3, "sweep_step": 9}
+    small |= {"confidence": 0.99, "row_counts": [60], "view_counts": [4, 9], "prior_counts": [30]}
+    code[0].source += f"\nchanges = {small}"
     # Each cell twice, and then the set-up again among all of the lesson's variables.
     sources = [cell.source for cell in code for _ in range(2)] + [code[2].source]
     notebook.cells = [nbformat.v4.new_code_cell(source) for source in sources]

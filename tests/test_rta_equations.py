@@ -5,10 +5,12 @@ import pytest
 import torch
 from conftest import close
 
-from tta_lib import make_method
+from tta_lib import TTAError, load_bank, make_method
+from tta_lib.evaluate import method_for
 from tta_lib.methods import cosine_logits, rta
 from tta_lib.methods.ceiling import label_loss
 from tta_lib.methods.selection import entropy, fuse_views, keep_lowest, pseudo_label_loss
+from tta_lib.regressor.stored import BUNDLED
 from tta_lib.reproduce.correlations import spearman
 
 LOGITS = torch.tensor([[0.5, 0.25, 0.25], [0.1, 0.8, 0.1]]).log() + 7
@@ -152,3 +154,25 @@ def test_a_tied_vote_goes_to_the_more_probable_class():
     logits = torch.tensor([[0.5, 0.1, 0.4], [0.02, 0.58, 0.4], [0.2, 0.2, 0.6]]).log()
     assert fuse_views(logits[:2], "votes").argsort(descending=True).tolist() == [1, 0, 2]
     assert fuse_views(logits, "votes").argmax() == 2
+
+
+def test_only_the_other_readings_of_eq_8_ignore_a_shift_of_the_whole_row():
+    logits = torch.tensor([[1.0, 3.0, 2.0]])
+    assert rta.regressor_inputs(logits).equal(logits)
+    assert rta.regressor_inputs(logits, "sorted-logits").tolist() == [[3, 2, 1]]
+    close(rta.regressor_inputs(logits + 7, "probabilities"), [[0.0900, 0.6652, 0.2447]])
+    close(rta.regressor_inputs(logits + 7, "log-probabilities"), [[-2.4076, -0.4076, -1.4076]])
+
+
+def test_a_reading_trains_the_trees_on_what_they_will_read(flickr):
+    pool = load_bank("sample:clip-regression").subset(200)
+    options = {"inputs": "log-probabilities", "trees": 1}
+    selector = method_for(flickr, "rta", regressor=pool, **options).selector
+    logits = 100 * pool.centres() @ pool.base_text_features.T
+    rows = logits[rta.training_rows(logits)[1]].log_softmax(dim=1)
+    tree = rta.fit_trees(rows, num_iterations=1, learning_rate=1)
+    views = flickr.features[0]
+    expected = tree.predict((100 * views @ pool.base_text_features.T).log_softmax(dim=1).numpy())
+    close(selector(views, None, None), expected)
+    with pytest.raises(TTAError, match="already trained"):
+        method_for(flickr, "rta", regressor=BUNDLED / "vit-b16", **options)

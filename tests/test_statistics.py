@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 from conftest import close
 from scipy.stats import binomtest
 
-from tta_lib import compare, load_bank
+from tta_lib import compare, load_bank, train_regressor
+from tta_lib.bank.bank import NO_LABEL
 from tta_lib.evaluate import accuracy_interval, calibration_error, paired_difference, stream_order
+from tta_lib.evaluate.metrics import mean_over_datasets
 
 
 @pytest.mark.parametrize(("right", "total"), [(80, 100), (0, 7), (5, 5), (1, 1)])
@@ -16,6 +21,63 @@ def test_accuracy_has_wilsons_interval(right, total):
 def test_more_orders_are_not_more_images():
     correct = np.arange(50) < 30
     assert accuracy_interval([correct] * 3) == accuracy_interval(correct)
+
+
+def test_the_runs_widen_an_interval_by_students_t():
+    # Runs of 40, 50 and 60 have a standard error of 5.774, and t with 2 degrees is 4.303.
+    runs = np.arange(1000) < np.array([[400], [500], [600]])
+    half = np.hypot(4.303 * 5.774, 50 - accuracy_interval(runs[1]).low)
+    close(accuracy_interval(runs), [50, 50 - half, 50 + half], 0.01)
+    assert paired_difference(runs, runs[1]).low < -4.303 * 5.774
+    assert calibration_error(np.ones((3, 1000)), runs).high > 50 + 4.303 * 5.774
+
+
+@pytest.mark.parametrize("spread", [0, 0.02, 0.2])
+@pytest.mark.parametrize("law", ["normal", "uniform", "exponential"])
+def test_with_three_orders_an_interval_covers_the_truth_nine_times_in_ten(law, spread):
+    """Synthetic: each order has an accuracy of its own, which two datasets share."""
+    draw, covered = np.random.default_rng(0), np.zeros(3)
+    levels = getattr(draw, law)(size=(400, 3))
+    levels = np.clip(0.4 + spread * (levels - levels.mean()) / levels.std(), 0, 1)
+    for own in levels:
+        hardness = draw.random((2, 1, 300))
+        runs, plain = hardness < own[:, None], hardness < 0.5
+        gains = list(map(paired_difference, runs, plain))
+        found = accuracy_interval(runs[0]), gains[0], mean_over_datasets(gains, "ab")
+        truths = 100 * (levels.mean() - np.array([0, 0.5, 0.5]))
+        covered += [
+            low <= truth <= high for (_, low, high), truth in zip(found, truths, strict=True)
+        ]
+    assert covered.min() / len(levels) >= 0.9
+
+
+def test_an_interval_covers_the_draw_of_classes():
+    bank = load_bank("sample:clip-stream")
+    found = [compare(bank, "zero-shot", stream="few-classes", seed=s) for s in range(60)]
+    intervals = [run.measure("zero-shot") for run in found]
+    truth = np.mean([each.value for each in intervals])
+    assert np.mean([low <= truth <= high for _, low, high in intervals]) >= 0.9
+    assert len({frozenset(found[0].bank.labels[rows].tolist()) for rows in found[0].orders}) == 3
+    assert "One order" in compare(bank, "zero-shot", stream="few-classes", orders=1).note(
+        "zero-shot"
+    )
+
+
+def test_each_order_has_a_regressor_of_its_own_if_its_images_are_given(flickr):
+    pool = load_bank("sample:clip-regression").subset(200)
+    run = compare(flickr, ["rta", "entropy"], regressor=pool)
+    assert run.results().orders.tolist() == [3, 1]
+    confidence = run.outcomes["rta"].confidence
+    fixed = compare(flickr, "rta", regressor=train_regressor(pool)).outcomes["rta"].confidence
+    assert np.array_equal(confidence[:1], fixed) and len(np.unique(confidence, axis=0)) == 3
+
+
+def test_images_with_no_label_are_seen_and_never_scored():
+    bank = load_bank("sample:clip-stream").subset(200)
+    partly = replace(bank, labels=bank.labels.masked_fill(torch.arange(200) >= 50, NO_LABEL))
+    run, whole = (compare(each, "tda", orders=1) for each in (partly, bank))
+    assert np.array_equal(run.correct("tda"), whole.correct("tda")[:, :50])
+    assert run.results().images.item() == 50 and "auroc" not in run.results()
 
 
 def test_paired_difference_by_hand():
@@ -45,7 +107,7 @@ def test_streams_are_seeded_shuffles():
 
 
 def test_a_comparison_agrees_with_its_own_predictions():
-    bank = load_bank("sample:caltech101").subset(150)
+    bank = load_bank("sample:clip-stream").subset(150)
     run = compare(bank, {"zero-shot": "zero-shot", "moving": ("sure", {"prior_count": 2})})
     results, predictions = run.results().set_index("method"), run.predictions()
     direct = ((bank.features[:, 0] @ bank.text_features.T).argmax(dim=1) == bank.labels).float()

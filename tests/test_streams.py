@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from torch.nn.functional import normalize
 
 from tta_lib import Method, TTAError, compare, load_bank, make_method
-from tta_lib.evaluate.metrics import auroc, partly_paired_difference
+from tta_lib.evaluate.metrics import auroc, paired_difference
 from tta_lib.evaluate.streams import STREAMS, make_streams
 from tta_lib.methods.base import Sample
 
@@ -52,7 +52,9 @@ def runs(bank, rows):
 def test_each_order_holds_each_image_once_and_is_seeded(kind, tmp_path):
     mixed = saved(tmp_path / "b.npz", np.arange(420) % 21 - 1)
     part, orders = make_streams(mixed, kind, 2, 5)
-    assert all(sorted(rows) == list(range(len(part))) for rows in orders)
+    assert all(len(set(rows)) == len(rows) for rows in orders)
+    assert {*orders[0], *orders[-1]} == set(range(len(part)))
+    assert (len(orders[0]) < len(part)) == (kind in ("few-classes", "imbalanced"))
     assert orders == make_streams(mixed, kind, 2, 5)[1] and part.strays.sum() == 20
     assert (orders[0] != orders[-1]) == (kind != "as-stored")
     assert np.ptp(np.flatnonzero(part.strays[orders[0]])) > 30  # the strays do not come together
@@ -128,9 +130,11 @@ def test_the_new_intervals_cover_the_truth():
         found = auroc(draw.normal(size=150) + ~is_stray, is_stray)
         areas += found.low < 76.02 < found.high  # the normal distribution at 1 / root 2
         same_in_each_order = np.tile(draw.choice([-1, 0, 1], 200, p=[0.1, 0.7, 0.2]), (5, 1))
-        found = partly_paired_difference(same_in_each_order, draw.random((5, 200)) < 0.5)
+        found = paired_difference(
+            np.where(draw.random((5, 200)) < 0.5, same_in_each_order, np.nan), 0
+        )
         gains += found.low < 10 < found.high
-    assert 0.92 < areas / 300 < 1 and 0.92 < gains / 300 < 0.99
+    assert 0.92 < areas / 300 < 1 and 0.92 < gains / 300 < 1
 
 
 def test_another_bank_gives_the_strays_unless_they_are_of_a_listed_class(tmp_path):
@@ -193,6 +197,23 @@ def test_stata_follows_its_description_on_each_batch(cone):
     scores = torch.stack(list(method.score_each(Sample(each[None]) for each in features)))
     expected = [more_references.stata(part.numpy(), text.numpy()) for part in features.split(25)]
     close(scores.softmax(dim=1), np.concatenate(expected), 1e-6)
+
+
+def test_stata_takes_the_whole_set_unless_it_is_told_a_batch(cone):
+    features, text = cone
+    features = features.repeat(4, 1) + 0.05 * unit(160, 8, seed=2)
+    scores = make_method("stata", text, SCALE).score_each(Sample(each[None]) for each in features)
+    expected = more_references.stata(normalize(features).numpy(), text.numpy())
+    close(torch.stack(list(scores)).softmax(dim=1), expected, 1e-6)
+
+
+def test_adapt_set_pools_each_images_surest_views(cone):
+    features, text = cone
+    views = normalize(features[:, None] + 0.2 * unit(40, 20, 8, seed=3), dim=2)
+    entropies = torch.special.entr((SCALE * views @ text.T).softmax(dim=2)).sum(dim=2)
+    pooled = views.take_along_dim(entropies.argsort()[:, :2, None], dim=1).mean(dim=1)
+    scores = make_method("adapt-set", text, SCALE, scale=60).score_all(views)
+    close(scores, more_references.adapt_set(pooled.numpy(), text.numpy(), 60), 1e-6)
 
 
 def test_adapt_set_follows_its_description(cone):

@@ -199,7 +199,7 @@ def test_algorithm_1(form, switches):
     ids=str,
 )
 def test_the_fast_form_equals_the_dense_one_on_real_features(options):
-    bank = load_bank("sample:caltech101").subset(300)
+    bank = load_bank("sample:clip-stream").subset(300)
     dense, fast = (
         form(bank.text_features, 40, threshold=0, **options)
         for form in (sure.Sure, IncrementalSure)
@@ -230,3 +230,21 @@ def test_a_pooled_update_uses_the_mean_feature_without_renormalising():
     method = make_method("proto-only", torch.eye(2), 10, views="pooled", keep=1.0, prior_count=1)
     method.step(torch.tensor([[1.0, 0], [0.6, 0.8]]))
     close(method.prototypes[0], torch.tensor([1.8, 0.4]) / math.hypot(1.8, 0.4))
+
+
+def test_float16_rounds_most_of_an_update_away_and_the_text_can_stay_frozen():
+    bank = load_bank("sample:clip-stream").subset(200)
+    exact, rounded, frozen = (
+        make_method("proto-only", bank.text_features, **options)
+        for options in ({}, {"precision": "float16"}, {"against": "text", "prior_count": 1})
+    )
+    for views in bank.features:
+        exact.step(views), rounded.step(views)
+        close(frozen.step(views), (100 * views[0] @ bank.text_features.T).softmax(dim=0))
+    label = int(torch.tensor(rounded.counts).argmax())
+    start, ours, theirs = (
+        each[label] for each in (bank.text_features, rounded.prototypes, exact.prototypes)
+    )
+    assert ours.equal(ours.half().float()) and not theirs.equal(theirs.half().float())
+    assert (ours == start.half()).float().mean() > 0.7
+    assert not frozen.prototypes.allclose(bank.text_features, atol=0.01)

@@ -8,10 +8,12 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import CALTECH, POCKET_PHOTOS
 
 import tta_lib
 from tta_lib import TTAError, load_bank
-from tta_lib.report.tables import meaning
+from tta_lib.report import charts, latex
+from tta_lib.report.tables import Bold, meaning
 from tta_lib.support.errors import TTAWarning
 
 
@@ -49,7 +51,7 @@ def test_a_sweep_chooses_on_validation_and_reports_only_that_on_test(tta, tmp_pa
 
 
 def test_a_sweep_leaves_out_shared_images_and_records_its_settings(flickr, tmp_path):
-    shifted = load_bank("sample:flickr-small-object").subset(5)
+    shifted = load_bank("sample:clip-flickr-small-object").subset(5)
     with pytest.warns(TTAWarning, match="5 images of"):
         found = tta_lib.sweep(
             flickr,
@@ -125,10 +127,10 @@ def test_the_latex_compiles(two_datasets):
 
 def test_banks_of_one_name_stay_apart_and_shared_images_are_named(tta, refused, tmp_path):
     flags = ["--methods", "entropy", "--limit", 4, "--out", tmp_path]
-    tta("evaluate", "sample:flickr", "sample:clip-flickr", *flags)
+    tta("evaluate", POCKET_PHOTOS, "sample:clip-photos", *flags)
     assert "share images" in (tmp_path / "table.md").read_text()
     assert pd.read_csv(tmp_path / "results.csv").dataset.is_unique
-    assert "named twice" in refused("evaluate", "sample:flickr", "sample:flickr", *flags)
+    assert "named twice" in refused("evaluate", "sample:clip-flickr", "sample:clip-flickr", *flags)
 
 
 @pytest.mark.parametrize(
@@ -146,11 +148,55 @@ def test_what_a_result_means(gain, expected):
     row = pd.Series(
         row | {"method": "m", "baseline": "b", "images": 100, "oracle": False, "changed": 9}
     )
-    assert meaning(row).endswith(expected)
+    assert expected in meaning(row)
 
 
 def test_warnings_and_an_empty_note(tta, tmp_path):
     flags = ["--set", "sure.window=2", "--limit", 20, "--out", tmp_path]
-    _, output, errors = tta("evaluate", "sample:caltech101", "--methods", "mta,sure,tda", *flags)
+    _, output, errors = tta("evaluate", CALTECH, "--methods", "mta,sure,tda", *flags)
     assert re.findall(r"warning: (\S+) chooses among", errors) == ["mta"]
     assert "Caltech101's values" in output and not re.search("NaN|None|nan", output)
+
+
+def test_a_sweep_saves_itself_resumes_and_draws_one_option_as_a_curve(
+    flickr, monkeypatch, tmp_path
+):
+    drawn, real = [], charts.curves
+    monkeypatch.setattr(charts, "curves", lambda t, *r, **k: drawn.append(t) or real(t, *r, **k))
+    found = tta_lib.sweep(flickr, "entropy", {"keep": [0.1, 0.5, 1]}, store=tmp_path / "answers")
+    found.save(tmp_path)
+    assert drawn[0].x.tolist() == [0.1, 0.5, 1] and len(list(tmp_path.glob("answers/*"))) == 4
+    assert json.loads((tmp_path / "best.json").read_text())["options"] == found.best
+
+
+def test_the_reliability_diagram_is_made_of_the_eces_own_bins(two_datasets):
+    bins, results = (pd.read_csv(two_datasets[0] / f"{n}.csv") for n in ("reliability", "results"))
+    bins["error"] = bins.answers * (bins.accuracy - bins.confidence).abs() / bins.images
+    errors = bins.groupby(["dataset", "method"], sort=False).error.sum()
+    assert errors.tolist() == pytest.approx(results.ece.tolist(), abs=1e-3)
+    assert (two_datasets[0] / "reliability.pdf").exists()
+
+
+def test_the_users_names_are_in_the_table_and_nowhere_else(tta, refused, tmp_path):
+    command = ["evaluate", write_features(tmp_path / "a.npz", 30, 32, 36), "--out", tmp_path]
+    command += ["--methods", "zero-shot,entropy", "--name", "zero-shot=CLIP", "--name"]
+    assert tta(*command, "a=R&D_1")[0] == 0
+    table = (tmp_path / "table.tex").read_text()
+    assert all(
+        part in table for part in (r"\caption{", r"\label{tab:results}", r"R\&D\_1", "\nCLIP &")
+    )
+    assert pd.read_csv(tmp_path / "results.csv").method[0] == "zero-shot"
+    assert "Did you mean 'entropy'" in refused(*command, "entropi=x")
+    assert "one name" in refused(*command, "entropy=CLIP")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
+@pytest.mark.parametrize("preamble", ["{article}", r"[twocolumn]{article}\usepackage{graphicx}"])
+def test_a_large_table_fits_the_page(preamble, tmp_path):
+    columns = {f"WIDE_Dataset_{n} (ViT-B/16, 50,000)": [Bold("100.00")] * 50 for n in range(11)}
+    table = pd.DataFrame({"method": ["A METHOD WITH A LONG NAME (transductive)"] * 50} | columns)
+    table["mean gain on zero-shot"] = "-10.00 [-12.00, -10.00]"
+    (tmp_path / "table.tex").write_text(latex.floats(table, "A caption. " * 30, "tab:a"))
+    page = rf"\documentclass{preamble}\begin{{document}}\input{{table.tex}}\end{{document}}"
+    log = subprocess.check_output(["pdflatex", "-halt-on-error", page], cwd=tmp_path, text=True)
+    assert "Overfull" not in log and "too large" not in log

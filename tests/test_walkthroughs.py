@@ -9,6 +9,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from conftest import POCKET_PHOTOS
 from nbclient import NotebookClient
 
 from tta_lib.course import checking
@@ -87,14 +88,14 @@ def test_all_29_exercises_are_there():
 
 def test_a_run_gives_a_walkthrough_plain_values_for_its_own_parameters():
     run = Experiments(resolve_settings({"images": "7", "views": 4, "orders": 5}))
-    given = {"keep": "0.5", "own_methods": "zero", "shifted_bank": "sample:flickr", "window": 1}
+    given = {"keep": "0.5", "own_methods": "zero", "shifted_bank": POCKET_PHOTOS, "window": 1}
     given = own_parameters(given, list(ROOT.glob("notebooks/*.ipynb")))
     values = parameters_for(ROOT / "notebooks" / NAMES[1], given, run, plan_sources(run.settings))
     assert (values["keep"], values["own_methods"]) == (0.5, ["zero"])
     assert "orders" not in values and "window" not in values
     assert json.loads(json.dumps(values)) == values
     found = [(bank["backbone"], bank["images"], bank["views"]) for bank in banks_named(values)]
-    assert found == [("ViT-B/16", 7, 4), ("pocket-rn18", 7, 4), ("ViT-B/16", 4, 64)]
+    assert found == [("ViT-B/16", 7, 4), ("pocket-rn18", 4, 4), ("ViT-B/16", 4, 64)]
 
 
 def test_the_saver_loads_no_model_library():

@@ -19,7 +19,7 @@ from tta_lib.bank.manifest import (
 )
 from tta_lib.bank.recipe import Prompts
 from tta_lib.bank.rows import Rows
-from tta_lib.bank.shards import read_arrays, read_row, stated_checksum
+from tta_lib.bank.shards import open_arrays, read_arrays, stated_checksum
 from tta_lib.methods.guards import own_torch
 from tta_lib.support.errors import TTAError, some
 from tta_lib.support.paths import find_bank
@@ -72,14 +72,22 @@ def _load_folder(folder: Path, model_side: ModelSide | None) -> Bank:
         _checked(folder / shard_file(index), manifest.shard_tag(index))
         return folder / shard_file(index)
 
+    @lru_cache(maxsize=4)  # images mostly come in turn, or else from a bank of a few shards
+    def arrays(index: int) -> dict[str, Any]:
+        return open_arrays(verified_shard(index))
+
     def read(name: str, image: int) -> np.ndarray:
         index, row = divmod(image, manifest.shard_size)
-        return read_row(verified_shard(index), name, row)
+        return np.asarray(arrays(index)[name][row : row + 1][0])
 
     # A stream is read once for each method and order. This keeps a few megabytes of one.
-    @lru_cache(maxsize=4096 * (manifest.recipe.views == 1))
-    def features(image: int) -> torch.Tensor:
+    @lru_cache(maxsize=4096)
+    def centre(image: int) -> torch.Tensor:
         return unit_tensor(read("features", image))
+
+    def features(image: int) -> torch.Tensor:
+        is_stream = manifest.recipe.views == 1
+        return centre(image).clone() if is_stream else unit_tensor(read("features", image))
 
     @cache
     def ids() -> list[str]:
@@ -96,8 +104,8 @@ def _load_folder(folder: Path, model_side: ModelSide | None) -> Bank:
     return Bank(
         name=bank_title(manifest.dataset, manifest.recipe.shift),
         backbone=manifest.backbone.name,
-        feature_rows=Rows(lambda image: features(image).clone(), (*size, dim), ids),
-        box_rows=Rows(lambda image: torch.tensor(read("boxes", image)), (*size, 4), ids),
+        feature_rows=Rows(features, (*size, dim), ids),
+        box_rows=Rows(lambda image: torch.from_numpy(read("boxes", image)), (*size, 4), ids),
         labels=torch.tensor(labels) if isinstance(labels[0], int) else _mask(manifest, labels),
         ignored=_mask(manifest, [marks.get(i.path, []) for i in manifest.images])
         if marks

@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -42,7 +43,7 @@ def stated_checksum(path: Path) -> str:
     return ""
 
 
-def read_row(path: Path, name: str, row: int) -> np.ndarray:
-    """One image's part of an array, without reading the rest."""
-    with safe_open(path, framework="numpy") as file:
-        return file.get_slice(name)[row : row + 1][0]
+def open_arrays(path: Path) -> dict[str, Any]:
+    """Arrays that read, and copy, only the rows that are sliced from them."""
+    file = safe_open(path, framework="numpy")
+    return {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118

@@ -26,7 +26,7 @@ from tta_lib.support.files import digest
 Choice = str | tuple[str, Mapping[str, Any]] | Method
 # Code that decides answers, and that no method imports.
 _RUNNING = ("evaluate.runner", "evaluate.blocks", "methods.feeding")
-_MODEL_SIDE = ("models.prompt_encoder", "encode.bank_images", "engines.adaptable")
+_TEXT_SIDE, _IMAGE_SIDE = ("models.prompt_encoder",), ("encode.bank_images", "engines.adaptable")
 
 
 class Setup:
@@ -35,7 +35,8 @@ class Setup:
     def __init__(self, label: str, choice: Choice, bank: Bank, regressor: Any) -> None:
         self.label, self.built = label, choice if isinstance(choice, Method) else None
         if isinstance(choice, Method):
-            self.name, self.options, self.regressor = type(choice).__name__, {}, None
+            self.name, self.options = type(choice).__name__, {}
+            self.regressor: Any = None
             self.needs: Needs = choice.needs
             self._has_regressor = False
             self.streaming, self.returns = choice.streaming, choice.returns
@@ -63,8 +64,8 @@ class Setup:
         selector = self._applied.get("selector")
         own = registry.OWN_SELECTORS.get(selector) if isinstance(selector, str) else selector
         kind = type(self.built) if self.built else registry.method_class(self.name)
-        needs_model = self.needs.text_passes or self.needs.image or "descriptions" in self._applied
-        around = [*_RUNNING, *_MODEL_SIDE * bool(needs_model)]
+        reads_text = bool(self.needs.text_passes or "descriptions" in self._applied)
+        around = [*_RUNNING, *_TEXT_SIDE * reads_text, *_IMAGE_SIDE * self.needs.image]
         with suppress(TypeError, RecursionError):
             trainer = Training if self._has_regressor else None
             files = [library_code(f"tta_lib.{name}", False) for name in around]
@@ -161,6 +162,7 @@ class Cells(Mapping[str, Outcome]):
         outcome = outcome._replace(code=cell.setup.code)
         if self._store and cell.key:
             about = self.bank.identity() | {"method": cell.setup.name}
+            about["first_row"] = self.bank.feature_rows.ids()[0]
             self._store.write(cell.key, outcome, about)
         else:
             cell.outcome = outcome

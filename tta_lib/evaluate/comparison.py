@@ -190,10 +190,11 @@ def _run(cells: Cells, built: Mapping[Cell, Method], device: str, bar: Any) -> N
             bar.set_postfix_str(left[0].setup.label, refresh=False)
             named = {cell.name: cell for cell in left}
             methods = {name: built[cell] for name, cell in named.items()}
-            rows = left[0].rows.tolist()
-            found = outcomes_on(cells.bank, methods, rows, together is sharing, bar.update)
+            rows, is_shared = left[0].rows, together is sharing
+            met = range(len(rows)) if is_shared else rows.tolist()  # as they lie on disk
+            found = outcomes_on(cells.bank, methods, met, is_shared, bar.update)
             for name, cell in named.items():
-                cells.keep(cell, found[name])
+                cells.keep(cell, found[name].on(rows) if is_shared else found[name])
         bar.update(sum(len(cell.rows) for cell in together if cell not in left))
 
 

@@ -143,7 +143,7 @@ def auroc(confidence: ArrayLike, is_stray: np.ndarray) -> Interval:
 
 
 def bootstrap_interval(
-    statistic: Callable[[np.ndarray], ArrayLike],
+    statistic: Callable[[np.ndarray], np.ndarray],
     images: int,
     bounds: tuple[float, float] = (0, 100),
 ) -> Interval:

@@ -47,11 +47,11 @@ class Outcome(NamedTuple):
     prompts: str = ""
     code: str = ""  # a hash of the method's
 
-    def on(self, rows: slice) -> "Outcome":
-        predicted, confidence, seconds = self.predicted, self.confidence, self.seconds
-        return self._replace(
-            predicted=predicted[:, rows], confidence=confidence[:, rows], seconds=seconds[:, rows]
-        )
+    def on(self, images: Any) -> "Outcome":
+        """Only these images, in this order."""
+        names = "predicted", "confidence", "seconds"
+        scores = None if self.scores is None else self.scores[..., images, :]
+        return self._replace(scores=scores, **{n: getattr(self, n)[..., images] for n in names})
 
 
 def answer(

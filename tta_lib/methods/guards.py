@@ -11,9 +11,6 @@ import torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _inside = threading.local()
-_backends: Any = torch.backends
-# These may work in TF32, which keeps 10 of float32's 23 bits. cuDNN's convolutions do by default.
-_ROUNDING_BACKENDS = _backends.cuda.matmul, _backends.mkldnn.matmul, _backends.cudnn.conv
 
 
 @contextmanager
@@ -31,7 +28,14 @@ def own_torch() -> Iterator[None]:
         if (dtype := torch.get_default_dtype()) != torch.float32:
             torch.set_default_dtype(torch.float32)
             undo.callback(torch.set_default_dtype, dtype)
-        for backend in _ROUNDING_BACKENDS:
+        # TF32 keeps 10 of float32's 23 bits, and cuDNN's convolutions use it unless told not to.
+        backends: Any = torch.backends
+        if backends.cudnn.conv.fp32_precision == "tf32":
+            for part in (backends.cudnn.conv, backends.cudnn.rnn):
+                undo.callback(setattr, part, "fp32_precision", part.fp32_precision)
+            backends.cudnn.allow_tf32 = False  # torch refuses to read this unless the two agree
+            undo.callback(setattr, backends.cudnn, "allow_tf32", True)
+        for backend in (backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv):
             if (precision := backend.fp32_precision) not in ("none", "ieee"):
                 backend.fp32_precision = "ieee"
                 undo.callback(setattr, backend, "fp32_precision", precision)

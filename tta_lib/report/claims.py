@@ -251,7 +251,7 @@ def judge_study(claims: Iterable[Claim], study: Study) -> pd.DataFrame:
     together: dict[tuple[str, str], list[Comparison]] = {}
     for run in study.parts():
         together.setdefault((run.bank.backbone, run.stream), []).append(run)
-    rows = []
+    rows: list[dict[str, Any]] = []
     for claim in claims:
         own = []
         for reading, read in readings_of(claim):
@@ -289,7 +289,7 @@ def verdicts(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     is_first = ~ranked.duplicated(["key", "backbone", "reading"]).sort_index()
     is_default = rows["reading"] == ""
     others = rows[is_first != is_default].replace({"reading": {"": ON_OTHER_DATA}})
-    main = []
+    main: list[Any] = []
     for claim in our_claims():
         own = rows[is_first & is_default & (rows["key"] == claim.key)]
         main += own.to_dict("records") or [stated(claim)]

@@ -59,7 +59,8 @@ def _averages(entries: Sequence[Entry]) -> Iterator[dict[str, Any]]:
     for entry in (entry for entry in entries if entry.metric in _AVERAGED):
         ran = {} if isinstance(entry.result, str) else {entry.bank: entry}
         rows.setdefault((entry.method, entry.metric), {}).update(ran)
-    columns, found = {}, {}
+    columns: dict[Any, list[Bank]] = {}  # by name, metric and banks
+    found: dict[Any, Any] = {}
     for row, of in rows.items():
         for group, banks in dataset_groups(tuple(of)).items():
             if len(banks) == len(whole[group]):

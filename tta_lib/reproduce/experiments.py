@@ -281,7 +281,7 @@ class Experiments:
     def trial(self, bank: Bank, variants: Variants, **changes: Any) -> Trial:
         """Each variant's answers: from the store, or computed now. `changes` are for `compare`."""
         groups: dict[tuple[Bank, int], dict[str, Any]] = {(bank, bank.views): {}}
-        reasons, banks, runs, varying = {}, {}, [], set()
+        reasons, banks, runs, varying = {}, dict[str, Bank](), list[Comparison](), set()
         for label, each in variants.items():
             variant = Variant(each) if isinstance(each, str) else each
             task, views = self._task(bank, variant)
@@ -295,7 +295,8 @@ class Experiments:
             else:
                 groups.setdefault((task, views), {})[label] = variant.method, options
         for (whole, views), own in groups.items():
-            task, choices = whole.take(views=views), {ZERO_SHOT: (ZERO_SHOT, {})} | own
+            task = whole.take(views=views)
+            choices: dict[str, Any] = {ZERO_SHOT: ZERO_SHOT} | own
             run = self._compare(task, choices, compute=False, **changes)
             lacking = [Setup(n, c, task, None) for n, c in choices.items() if n not in run.names]
             found = {setup: self._obstacle(task, setup) for setup in lacking}

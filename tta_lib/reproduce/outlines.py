@@ -40,6 +40,7 @@ class Outline(BaseModel):
     labels: list[Any]
     ignored: list[list[bool]] | None = None
     ids: list[str]
+    box_ids: list[str] | None = None  # a stored bank's are its `ids`
     # A feature file has none of the rest.
     hashes: list[str] | None = None
     fingerprint: str | None = None
@@ -52,14 +53,17 @@ class Outline(BaseModel):
             raise TTAError(f"The bank of {self.name} is not in this run, only its answers.")
 
         rows = Rows(no_features, (len(self.ids), self.views, 0), lambda: self.ids)
+        boxes = rows if self.recipe else None
+        if (box_ids := self.box_ids) is not None:
+            boxes = Rows(no_features, rows.shape, lambda: box_ids)
         model = BackboneRecord.model_construct(name=self.backbone, fingerprint=self.fingerprint)
-        known = {"backbone": model, "benchmark": self.origin, "engine": self.engine}
+        known: dict[str, Any] = {"backbone": model, "benchmark": self.origin, "engine": self.engine}
         known |= {"recipe": self.recipe, "skipped": [], "ignored": {}, "images": []}
         return Bank(
             name=self.name,
             backbone=self.backbone,
             feature_rows=rows,
-            box_rows=rows if self.recipe else None,
+            box_rows=boxes,
             labels=torch.tensor(self.labels),
             ignored=None if self.ignored is None else torch.tensor(self.ignored),
             text_features=torch.empty(len(self.class_names), 0),
@@ -86,6 +90,7 @@ def outline_of(bank: Bank, role: str) -> Outline:
         labels=bank.labels.tolist(),
         ignored=None if bank.ignored is None else bank.ignored.tolist(),
         ids=bank.feature_rows.ids(),
+        box_ids=bank.box_rows.ids() if bank.box_rows and not bank._manifest else None,
         recipe=bank._manifest.recipe if bank._manifest else None,
         origin=bank._manifest.benchmark if bank._manifest else None,
     )

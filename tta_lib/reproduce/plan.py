@@ -12,6 +12,7 @@ from tta_lib.data import Dataset, ViewRecipe, load_dataset, unlabelled_dataset
 from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.data.discovery import find_sources, is_bank
 from tta_lib.data.photos import write_example_photos
+from tta_lib.evaluate.store import FOLDER as ANSWERS
 from tta_lib.reproduce import old_pieces
 from tta_lib.reproduce.settings import SAMPLE_BANKS, Settings
 from tta_lib.reproduce.sources import Source, prepared_source, repeats
@@ -47,7 +48,8 @@ def plan_and_repeats(
         return [prepared_source(folder, settings.views) for folder in bundled], []
     assert settings.data
     root = Path(settings.data).expanduser().resolve()
-    paths = list(find_sources(root))
+    # A run's output may lie among the data, and its answers are parquet files too.
+    paths = [p for p in find_sources(root) if ANSWERS not in p.relative_to(root).parts]
     if not paths and problems is None:
         raise TTAError(
             f"{settings.data} holds no dataset, no bank and no .npz of features. Expected folders "

@@ -9,7 +9,6 @@ import pandas as pd
 from tta_lib.bank import Bank
 from tta_lib.course.showing import recorded, say
 from tta_lib.evaluate import Study
-from tta_lib.evaluate.building import check_options
 from tta_lib.report import charts, tables
 from tta_lib.reproduce.experiments import Variant
 from tta_lib.reproduce.lesson import Reproduction
@@ -66,9 +65,10 @@ def kindest_reading(
         if len(tried)
         else recorded("readings").query("paper == @paper and role == 'validation'")
     )
-    means = shown[shown["bank"].isna()]
-    best = means.sort_values("gain", kind="stable")["reading"].iloc[-1]
-    options = check_options(method, dict(p.split("=") for p in best.split() if best != AS_PRINTED))
+    means, by_name = shown[shown["bank"].isna()], {_name(each): dict(each) for each in readings}
+    ranked = means[means["reading"].isin(by_name)].sort_values("gain", kind="stable")
+    best = ranked["reading"].iloc[-1] if len(ranked) else AS_PRINTED
+    options = by_name.get(best, {})
     tested = _gains(lesson, test, method, [{}, options]).assign(paper=paper, role="test")
     if lesson.computes:
         table = pd.concat([part for part in (tried, tested) if len(part)] or [tested])

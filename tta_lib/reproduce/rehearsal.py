@@ -107,7 +107,7 @@ class Rehearsal(Reproduction):
         filled = [Entry(b, row, metric, Interval(0, 0, 0)) for b in banks for row, metric in places]
         self._publish(name, title, filled)
 
-    def _publish(self, name: str, title: str, entries: Sequence[Entry], *_: Any) -> None:  # type: ignore[override]
+    def _publish(self, name: str, title: str, entries: Sequence[Entry], *_: Any) -> None:
         self.tables[name] = paper_table(name, entries)
 
     def describe_tables(self) -> str:
