@@ -11,8 +11,8 @@
 #
 # [← Lesson 03](03_rta_evaluation.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 04 →](04_sure_graph_evolution.ipynb)
 #
-# **What you will find.** In the recorded run the oracle gains much, as the paper says. RTA itself does not reach its printed gains,
-# though small samples leave several verdicts open.
+# **What you will find.** Each of RTA's tables, rerun, with a verdict on the claims that rest on it: as the paper is printed, and at its
+# kindest reading. The picture has the recorded run's verdicts on both papers.
 #
 # ![Each claim's size in the papers, and as measured in the recorded run](../outputs/laptop/figures/claims.png)
 #

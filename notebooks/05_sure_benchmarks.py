@@ -11,8 +11,8 @@
 #
 # [← Lesson 04](04_sure_graph_evolution.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 05b →](05b_is_it_our_bug.ipynb)
 #
-# **What you will find.** In the recorded run SURE does not beat zero-shot on the papers' own test sets. Two known baselines, run by
-# the same code, match their printed numbers on three of the four.
+# **What you will find.** Each of SURE's tables, rerun, with a verdict on the claims that rest on it: as the paper is printed, and at its
+# kindest reading. The picture has the recorded run's gains, one part of SURE at a time.
 #
 # ![SURE's gain on zero-shot on each stream of the recorded run, one part at a time](../outputs/laptop/figures/05_ablation.png)
 #

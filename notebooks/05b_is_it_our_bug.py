@@ -11,26 +11,30 @@
 #
 # [← Lesson 05](05_sure_benchmarks.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 06 →](06_beyond_the_papers.ipynb)
 #
-# **What you will find.** Our code gives the printed accuracy of the plain model and of two known methods, to within a point. It
-# accounts for none of SURE's printed gain, and under the kindest reading for about half.
+# **What you will find.** A way to test a reproduction that has failed, before you blame the paper. Here it accounts for the printed
+# numbers of the plain model and of two known methods, shows which controls miss, and finds how far each paper gets at its kindest.
 #
 # ![Each printed gain, split into prompts, views, the method, and what is unexplained](../outputs/lessons/figures/05b_printed_gains.png)
 #
-# The SURE paper prints 77.75% on Flowers102, and lesson 04 got about 67%. When a reproduction fails, the likeliest cause is the
-# person who ran it. So before we say anything about the paper, we test ourselves, in three steps that work for any reproduction:
+# The SURE paper prints 77.75% on Flowers102, and lesson 04 got about 67%. RTA, too, fell short in lesson 03. When a reproduction fails, the
+# likeliest cause is the person who ran it. So test yourself first, in five steps that work for any paper:
 #
-# 1. Match the plain model.
-# 2. Match methods that others have reproduced, each run as its authors ran it.
-# 3. Split each printed gain into the parts that we can account for, and what is left.
+# 1. Match the plain model, on more than one dataset.
+# 2. Match methods that others have reproduced, each run as its authors ran it. Report the misses too.
+# 3. Split each printed gain into the parts that you can account for, and what is left.
+# 4. Check each stage of the new method, against something whose answer you know.
+# 5. Try every reasonable reading of the paper, and choose among them on other images than the test set.
 #
-# Everything here is on the papers' own model and data: CLIP ViT-B/16, and all 2,463 test images of Flowers102. Printed numbers
-# are quoted from SURE's Table 2. Brackets are 95% intervals.
+# What runs here is on the papers' own model, CLIP ViT-B/16, and mostly on the 2,463 test images of Flowers102. Tables that need more data are
+# marked **recorded**: lessons 03b and 05 made them, on [the record's banks](../banks/README.md). Printed numbers are quoted from the two
+# papers. Brackets are 95% intervals.
 #
 # **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
 # `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
 # installs the library. The [glossary](../docs/glossary.md) collects every term and symbol.
 
 # %% tags=["parameters"]
+images = None  # a number takes that many of the bundled photos; None takes them all
 stream_images = None  # a number takes that many flowers at random; None takes them all
 orders = 2  # how many shuffles of the stream are averaged; a control takes at least two
 seed = 0  # for everything random
@@ -59,8 +63,8 @@ import torch
 from torch import Tensor
 
 import tta_lib
-from tta_lib.course import check, check_prediction, show_table
-from tta_lib.report import controls
+from tta_lib.course import check, check_prediction, recorded, say, show_table
+from tta_lib.report import charts, controls
 
 sns.set_theme(style="whitegrid", palette="colorblind")
 flowers = tta_lib.load_bank("sample:clip-stream").subset(stream_images, seed)
@@ -107,8 +111,19 @@ lesson.table(table, "05b_plain_model")
 # **What we saw.** Two of the five are within a quarter of a point of the printed 66.99, so our model and data are the papers'. And the
 # prompts alone move the accuracy by seven points, which is more than most methods claim.
 #
-# One match can be luck. Lesson 05 tries three more datasets, and only `ensemble-7-raw` fits all four. The papers do not say so, but we
-# take it to be the prompts of their plain model.
+# One match can be luck, and here we have two. More datasets can tell them apart. Each cell below is our accuracy less the printed one, on a
+# whole test split. It is **recorded**.
+
+# %%
+models = recorded("05_plain_models").query("backbone == 'ViT-B/16' and whole_split")
+misses = models.pivot(index="prompts", columns="dataset", values="difference").loc[prompt_sets]
+misses["worst miss"] = misses.abs().max(axis=1)
+show_table(misses.reset_index())
+fitting = misses.index[misses["worst miss"] < 1]
+say(f"Within a point on every dataset: {', '.join(fitting) or 'none'}.")
+
+# %% [markdown]
+# The papers do not name their prompts, so this is an inference. We take the set with the smallest worst miss to be theirs.
 #
 # ### Exercise 05b.1 · Predict, then run
 #
@@ -155,7 +170,28 @@ lesson.table(table, "05b_controls")
 
 # %% [markdown]
 # **What we saw.** With the basic prompt all three fall short, and it looks as if our code were broken. With their own prompts, TDA and DPE
-# come within a point. So the code that they share with SURE works. SURE itself stays more than ten points short.
+# come within a point. SURE itself stays more than ten points short. Two orders are few, so the intervals here are wide.
+#
+# But one dataset, and two controls that we chose, prove little. A sceptic should ask for every control that was run. These are **recorded**, on four
+# whole splits and with BCA (Bayesian Class Adaptation) too. We list each that misses by more than a point.
+
+# %%
+every_control = recorded("05_controls").query("whole_split and method != 'sure'")
+every_control = every_control.dropna(subset="difference")
+missed = every_control[every_control.difference.abs() > 1].sort_values("method", kind="stable")
+show_table(missed.drop(columns=["whole_split", "images"]))
+say(f"{len(every_control) - len(missed)} of {len(every_control)} controls are within a point.")
+
+# %% [markdown]
+# **How to read a miss.** Ask three things of each, in this order.
+#
+# - *Is the protocol known?* BCA's code and prompts were not available to us, so its row tests our guess at them. It cannot clear the harness,
+#   and no verdict against BCA should be trusted far.
+# - *Does the interval hold the printed number?* Most authors run one order. Where the order matters, as it does among EuroSAT's ten classes,
+#   their number is one draw.
+# - *Which way does it point?* A fault in the shared code would hardly make a control better than printed.
+#
+# What is left after those is unexplained, and [the record](../outputs/laptop/README.md#the-controls) says so.
 #
 # ## 3. What is each printed gain made of?
 #
@@ -189,7 +225,7 @@ check("gain parts", gain_parts)
 
 # %% [markdown]
 # We add a fourth row, as a kindness. Suppose that SURE had really used the strongest prompts here, and that Eq. 9's denominator were a
-# misprint (lesson 04).
+# misprint (lesson 04). Section 5 tries more readings.
 
 
 # %%
@@ -202,9 +238,9 @@ def pooled_accuracy(task: tta_lib.Bank) -> float:
     return 100 * float((answers == task.labels).double().mean())
 
 
-kindest = {"sure": ("sure", {"denominator": False})}
+kinder = {"sure": ("sure", {"denominator": False})}
 runs = {name.upper(): run for name, run in with_own.items()}
-runs["SURE, kindest reading"] = tta_lib.compare(tasks["dataset+cupl"], kindest, orders=1, seed=seed)
+runs["SURE, best prompts"] = tta_lib.compare(tasks["dataset+cupl"], kinder, orders=1, seed=seed)
 
 rows = {}
 for label, run in runs.items():
@@ -236,7 +272,7 @@ lesson.figure(
 # **What we saw.** For TDA and DPE almost nothing is unexplained. Most of their printed gain comes from better prompts, and a point or two
 # from the method. That is no secret, as their code shows the prompts, but it is why our other lessons give every method the same ones.
 #
-# For SURE we can account for none of the gain, and under the kindest reading for about half. Could views be the rest? The RTA paper prints
+# For SURE we can account for none of the gain, and with the best prompts for about half. Could views be the rest? The RTA paper prints
 # 65.98 for entropy selection over 64 views of these flowers (quoted), which is below the plain model. So that is unlikely.
 #
 # ### Exercise 05b.3 · Break it and explain
@@ -255,12 +291,111 @@ check("borrowed gain", three_accuracies)
 # prompts. It is the baseline of every gain that `tta evaluate` reports.
 
 # %% [markdown]
+# ## 4. Does each stage of RTA do its job?
+#
+# The controls above clear the code that runs a stream. RTA has three stages of its own: it makes views, ranks them with a regressor, and fuses the best.
+# Each can be checked apart.
+#
+# **The views and the fusing.** Entropy selection and the ceiling use both, and no regressor. RTA's paper prints them, so they are controls.
+# These **recorded** rows are on parts of each split, so compare the printed number with the interval.
+
+# %%
+view_controls = recorded("03b_controls").query("backbone == 'ViT-B/16' and method != 'zero-shot'")
+inside = view_controls["printed (quoted)"].between(view_controls.ci_low, view_controls.ci_high)
+show_table(view_controls.drop(columns=["whole_split", "prompts"]).assign(inside=inside))
+say(f"{inside.sum()} of these {len(inside)} intervals hold the printed number.")
+
+# %% [markdown]
+# **The regressor.** It is trained to imitate a quantity that we can also compute exactly: minus the log of the top probability, over ImageNet's
+# classes. That gives three tests. Do the trees follow this target on the images that they were trained on? If not, our training is broken. Do they on new
+# photos? And would a *perfect* regressor, which is the target itself, beat entropy? If not, no mending of the regressor will.
+
+# %%
+photos = tta_lib.load_bank("sample:clip-flickr").subset(images, seed)
+trees = tta_lib.evaluate.method_for(photos, "rta").selector
+banks = {
+    "the images that it was trained on": tta_lib.load_bank("sample:clip-regression"),
+    "new photos": photos,
+}
+for name, bank in banks.items():
+    top = (bank.logit_scale * bank.centres() @ bank.base_text_features.T).softmax(dim=1).amax(dim=1)
+    kept = top >= (0 if bank is photos else 0.8)  # RTA trains on the confident images alone
+    predicted, target = trees(bank.centres()[kept], None, None), -top[kept].log()
+    follows = pd.Series(predicted).corr(pd.Series(target), method="spearman")
+    say(
+        f"On {name} ({len(target):,}), the regressor and its target have a rank correlation of {follows:+.2f}."
+    )
+
+rankings = {
+    "entropy": "entropy",
+    "RTA": "rta",
+    "a perfect regressor": "max-prob-base",
+    "random": "random",
+}
+table = tta_lib.compare(photos, rankings).results(baseline="entropy")
+show_table(table.filter(regex="dataset|backbone|images|method|baseline|gain"))
+lesson.table(table, "05b_rta_stages", photos)
+
+# %% [markdown]
+# **How to read this.** A high first correlation clears the training. A low second one puts the fault in what trees can learn from raw logits, which is
+# the paper's choice, or our reading of it. And the perfect regressor's row is about the most that mending them could give.
+#
+# ## 5. Is there a kinder reading?
+#
+# A paper leaves choices open, and each set of them is a **reading**. A verdict on one reading may be a verdict on the reader. So list the choices,
+# and run every combination. But the best of many runs is partly luck. So choose it on *validation* images, and score only that one on the test set.
+#
+# This figure shows them all at once. Each column is one reading, and the columns are sorted by their gain. Above is that gain. Below, a dot marks each choice
+# in which the reading departs from the print. **Read along a row of dots.** If they gather at one end, that choice matters. If they are scattered, it does not.
+
+# %%
+readings = recorded("readings")
+means = readings[readings.bank.isna() & (readings.backbone == "ViT-B/16")]
+for paper, rows in means.query("role == 'validation'").groupby("paper"):
+    figure = charts.readings(rows, f"{len(rows)} readings of {paper}")
+    about = (
+        f"Recorded. ViT-B/16, {rows.images.max():,} validation images: a {rows.dataset.iloc[0]}."
+    )
+    lesson.figure(figure, f"05b_readings_{paper.lower()}", about, "Bars are paired 95% intervals.")
+
+# %% [markdown]
+# Now the one test. Here are the reading as printed and the kindest one, on the test images, beside the paper's gain on the same datasets.
+
+# %%
+tested = means.query("role == 'test'")[
+    ["paper", "reading", "images", "gain", "gain_low", "gain_high"]
+]
+benchmarks = ["Caltech101", "Flowers", "UCF101", "EuroSAT"]
+
+
+def mean_printed_gain(method: str) -> float:
+    ours, plain = (
+        [controls.printed_accuracy(m, name, "ViT-B/16") for name in benchmarks]
+        for m in (method, "zero-shot")
+    )
+    return (sum(ours) - sum(plain)) / len(benchmarks)
+
+
+tested["printed gain (quoted)"] = tested.paper.str.lower().map(mean_printed_gain)
+show_table(tested)
+for paper, rows in tested.groupby("paper"):
+    best = rows.iloc[-1]
+    reach = "reaches" if best.gain_high >= best["printed gain (quoted)"] else "stays below"
+    say(
+        f"{paper} gains {rows.gain.iloc[0]:+.1f} as printed, and {best.gain:+.1f} at its kindest. That interval {reach} the printed gain."
+    )
+
+# %% [markdown]
+# **What to notice.** Look at *how* a kind reading wins. One that lifts a loss to zero may only have switched the method off: half precision
+# rounds SURE's updates away. That still matters, since it means that the loss was ours to doubt. It is not the paper's gain.
+#
 # ## Summary
 #
-# - Check the plain model first, then a known method, and only then the new one. Run each under its own protocol.
-# - We can account for the printed numbers of the plain model, TDA and DPE. We cannot account for SURE's.
-# - That does not show that the number is wrong. The controls clear the code that SURE shares with them, and lesson 04 checks its own code
-#   against the equations. Its authors' code may still do something that their text leaves out, or that we have misread.
+# - Check the plain model first, then a known method, and only then the new one. Run each under its own protocol, and show the misses.
+# - Test each stage of the new method against something whose answer you know.
+# - Try the other readings, choose on validation images, and test once.
+# - None of this shows that a printed number is wrong. It shows what we could not find. The authors' code may do something that their text leaves
+#   out, or that every one of our readings has missed.
 #
 # To do the same on another benchmark, see [`--protocol authors`](../docs/cli.md#the-authors-protocols).
 #

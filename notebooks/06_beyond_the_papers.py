@@ -11,8 +11,8 @@
 #
 # [← Lesson 05b](05b_is_it_our_bug.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 07 →](07_your_own_data.ipynb)
 #
-# **What you will find.** A stream can help a great deal, if what the images show is kept apart from the text. On Flowers102 our `sure-
-# plus` gains eight points or more on each of four kinds of stream, where SURE gains on none.
+# **What you will find.** A stream can help, if what the images show is kept apart from the text. The picture has our `sure-plus` on
+# Flowers102, beside SURE and two peers. How much it gains depends on the dataset: little, where the plain model is already good.
 #
 # ![Four methods' gain on zero-shot, by kind of stream](../outputs/lessons/figures/06_streams.png)
 #
@@ -68,9 +68,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 import tta_lib
-from tta_lib.course import check, check_prediction, show_table
+from tta_lib.course import check, check_prediction, say, show_table
 from tta_lib.methods.ours import relabelling, rta_plus, stream_prior
 from tta_lib.report import charts
+from tta_lib.report.tables import meaning
 
 sns.set_theme(style="whitegrid", palette="colorblind")
 own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_plugin(file))]
@@ -370,10 +371,15 @@ print(f"The answer is {stream.class_names[answer]}, with a confidence of {confid
 # StatA looks at 128 images before it answers for them. ECE is the expected calibration error of lesson 04.
 
 # %%
-rivals = ["sure", "tda", "sure-plus", "stata", *own_methods]
-on_stream = tta_lib.compare(stream, ["zero-shot", *rivals], orders=orders, seed=seed).results()
+rivals = {name: name for name in ["sure", "tda", "sure-plus", *own_methods]}
+rivals["stata"] = ("stata", {"batch": 128})
+run = tta_lib.compare(stream, {"zero-shot": "zero-shot"} | rivals, orders=orders, seed=seed)
+on_stream = run.results()
 show_table(on_stream)
 lesson.table(on_stream, "06_sure_plus")
+say(
+    f"On this stream `sure-plus` gains {run.gain('sure-plus')} points on zero-shot, and {run.gain('sure-plus', 'tda')} on TDA."
+)
 
 # %% [markdown]
 # Which parts matter? We take one away at a time.
@@ -395,8 +401,8 @@ grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
 lesson.figure(grid, "06_sure_plus_ablation", stream, "Bars are paired 95% intervals.")
 
 # %% [markdown]
-# **What we saw.** `sure-plus` gains several points on this stream, which is more than TDA, and it is about as well calibrated as zero-shot.
-# No one part carries the gain: whitening and relabelling are each worth about a point. We left the weighing and the bar in, as they are meant for other streams.
+# **What to notice.** A part is worth the distance from its dot to that of `sure-plus`. One that carried the whole gain would have its dot at zero.
+# We left the weighing and the bar in, as they are meant for other streams.
 #
 # **Streams as they really come.** Benchmarks shuffle their images and hold every class. A camera roll or a video does neither. So we draw other streams
 # from the same images. In `bursts` they come in runs of four of a class, on average. `sorted` goes class by class, and `few-classes` has a tenth of the classes. No method is
@@ -410,11 +416,16 @@ by_stream = pd.concat(tables)
 lesson.table(by_stream, "06_streams")
 
 figure = charts.gains_by_stream(by_stream)
-lesson.figure(figure, "06_streams", stream, f"Draws: {orders}. Intervals are paired, at 95%.")
+lesson.figure(figure, "06_streams", stream, f"Orders: {orders}. Intervals are paired, at 95%.")
+for name in ("sure", "sure-plus"):
+    kinds = by_stream.query("method == @name and gain_low > 0").stream
+    say(
+        f"`{name}` clearly gains on {len(kinds)} of the four kinds{': ' * (len(kinds) > 0)}{', '.join(kinds)}."
+    )
 
 # %% [markdown]
-# **What we saw.** SURE gains on none of these streams. `sure-plus` gains on each, with one setting. With few classes the stream is short, and much depends on
-# which classes were drawn. [The manual](../docs/our-methods.md#kinds-of-stream) has the same picture over three datasets, with strays and a change of domain too.
+# **What to notice.** `sure-plus` has one setting for all of these. With few classes the stream is short, and much depends on which classes were
+# drawn, which a single order cannot show. [The manual](../docs/our-methods.md#kinds-of-stream) has the same picture with more orders and data, and with strays and a change of domain too.
 # The method refines the groups that the text found: it cannot rescue a class that the text has wholly wrong.
 #
 # ## 3. Can we learn how much each view should count?
@@ -502,9 +513,11 @@ grid.refline(x=0).set_titles("{col_name}").set(
     xlabel="gain on entropy selection, points", ylabel=""
 )
 lesson.figure(grid, "06_rta_plus", [clean, shifted], "Bars are paired 95% intervals.")
+for row in on_views.query("method == 'rta-plus'").itertuples():
+    say(f"On {row.dataset}, {meaning(row)}")
 
 # %% [markdown]
-# **What we saw.** On these few images `rta-plus` cannot be told from entropy selection, since its bars cross zero. Its weights were
+# **What to notice.** A bar that crosses zero cannot tell a method from entropy selection. The weights of `rta-plus` were
 # learnt on another model, a small ImageNet classifier, and are used here unchanged. They did meet our synthetic shift, so even a gain on
 # that would be on home ground.
 #
@@ -613,8 +626,8 @@ grid.set(xlabel="views encoded for each image", ylabel="accuracy, %")
 lesson.figure(grid, "06_accuracy_against_cost", [clean, shifted], "Bars are 95% intervals.")
 
 # %% [markdown]
-# **What we saw.** Up and to the left is better. On clean photos `adaptive` reads a quarter of the views, and loses no accuracy that we
-# can measure. The saving shrinks under the shift, where the model is unsure more often.
+# **What to notice.** Up and to the left is better. See how far left the star is, and whether it has dropped below the others' bars. `adaptive`
+# saves least where the model is unsure most often.
 #
 # ## 5. Can the two repairs work together?
 #
@@ -630,7 +643,7 @@ show_table(joined)
 lesson.table(joined, "06_combined")
 
 # %% [markdown]
-# **What we saw.** These banks hold far fewer images than classes, so the others have little to say, and `combined` stays close to `adaptive`. They cannot show whether the two
+# **What to notice.** With far fewer images than classes, as in the bundled photos, the others have little to say. Such a bank cannot show whether the two
 # gains add up. That needs many views of a long stream, and [the manual](../docs/our-methods.md#combined) has such a test.
 #
 # ## 6. What if we have all of the images at once?
@@ -668,13 +681,17 @@ assert (method.score_all(f[:, None]).argmax(dim=1) == scores.argmax(dim=1)).floa
 
 # %%
 on_the_set = tta_lib.compare(
-    stream, ["zero-shot", "transclip", "adapt-set", "collection"]
+    stream, ["zero-shot", "stata", "transclip", "adapt-set", "collection"]
 ).results()
 show_table(on_the_set)
 lesson.table(on_the_set, "06_collection")
+at_once, in_turn = on_the_set.gain.iloc[-1], on_stream.set_index("method").gain["sure-plus"]
+say(
+    f"Seeing everything first, `collection` gains {at_once:+.1f} points. Along the stream, `sure-plus` gained {in_turn:+.1f}."
+)
 
 # %% [markdown]
-# **What we saw.** Seeing everything first gains a little more than the stream did. `adapt-set` is the whole-set form of ADAPT. [The manual](../docs/our-methods.md) puts both of our methods beside their
+# **What to notice.** Here StatA, too, has the whole set at once. `adapt-set` is the whole-set form of ADAPT. [The manual](../docs/our-methods.md) puts both of our methods beside their
 # strongest peers, on ten sets of images.
 #
 # ## Summary

@@ -7,7 +7,7 @@ import torch
 from conftest import TINY_CLIP, save_clip
 
 from tta_lib import compare, load_bank
-from tta_lib.commands.benchmarks import encoding, gpu, memory, methods, models, sure, text
+from tta_lib.commands.benchmarks import encoding, gpu, memory, methods, models, study, sure, text
 from tta_lib.commands.benchmarks.timing import Timing, cost, speed_up
 from tta_lib.evaluate import results
 from tta_lib.report.tables import to_csv, write_csv
@@ -53,6 +53,12 @@ def test_the_baselines_do_the_same_work_as_ours(monkeypatch, tmp_path):
         models.OPENAI_MODELS, "ViT-B/16", f"local-dir:{save_clip(tmp_path, 0, config)}"
     )
     assert float(text.text_row(CPU, 1, classes=2)["check"].split()[-1]) < 1e-5
+
+
+def test_a_study_is_timed_fresh_finished_and_ten_times_as_large(tmp_path):
+    again, scaling = study.study_rows(CPU, 1, tmp_path, images=8)
+    assert again["check"] == "the same tables" and " MB" in scaling["check"]
+    assert sorted(len(list(store.iterdir())) for store in tmp_path.iterdir()) == [7, 61, 61]
 
 
 def test_two_engines_are_compared_on_the_same_views(tta, refused, pets, clip_folder, tmp_path):

@@ -166,3 +166,13 @@ def test_the_recorded_peers_are_of_todays_code():
     now = compare(load_bank("sample:clip-stream"), names, orders=1).results()
     recorded = results.set_index("method").accuracy[names]
     assert now.accuracy.tolist() == pytest.approx(recorded.tolist(), abs=0.2)
+
+
+def test_the_example_of_claims_gives_the_verdicts_that_it_says(tta, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    Path("tda.yaml").write_text(*blocks(page := text("claims.md"), "yaml"))
+    assert len(commands(page)) == 2
+    for command in commands(page):
+        assert tta(*command)[0] == 0
+        (verdict,) = pd.read_csv(f"{command[-1]}/claims.csv").verdict
+        assert f"| `{command[-1]}/claims.md` | {verdict} |" in page

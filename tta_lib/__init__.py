@@ -42,7 +42,7 @@ __all__ = [
     "train_regressor",
     "with_prompts",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that `import tta_lib` loads no heavy library.
 _HOMES = {

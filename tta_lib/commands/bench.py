@@ -18,6 +18,7 @@ from tta_lib.commands.benchmarks import (
     methods,
     models,
     startup,
+    study,
     sure,
     text,
 )
@@ -72,6 +73,7 @@ def _speed_rows(arguments: Namespace, parts: list[str], scratch: Path) -> Iterat
         yield sure.refit_row(device, repeats)
     if "methods" in parts:
         yield from methods.method_rows(device, repeats)
+        yield from study.study_rows(device, repeats, scratch)
     if "start-up" in parts:
         yield from startup.startup_rows(scratch, repeats)
 

@@ -38,7 +38,7 @@ class Setup:
             self.name, self.options = type(choice).__name__, {}
             self.regressor: Any = None
             self.needs: Needs = choice.needs
-            self._has_regressor = False
+            self.has_regressor = False
             self.streaming, self.returns = choice.streaming, choice.returns
             self._applied: dict[str, Any] = {}
             return
@@ -52,8 +52,8 @@ class Setup:
         self.streaming = kind.streaming
         self.returns = "votes" if self._applied.get("fuse") == "votes" else kind.returns
         regressor = given.get("regressor", regressor)
-        self._has_regressor = uses_regressor(self.name, every)
-        self.regressor = (as_training(regressor) or regressor) if self._has_regressor else None
+        self.has_regressor = uses_regressor(self.name, every)
+        self.regressor = (as_training(regressor) or regressor) if self.has_regressor else None
 
     def regressor_of(self, draw: int) -> Any:
         return replace(self.regressor, draw=draw) if draw else self.regressor
@@ -67,7 +67,7 @@ class Setup:
         reads_text = bool(self.needs.text_passes or "descriptions" in self._applied)
         around = [*_RUNNING, *_TEXT_SIDE * reads_text, *_IMAGE_SIDE * self.needs.image]
         with suppress(TypeError, RecursionError):
-            trainer = Training if self._has_regressor else None
+            trainer = Training if self.has_regressor else None
             files = [library_code(f"tta_lib.{name}", False) for name in around]
             return fingerprint(kind.__mro__, own, trainer, files)[:12]
         return ""
@@ -79,7 +79,7 @@ class Setup:
         if self.built:
             self.built.reset()
             values["built"] = self.built
-        elif self._has_regressor:
+        elif self.has_regressor:
             values["regressor"] = self.regressor or BUNDLED
         files = {}
         for name, value in values.items():
@@ -180,7 +180,11 @@ class Cells(Mapping[str, Outcome]):
                 row[cell.rows] = getattr(outcome, name)
             return whole
 
+        note = found[0].note
+        if cells[0].setup.has_regressor and len(cells) == 1:
+            note += " One regressor: the interval does not show how much others would differ."
         return found[0]._replace(
+            note=note.strip(),
             predicted=placed("predicted", int),
             confidence=placed("confidence", float),
             seconds=placed("seconds", float),

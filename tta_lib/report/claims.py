@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -246,6 +248,18 @@ def readings_of(claim: Claim) -> Iterator[tuple[str, Claim]]:
         yield reading, claim.model_copy(update=changes)
 
 
+def _paired(runs: Sequence[Comparison], claim: Claim) -> Iterator[Comparison]:
+    """Under the authors' protocols, each method of a dataset has a comparison of its own."""
+    for run in runs:
+        if claim.method in run.names or not any(claim.method in each.names for each in runs):
+            same = (each for each in runs if each.bank.name == run.bank.name)
+            other, name = next((e for e in same if claim.baseline in e.names), run), claim.baseline
+            theirs = {name: other.outcomes[name]} if name else {}
+            yield replace(
+                run, outcomes={n: run.outcomes[n] for n in (ZERO_SHOT, claim.method)} | theirs
+            )
+
+
 def judge_study(claims: Iterable[Claim], study: Study) -> pd.DataFrame:
     """A row for each claim, backbone and kind of stream, on all of the study's datasets."""
     together: dict[tuple[str, str], list[Comparison]] = {}
@@ -254,13 +268,11 @@ def judge_study(claims: Iterable[Claim], study: Study) -> pd.DataFrame:
     rows: list[dict[str, Any]] = []
     for claim in claims:
         own = []
-        for reading, read in readings_of(claim):
-            for (_, stream), runs in together.items():
-                pair = read.method, read.baseline
-                found = (evidence_in(run, *pair, claim.metric) for run in counted_once(runs))
-                if evidence := list(filter(None, found)):
-                    text = f"{claim.claim} ({reading})" if reading else claim.claim
-                    own.append(judge(read, evidence) | {"stream": stream, "claim": text})
+        for (reading, read), ((_, stream), runs) in product(readings_of(claim), together.items()):
+            pair, once = (read.method, read.baseline), counted_once(_paired(runs, read))
+            if evidence := list(filter(None, (evidence_in(r, *pair, claim.metric) for r in once))):
+                text = f"{claim.claim} ({reading})" if reading else claim.claim
+                own.append(judge(read, evidence) | {"stream": stream, "claim": text})
         rows += own or [stated(claim)]
     return pd.DataFrame(rows, columns=COLUMNS).astype({"images": "Int64"})
 
