@@ -107,7 +107,7 @@ def test_a_quoted_number_stands_only_beside_the_papers_own_setting(flowers):
     assert not any("77.75" in s.grid.to_string() for s in sections if s.kind == "measured")
 
 
-def test_a_table_gives_each_dash_its_reason_and_names_the_rest_in_one_line(flowers):
+def test_a_table_gives_each_dash_its_reason_and_names_the_rest(flowers):
     found, other = Interval(66, 64, 68), replace(flowers.subset(900), name="b", benchmark="DTD")
     results = {"SURE": (found, found), "BCA": (found, "it is slow"), "MTA": ["it needs views"] * 2}
     entries = [
@@ -116,13 +116,13 @@ def test_a_table_gives_each_dash_its_reason_and_names_the_rest_in_one_line(flowe
         for bank, result in zip((flowers, other), own, strict=True)
     ]
     table = paper_tables.paper_table("sure_table02", entries)
-    (measured, beside, *quoted), (_, line, *notes) = table_layout.layout("sure_table02", table)
+    (measured, beside, *quoted), notes = table_layout.layout("sure_table02", table)
     assert measured.grid.iloc[1].tolist() == ["BCA", "66.00 [64.00, 68.00]", "- (1)", "- (2)"]
-    assert notes[0] == "(1) Not run: it is slow." and "every bank of this mean" in notes[1]
+    assert notes[1] == "(1) Not run: it is slow." and "every bank of this mean" in notes[2]
     assert beside.grid.iloc[0].tolist()[-2:] == ["66.00 [64.00, 68.00]", "77.75"]
     assert set(beside.grid.benchmark) == {"Flowers"} and {s.kind for s in quoted} == {"quoted"}
-    named = ["anything on RN50", "EuroSAT", "TDA", "MTA (it needs views)", "TTL", "--only 05"]
-    assert [name for name in named if name not in line] == [] and "Flowers" not in line
+    named = ["no bank of RN50", "EuroSAT", "TDA;", "MTA on oxford_flowers, b: not run: it needs"]
+    assert [name for name in [*named, "TTL", "--only 05"] if name not in " ".join(notes)] == []
 
 
 def test_the_kindest_reading_stands_beside_the_verdict_and_comes_first_if_it_holds(flowers):

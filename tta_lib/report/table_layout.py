@@ -1,4 +1,4 @@
-"""A paper's table for reading: what ran, one line on what did not, and what is quoted."""
+"""A paper's table for reading: what ran, why the rest did not, and what is quoted."""
 
 from collections.abc import Callable, Iterator
 from html import escape
@@ -10,8 +10,9 @@ from tta_lib.data.benchmarks import BENCHMARKS
 from tta_lib.report import tables
 from tta_lib.report.claims_page import interval
 from tta_lib.report.paper_tables import MEASURED
-from tta_lib.report.quoted import AVERAGES, quoted_numbers
+from tta_lib.report.quoted import quoted_numbers
 from tta_lib.report.style import backbone_label
+from tta_lib.support.errors import some
 
 GAP = "-"
 _FORMATS = {
@@ -74,35 +75,15 @@ def _claims(judged: pd.DataFrame) -> Section:
     return Section("claims", "The claims that rest on this table", pd.DataFrame(rows))
 
 
-def _listed(names: pd.Series) -> str:
-    return ", ".join(f'"{name}"' if "," in name else name for name in names.unique())
-
-
-def missing_line(name: str, table: pd.DataFrame) -> str:
-    """What the grids leave out, and the command that would fill it."""
-    ran, missing = table[table["status"] == MEASURED], table[table["status"] != MEASURED]
-    wanted = missing[~missing["dataset"].isin(AVERAGES) & ~missing["dataset"].str.match("mean of")]
-    no_bank, tried = wanted[wanted["images"].isna()], wanted[wanted["images"].notna()]
-    has_backbone = no_bank["backbone"].isin(ran["backbone"])
-    absent_backbones = _listed(no_bank[~has_backbone]["backbone"])
-    parts = [f"anything on {absent_backbones}"] if absent_backbones else []
-    lacks: dict[str, list[str]] = {}
-    for backbone, rows in no_bank[has_backbone].groupby("backbone", sort=False):
-        done = ran[ran["backbone"] == backbone]
-        absent = ~rows["dataset"].isin(done["benchmark"])
-        others = rows[~absent & ~rows["method"].isin(tried["method"])]
-        lacked = _listed(pd.concat([rows[absent]["dataset"], others["method"]]))
-        lacks.setdefault(lacked, []).append(str(backbone))
-    parts += [f"{what} on {' and '.join(on)}" for what, on in lacks.items() if what]
-    places = [["backbone", "metric", "method"], ["backbone", "metric", "dataset", "images"]]
-    is_dash = [tried.set_index(each).index.isin(ran.set_index(each).index) for each in places]
-    for status, rows in tried[~(is_dash[0] & is_dash[1])].groupby("status", sort=False):
-        parts.append(f"{_listed(rows['method'])} ({str(status).removeprefix('not run: ')})")
-    line = f"Not run: {'; '.join(parts)}. " if parts else ""
-    if parts:
-        notebook = "03b" if name.startswith("rta") else "05"
-        line += f"To fill it in: tta reproduce --profile paper --data DATA --only {notebook}."
-    return line
+def reasons(table: pd.DataFrame) -> list[str]:
+    """A line for each reason that cells did not run, for a table's page and for the dry run."""
+    lines = []
+    for status, rows in table[table["status"] != MEASURED].groupby("status", sort=False):
+        where = some(list(rows["dataset"].unique()), 10)
+        is_whole_column = rows["images"].isna().all() and "row" not in str(status)
+        what = "" if is_whole_column else f"{'; '.join(rows['method'].unique())} on "
+        lines.append(f"{what}{where}: {status}")
+    return lines
 
 
 def layout(
@@ -127,7 +108,7 @@ def layout(
     def printed(row: Any) -> str:
         return "not legible" if pd.isna(row.paper_value) else f"{row.paper_value:g}"
 
-    sections = []
+    sections, dashes = [], []
     for (backbone, metric), rows in ran.groupby(["backbone", "metric"], sort=False):
         title = (
             f"Measured: {metric}, {backbone_label(str(backbone), rows['vision_language'].all())}"
@@ -137,6 +118,7 @@ def layout(
         columns = pd.Series(map(heading, own.itertuples()), own.index)
         shown = own[columns.isin(columns[rows.index])]
         sections.append(Section("measured", title, _grid(shown, heading, value)))
+        dashes += list(shown.index)
     sections += [_claims(judged)] if judged is not None and len(judged) else []
     sections += _beside_the_paper(ran)
     for (backbone, metric), rows in quoted_numbers(name).groupby(
@@ -146,12 +128,16 @@ def layout(
         sections.append(Section("quoted", f"Quoted from the paper: {metric}, {backbone}", grid))
     sizes = "images" if views_vary else "images x views"
     notes = [f"Headings give ({sizes}). Brackets are 95% intervals."] if len(ran) else []
-    notes += filter(None, [missing_line(name, table)])
+    notes += [f"({number}) {remark}" for remark, number in numbers.items()]
+    notes += [f"{line}." for line in reasons(table.drop(dashes))]
+    if len(ran) < len(table):
+        command = f"--profile paper --data DATA --only {'03b' if name.startswith('rta') else '05'}"
+        notes.append(f"To fill it in: tta reproduce {command}.")
     if quoted_numbers(name)["paper_value"].isna().any():
         notes.append(
             '"Not legible" is a number that the paper prints, and our copy of it has lost.'
         )
-    return sections, notes + [f"({number}) {remark}" for remark, number in numbers.items()]
+    return sections, notes
 
 
 def as_markdown(name: str, title: str, sections: list[Section], notes: list[str]) -> str:

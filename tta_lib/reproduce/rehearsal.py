@@ -20,13 +20,13 @@ from tta_lib.models.names import result_name
 from tta_lib.models.prompt_sets import load_prompts
 from tta_lib.report.paper_tables import MEASURED, Entry, paper_table
 from tta_lib.report.quoted import quoted_numbers
+from tta_lib.report.table_layout import reasons
 from tta_lib.reproduce.banks import needs_encoding
 from tta_lib.reproduce.experiments import Experiments
 from tta_lib.reproduce.lesson import Reproduction
 from tta_lib.reproduce.outlines import Outline
 from tta_lib.reproduce.settings import Settings
 from tta_lib.reproduce.sources import Source
-from tta_lib.support.errors import some
 
 _COSTS = ["encoding, h", "tuning, h", "other methods, h", "disk, GB"]
 
@@ -113,17 +113,8 @@ class Rehearsal(Reproduction):
     def describe_tables(self) -> str:
         lines = [f"The papers' tables. The store lacks the answers of {len(self._due):,} variants."]
         for name, table in self.tables.items():
-            filled, printed = table[table["status"] == MEASURED], len(quoted_numbers(name))
-            own = len(
-                filled.dropna(subset="paper_value").drop_duplicates(
-                    ["backbone", "method", "benchmark", "metric"]
-                )
-            )
-            lines.append(f"  {name}: {len(filled)} cells, with {own} of the {printed} printed ones")
-            for status, rows in table.drop(filled.index).groupby("status", sort=False):
-                what, where = ("; ".join(rows["method"].unique()), list(rows["dataset"].unique()))
-                what = f"{what} on " if rows["images"].notna().any() else ""
-                lines.append(f"    {what}{some(where, 3)}: {status}")
+            lines.append(f"  {name}: {(table['status'] == MEASURED).sum()} cells will be filled")
+            lines += [f"    {line}" for line in reasons(table)]
         return "\n".join(lines)
 
     def describe_costs(self) -> str:
