@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from threading import RLock
@@ -229,7 +229,7 @@ class Classifier:
             fingerprint=self.backbone.fingerprint,
             method=self._method_name,
             options=self._options,
-            recipe={key: value for key, value in asdict(self._recipe).items() if key != "shift"},
+            recipe={key: value for key, value in self._recipe.stored().items() if key != "shift"},
             engine=self._engine_asked,
             prompts=self._prompts._replace(context=None, start_token=None)._asdict(),
         )
