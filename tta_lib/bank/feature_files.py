@@ -15,6 +15,7 @@ from tta_lib.bank.recipe import MAX_CLASSES, MAX_VIEWS
 from tta_lib.bank.rows import Rows
 from tta_lib.methods.base import scale_problem
 from tta_lib.support.errors import TTAError, first_line
+from tta_lib.support.names import as_name
 from tta_lib.support.text_files import readable
 
 _REQUIRED = ("image_features", "labels", "text_features")
@@ -40,6 +41,8 @@ def _read_torch(path: Path) -> dict[str, np.ndarray]:
 
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
+        if isinstance(names := content.get("class_names"), list | tuple):
+            content["class_names"] = [as_name(name) for name in names]  # synonyms make no array
         return {name: plain(content[name]) for name in (*_REQUIRED, *_OPTIONAL) if name in content}
     except Exception:  # a foreign pickle can fail in any way
         raise TTAError(
@@ -96,7 +99,7 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
         return f"labels is {labels.dtype} {labels.shape}, not {len(images)} integers"
     if len(text) < 2 or labels.min() < -1 or not 0 <= labels.max() < len(text):
         return f"labels run from {labels.min()} to {labels.max()}, with {len(text)} classes"
-    if "class_names" in arrays and arrays["class_names"].shape != text.shape[:1]:
+    if "class_names" in arrays and arrays["class_names"].shape[:1] != text.shape[:1]:
         return f"there are {arrays['class_names'].size} class_names for {len(text)} classes"
     scale = arrays.get("logit_scale", np.array(100.0))
     if scale.size != 1 or scale.dtype.kind not in "fiu" or not 0 < scale.item() <= 1e6:
@@ -131,7 +134,8 @@ def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, promp
         raise TTAError(
             f"{path} has {images.shape[1]:,} views of each image; the limit is {MAX_VIEWS:,}."
         )
-    base = arrays.get("base_text_features")
+    base, names = arrays.get("base_text_features"), arrays.get("class_names", np.arange(len(text)))
+    names = names if names.dtype.kind == "S" else names.astype(str)  # NumPy takes bytes for ASCII
     backbone = " ".join(np.asarray(arrays.get("backbone", "unnamed")).astype(str).ravel())
     return Bank(
         name=readable(name),
@@ -139,7 +143,7 @@ def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, promp
         feature_rows=Rows(lambda row: unit_tensor(images[row]), images.shape),
         labels=torch.from_numpy(labels.astype(np.int64)),
         text_features=unit_tensor(text),
-        class_names=arrays.get("class_names", np.arange(len(text))).astype(str).tolist(),
+        class_names=[as_name(each) for each in names],
         logit_scale=float(arrays["logit_scale"].item()) if "logit_scale" in arrays else 100.0,
         prompts=prompts,
         paths=[f"row {row}" for row in range(len(images))],

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import torch
 
-from tta_lib.bank.bank import Bank
+from tta_lib.bank.bank import STRAY, Bank
 from tta_lib.bank.overlap import can_tell, shared_rows
 from tta_lib.bank.rows import Rows
 from tta_lib.support.errors import TTAError
+from tta_lib.support.names import plain
 
 
 def _end_to_end(parts: Sequence[Rows]) -> Rows:
@@ -61,14 +62,16 @@ def with_strays(bank: Bank, others: Bank) -> Bank:
         raise TTAError(
             f"{shared} images of {others.name} are in {bank.name}, and so are no strays."
         )
-    named = {name.casefold() for name in bank.class_names if not name.isdigit()}
-    is_listed = torch.tensor([name.casefold() in named for name in others.class_names])
+    named = {plain(name) for name in bank.class_names if not name.isdigit()}
+    is_listed = torch.tensor([plain(name) in named for name in others.class_names])
     if not others.is_labelled:
         is_stray = others.labels < 0
     elif others.multi_label:
         is_stray = ~(others.labels & is_listed).any(dim=1)
     else:
-        is_stray = ~is_listed[others.labels] | (others.labels < 0)
+        # Among labelled images, one with no label may well be of a listed class.
+        is_other = ~is_listed[others.labels.clamp(min=0)] & (others.labels >= 0)
+        is_stray = is_other | (others.labels == STRAY)
     if not is_stray.any():
         raise TTAError(
             f"Every image of {others.name} is of a class of {bank.name}. None is a stray."
@@ -76,7 +79,7 @@ def with_strays(bank: Bank, others: Bank) -> Bank:
     others = others.take(is_stray.nonzero()[:, 0].tolist(), min(bank.views, others.views))
     strays = replace(
         others,
-        labels=torch.full((len(others),), -1),
+        labels=torch.full((len(others),), STRAY),
         text_features=bank.text_features,
         paths=[f"{others.name}: {path}" for path in others.paths],
     )
