@@ -7,21 +7,17 @@ import torch
 from torch import Tensor
 
 from tta_lib.support.errors import some
+from tta_lib.support.names import plain
 
 # Different classes that ImageNet's usual lists call alike. Its benchmark keeps them apart.
 _IMAGENETS_REPEATS = {"missile", "sunglasses", "crane", "maillot", "cardigan"}
-
-
-def _spelling(name: str) -> str:
-    """A name as a prompt has it, for a model that ignores case."""
-    return " ".join(name.replace("_", " ").lower().split())
 
 
 def merged_classes(names: Sequence[str], is_imagenet: bool = False) -> np.ndarray:
     """For each class, the first one of its name."""
     apart = _IMAGENETS_REPEATS if is_imagenet or len(names) == 1000 else set()
     first: dict[str, int] = {}
-    spellings = enumerate(map(_spelling, names))
+    spellings = enumerate(map(plain, names))
     return np.array([n if name in apart else first.setdefault(name, n) for n, name in spellings])
 
 
@@ -37,7 +33,7 @@ def describe_ties(text_features: Tensor, class_names: Sequence[str]) -> str:
         .nonzero()[:, 0]
         .tolist()
     }
-    tied = sorted(f"{a!r} and {b!r}" for a, b in pairs if _spelling(a) != _spelling(b))
+    tied = sorted(f"{a!r} and {b!r}" for a, b in pairs if plain(a) != plain(b))
     if not tied:
         return ""
     return (

@@ -7,10 +7,11 @@ from typing import Any
 
 from tta_lib.bank import Bank
 from tta_lib.bank.recipe import Prompts
-from tta_lib.data.benchmarks import benchmark_named, plain
+from tta_lib.data.benchmarks import benchmark_named
 from tta_lib.data.lines import tidy_name
 from tta_lib.data.prompts import fill_template, with_plain_slots
 from tta_lib.support.errors import TTAError, some
+from tta_lib.support.names import plain
 from tta_lib.support.text_files import read_json
 
 _FORM = 'Write it like {"cat": ["A cat has whiskers.", "..."], "dog": ["..."]}.'
