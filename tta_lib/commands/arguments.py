@@ -39,10 +39,13 @@ _SEED = _flag("--seed", "N", "for everything random", type=_whole(0, 2**32 - 1),
 _LIMIT = _flag("--limit", "N", "a seeded random subset of N images", type=int)
 _PLUGIN = _flag("--plugin", "FILE.py", "your own methods and selectors", action="append")
 _DEVICE = _flag("--device", "NAME", "auto, cpu, cuda, cuda:N or mps", default="auto")
+_IMAGE_COLUMN = _flag("--image-column", "NAME", "the column of images, if several would fit")
 _DATASET = [
     _flag("dataset", "DATASET", "a folder of images, a benchmark, parquet files or shards"),
     _flag("--classes", "FILE|A,B", "class names: lines, a CSV or JSON, or a list"),
-    _flag("--split", "FILE", "a CoOp split file that is not in the dataset's folder"),
+    _flag("--split", "NAME|FILE", "such as train, or all, or a CoOp split file from elsewhere"),
+    _IMAGE_COLUMN,
+    _flag("--label-column", "NAME", "the column of labels, folder, subfolder or none"),
 ]
 _ENCODING = [
     _BACKBONE,
@@ -150,6 +153,8 @@ _COMMANDS = {
     ("predict", "label a folder of images"): [
         _flag("folder", "FOLDER", "images, flat or nested, parquet files, shards, or their bank"),
         _flag("--classes", "A,B|FILE", "the class names (default: a bank's own)"),
+        _flag("--split", "NAME", "only this split (default: every image)"),
+        _IMAGE_COLUMN,
         _flag("--top", "K", "give the best K classes", type=_whole(1, 1000), default=1),
         _flag("--out", "FILE.csv", "gets path, label and confidence", required=True),
         _flag("--method", "NAME", "any but an oracle", default="combined"),
