@@ -114,8 +114,8 @@ JSON_LINES = "\n".join(
     [
         ("train/cat/3 train/dog/4 Test/cat/2 Test/dog/1", {}, "Test is used"),
         ("train/cat/3 train/dog/4 valid/cat/2 valid/dog/1 test/5", {}, "valid is used"),
-        ("cat/2 dog/1 test/cat/3", {}, "left out test"),
-        ("cat/2 dog/1", {"labels.csv": "id,label\n1,x\n2,y"}, "labels.csv; the folders give"),
+        ("cat/2 dog/1 test/cat/3", {}, "but not test"),
+        ("cat/2 dog/1", {"labels.csv": "id,label\n8,x\n9,y"}, "Not used: labels.csv"),
         ("1 2", {"train.csv": "id,label\n1,dog\n2,cat"}, ""),
         (
             "1 2 3",
@@ -124,7 +124,7 @@ JSON_LINES = "\n".join(
         ),
         ("images/1 images/2", {"labels.txt": "images\\1.png dog\n2.png cat\n9.png cat"}, "9.png"),
         ("1 2", {"_classes.csv": "filename, cat, dog\n1.png, 0, 1\n2.png, 1, 0"}, ""),
-        ("test/x/1 test/x/2", {"test/metadata.jsonl": JSON_LINES}, "test is used"),
+        ("test/x/1 test/x/2", {"test/metadata.jsonl": JSON_LINES}, ""),
         (
             "train/1 train/2 test/1 test/2",
             {"train.csv": "id,label\n1,dog\n2,cat", "sample_submission.csv": "id,label\n1,a\n2,b"},

@@ -41,6 +41,8 @@ FORMS = {
     "parquet": in_two_files,
     "one file": lambda pets, root: write_parquet(root / "pets.parquet", *rows_of(pets)),
     "shards": lambda pets, root: write_shards(root, *rows_of(pets)),
+    "gzipped shards": lambda pets, root: write_shards(root, *rows_of(pets), suffix="tgz"),
+    "saved to disk": lambda pets, root: write_parquet(root / "data.arrow", *rows_of(pets)).parent,
     "a split of shards": lambda pets, root: write_shards(root, *rows_of(pets)) / "test",
     "torchvision": lambda pets, _: ImageFolder(pets),
     "pairs": opened,
@@ -125,7 +127,7 @@ def test_a_split_with_no_labels_gives_way_to_one_with(tmp_path):
     write_parquet(tmp_path / "test-0.parquet", [png(0)] * 2, [-1, -1], ["a", "b"])
     write_parquet(tmp_path / "validation-0.parquet", [png(0)] * 3, [1, 0, 1], ["a", "b"])
     write_parquet(tmp_path / "train-0.parquet", [png(0)] * 4, [0] * 4, ["a", "b"])
-    with pytest.warns(TTAWarning, match="validation-0.parquet is used"):
+    with pytest.warns(TTAWarning, match="val is used"):
         assert load_dataset(tmp_path).labels == [1, 0, 1]
 
 

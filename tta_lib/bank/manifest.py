@@ -10,7 +10,8 @@ from tta_lib.support.errors import TTAError
 from tta_lib.support.files import check_format, digest
 from tta_lib.support.text_files import read_json
 
-FORMAT_VERSION = 3  # 2 allows no labels, and 3 AugMix. A bank is written as the lowest that fits
+# 2 allows no labels, and 3 AugMix or only some labels. A bank is written as the lowest that fits.
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 TEXT_FILE = "text.safetensors"
 SHARD_SIZE = 64
@@ -72,7 +73,8 @@ class Manifest(BaseModel):
             raise ValueError("some images have one label, and others a list")
         if self.format_version > 1 and all(image.label == -1 for image in self.images):
             return self
-        each = [i.label if isinstance(i.label, list) else [i.label] for i in self.images]
+        given = [i.label for i in self.images if i.label != -1 or self.format_version < 3]
+        each = [label if isinstance(label, list) else [label] for label in given]
         each += (self.ignored or {}).values()
         if not all(0 <= label < len(self.class_names) for labels in each for label in labels):
             raise ValueError("a label has no class name")

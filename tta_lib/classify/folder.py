@@ -15,6 +15,7 @@ from tta_lib.classify.ranking import Row, ranked_columns, ranked_rows
 from tta_lib.data import Dataset, unlabelled_dataset
 from tta_lib.data.class_names import Classes
 from tta_lib.data.images import Unreadable
+from tta_lib.data.own_answers import remember_answers
 from tta_lib.encode.survey import survey_images
 from tta_lib.evaluate import method_for
 from tta_lib.evaluate.building import check_memory, needs_of, warn_of_one_view
@@ -96,6 +97,7 @@ def _table(
     rows: list[Row], answered: list[str], columns: list[str], paths: list[str], views: int
 ) -> pd.DataFrame:
     table = pd.DataFrame(rows, answered, columns).reindex(paths).rename_axis("path").reset_index()
+    remember_answers(zip(table["path"], table["label"], strict=True))
     table.attrs["views_used"] = views / max(1, len(rows))
     return table
 

@@ -3,8 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
+from tta_lib.commands.check import dataset_as_asked
 from tta_lib.data import ViewRecipe
-from tta_lib.data.layouts import open_dataset
 from tta_lib.encode.opening import load_bank
 from tta_lib.encode.ranks import rank_from_environment
 from tta_lib.encode.writer import encode_share
@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> None:
         not arguments.no_flip,
         arguments.augmix,
     )
-    dataset = open_dataset(arguments.dataset, arguments.classes, arguments.split)
+    dataset = dataset_as_asked(arguments)
     out, root = (
         Path(arguments.out).expanduser().resolve(),
         Path(arguments.dataset).expanduser().resolve(),

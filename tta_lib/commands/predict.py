@@ -32,7 +32,7 @@ def _on_images(
 ) -> pd.DataFrame:
     if not arguments.classes:
         raise TTAError('Name the classes, as in --classes "cat,dog".')
-    dataset = unlabelled_dataset(arguments.folder)
+    dataset = unlabelled_dataset(arguments.folder, arguments.split, arguments.image_column)
     if not arguments.skip_unreadable:
         refuse_oversized(dataset)
     shared = ("views", "prompts", "regressor", "min_area", "seed", "engine", "device")
@@ -56,6 +56,8 @@ def _as_asked(bank: Bank, arguments: Namespace) -> Bank:
     for flag in typed & made_with.keys():
         if getattr(arguments, flag[2:].replace("-", "_")) != made_with[flag]:
             raise TTAError(f"This bank was encoded with another {flag}. Leave that out.")
+    if flags := sorted(typed & {"--split", "--image-column"}):
+        raise TTAError(f"A bank's images are already chosen. Give {flags[0]} to `tta encode`.")
     bank = bank.take(views=arguments.views if "--views" in typed else None)
     prompts: Any = bank._prompt_set
     if "--prompts" in typed:

@@ -1,10 +1,9 @@
 """The papers' 18 benchmarks: their sizes, and the names that other projects give their folders."""
 
-import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from tta_lib.data.lines import tidy_name
+from tta_lib.support.names import plain
 
 _COOP_GUIDE = "https://github.com/KaiyangZhou/CoOp/blob/main/DATASETS.md"
 
@@ -104,11 +103,6 @@ BENCHMARKS = {
 }
 # A user's own folder may well have one of these names, so they never identify a benchmark.
 _EVERYDAY_WORDS = {"pets", "cars", "flowers", "aircraft"}
-
-
-def plain(name: str) -> str:
-    """A name without its case, hyphens, underscores or spaces."""
-    return re.sub(r"[-_ ]", "", tidy_name(name).lower())
 
 
 _BY_SPELLING = {

@@ -25,6 +25,7 @@ _HEADINGS = f"{NAME_HEADINGS} {ID_HEADINGS}"
 class ClassFile(NamedTuple):
     names: list[str]  # by number if the file numbers them, and otherwise in its own order
     keys: list[str] | None = None  # what stands beside each: a number, a WordNet id or a folder
+    is_bare: bool = False  # mere lines, of which the first could be a title
 
 
 def read_class_file(path: Path, expected: int | None = None) -> ClassFile:
@@ -33,18 +34,16 @@ def read_class_file(path: Path, expected: int | None = None) -> ClassFile:
     lines = [tidy for line in text.split("\n") if (tidy := tidy_name(line))]
     if not lines:
         raise TTAError(f"{path} is empty. Put one name on each line.")
-    if (content := _structured(text, path)) is not None:
-        names, keys = from_structure(content, path)
-    elif len(lines) > MAX_CLASSES + 10:
+    if (content := structured(text, path)) is not None:
+        return in_order(from_structure(content, path), path)
+    if len(lines) > MAX_CLASSES + 10:
         raise TTAError(f"{path} has {len(lines):,} lines; the limit is {MAX_CLASSES:,} classes.")
-    else:
-        is_table = suffix in (".csv", ".tsv")
-        names, keys = _from_text(text, lines, path, expected, is_table)
-    return in_order(ClassFile(names, keys), path)
+    listed = in_order(_from_text(text, lines, path, expected, suffix in (".csv", ".tsv")), path)
+    return listed._replace(is_bare=listed.names == lines)
 
 
 def in_order(listed: ClassFile, path: object) -> ClassFile:
-    names, keys = listed
+    names, keys = listed.names, listed.keys
     if (
         keys is None
         and names
@@ -64,7 +63,7 @@ def in_order(listed: ClassFile, path: object) -> ClassFile:
     return ClassFile(names, keys)
 
 
-def _structured(text: str, path: Path) -> Any:
+def structured(text: str, path: Path) -> Any:
     """YAML's reader also takes a Python list or dict, as many published label files are."""
     is_bracketed = re.fullmatch(r"\s*(\{.*\}|\[\s*[\"'{\[].*\])\s*", text, re.DOTALL)
     if not (is_bracketed or path.suffix.lower() in (".json", ".yaml", ".yml")):

@@ -27,7 +27,7 @@ class Dataset:
     layout: str
     root: Path
     paths: list[str]  # below `root`, with forward slashes
-    labels: list[int] | list[list[int]]  # for each image, its class or all of its classes
+    labels: list[int] | list[list[int]]  # each image's class or UNLABELLED, or all of its classes
     class_names: list[str]
     # Published numbers ignore EXIF, so benchmarks do too; a user's photos are turned upright.
     exif_rotation: bool = False

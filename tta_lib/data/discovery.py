@@ -5,21 +5,22 @@ from itertools import islice
 from pathlib import Path
 
 from tta_lib.data.benchmarks import benchmark_at
-from tta_lib.data.images import is_image, visible_entries
+from tta_lib.data.images import find_images, is_image, visible_entries
 from tta_lib.data.layouts import listed_layout
-from tta_lib.data.packs import holds_packs, packed_files, series
+from tta_lib.data.packs import packed_files, series
 
 
 def _is_one_pack(folder: Path) -> bool:
     """dtd.parquet is a dataset of its own, and test-00000.parquet is a part of its folder's."""
     names = [series(file) for file in packed_files(folder)]
     is_one = len(set(names)) == 1 and (len(names) > 1 or not names[0] or bool(benchmark_at(folder)))
-    return is_one and holds_packs(folder)
+    # An archive beside its unpacked images does not count.
+    return is_one and (not names[0] or next(find_images(folder), None) is None)
 
 
 def _is_dataset(folder: Path) -> bool:
     folders = (entry for entry in visible_entries(folder) if entry.is_dir())
-    class_folders = (entry for entry in folders if any(map(is_image, visible_entries(entry))))
+    class_folders = (f for f in folders if any(is_image(p.name) for p in visible_entries(f)))
     benchmark = benchmark_at(folder)
     if listed_layout(folder, nested=False) or (benchmark and benchmark.family == "natural shift"):
         return True

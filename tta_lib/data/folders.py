@@ -1,98 +1,81 @@
-"""Datasets whose labels are words, WordNet ids or numbers: as folders' names, or in a table."""
+"""What images' paths say of their splits and labels, on disk or in an archive."""
 
-import unicodedata
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Container, Sequence
+from itertools import takewhile
 
-from tta_lib.data.benchmarks import BENCHMARKS, benchmark_at
-from tta_lib.data.class_names import Classes, listed_classes, names_for, names_from, source_of
-from tta_lib.data.dataset import Dataset
-from tta_lib.data.imagenet import imagenet_names, is_wordnet_id, wordnet_ids
-from tta_lib.data.images import warn_of_other_files
-from tta_lib.data.splits import labelled_images
-from tta_lib.support.errors import TTAError, some, warn
-from tta_lib.support.text_files import readable
+from tta_lib.data.imagenet import is_wordnet_id
+from tta_lib.data.readings import is_unlabelled
+from tta_lib.data.rows import FOLDERS, Column, Rows, joined_columns
+from tta_lib.data.splits import is_split
+
+Places = dict[str, tuple[str, ...]]  # an image's path -> the folders that may say something of it
 
 
-def load_folders(root: Path, classes: Classes | None) -> Dataset:
-    images = labelled_images(root, classes if isinstance(classes, Path) else None)
-    warn_of_other_files({path.parent for found in images.values() for path in found})
-    folders = list(images)
-    if any(map(is_wordnet_id, folders)):
-        layout, keys, names = _wordnet_classes(root, folders, classes)
-    elif all(folder.isdecimal() for folder in folders):
-        layout, keys, names = _numbered_classes(root, folders, classes)
-    else:
-        layout, keys = "class folders", folders
-        # macOS stores accents decomposed; a tokenizer and a class file have them composed.
-        names = [unicodedata.normalize("NFC", readable(folder)) for folder in folders]
-        if not classes and (garbled := [readable(f) for f in folders if readable(f) != f]):
-            raise TTAError(
-                f"The name of the folder {some(garbled)} is not UTF-8, so it makes no prompt. "
-                "Rename it, or name the classes with --classes FILE."
-            )
-        names = names_from(classes, names) if classes else names
-    rows = [
-        (path.relative_to(root).as_posix(), label)
-        for label, key in enumerate(keys)
-        for path in images.get(key, [])
+def _unwrapped(places: Places, classes: Container[str] = ()) -> tuple[tuple[str, ...], Places]:
+    """The folders that are around every labelled image, and the places below those."""
+    labelled = [each for each in set(places.values()) if not any(map(is_unlabelled, each))]
+    shared = takewhile(lambda names: len(set(names)) == 1, zip(*labelled, strict=False))
+    common = tuple(names[0] for names in shared)
+    ends = (n for n, name in enumerate(common) if name in classes or is_wordnet_id(name))
+    around = common[: next(ends, len(common))]
+    return around, {
+        path: each[len(around) :] if each[: len(around)] == around else each
+        for path, each in places.items()
+    }
+
+
+def _by_split(places: Places) -> dict[str, Places]:
+    around, places = _unwrapped(places)
+    distinct = set(places.values())
+    outer = {each[0] for each in distinct if each}
+    splits = set(filter(is_split, outer))
+    classes = {name for name in outer - splits if not is_unlabelled(name)}
+    if [name.lower() for name in splits] == ["train"]:
+        # Among classes it is one of them, unless it has class folders of its own.
+        inner = {each[1] for each in distinct if each[1:] and each[0] in splits}
+        splits = splits if inner & classes or (len(inner) > 1 and len(classes) < 2) else set()
+    second = {"".join(each[1:2]) for each in distinct if each}
+    depth = int(not splits and len(second) > 1 and all(map(is_split, second)))  # cat/test/
+    groups: dict[str, Places] = defaultdict(dict)
+    for path, each in places.items():
+        if each and (depth or each[0] in splits or len(splits) > 1):
+            groups[each[depth]][path] = each[:depth] + each[depth + 1 :]
+        else:
+            groups[next(filter(is_split, around[::-1]), "")][path] = each
+    return groups
+
+
+def _levels(places: Places, classes: Container[str], empty: Sequence[str]) -> list[Column]:
+    """The outermost folders that tell the images apart, and the innermost if those are others."""
+    places = _unwrapped(places, classes)[1]
+    outer = {path: each[0] for path, each in places.items() if each}
+    names = {name for name in outer.values() if not is_unlabelled(name)}
+    if not names:  # one folder is a class only if something else says so
+        lone = Column("folder", FOLDERS, {path: "".join(path.split("/")[-2:-1]) for path in places})
+        return [lone, Column("folder", FOLDERS, dict.fromkeys(places, ""), sign="labels")]
+    above = {path.partition(f"{name}/")[0] for path, name in outer.items()}
+    beside = tuple(path[len(each) :] for path in empty for each in above if path.startswith(each))
+    beside = tuple(name for name in beside if "/" not in name and not is_split(name))
+    is_plain = len(names) > 1 or any(name in classes for name in names)
+    inner = {path: each[-1] for path, each in places.items() if each[1:]}
+    homes = Counter(name for _, name in {(outer[path], name) for path, name in inner.items()})
+    shared = [name for name in inner.values() if homes[name] > 1]
+    recurs = len(set(shared)) > 1 and len(shared) > len(outer) / 2  # as classes do in each domain
+    recurs |= bool(inner) and all(map(is_wordnet_id, homes))
+    return [
+        Column("folder", FOLDERS, outer, sign="labels" if is_plain else "", empty=beside),
+        Column("subfolder", FOLDERS, inner, sign="labels" if recurs else ""),
     ]
-    paths, labels = [path for path, _ in rows], [label for _, label in rows]
-    return Dataset(root.resolve().name, layout, root, paths, labels, names, layout != "ImageNet")
 
 
-def _wordnet_classes(
-    root: Path, folders: list[str], classes: Classes | None
-) -> tuple[str, list[str], list[str]]:
-    known = dict(zip(wordnet_ids(), imagenet_names(), strict=True))
-    if strangers := [folder for folder in folders if folder not in known]:
-        if classes:
-            return "class folders", folders, names_from(classes, folders)
-        raise TTAError(
-            f"{root} has WordNet-id folders, but {some(strangers)} are not among ImageNet's 1000. "
-            "Move them away, or name every folder with --classes FILE."
-        )
-    is_200_way = tuple(folders) in (wordnet_ids("imagenet_a"), wordnet_ids("imagenet_r"))
-    keys = folders if is_200_way else list(known)
-    # Tiny ImageNet lists its 200 classes in wnids.txt.
-    beside = (folder / "wnids.txt" for folder in (root, root.absolute().parent))
-    if classes := classes or next(filter(Path.is_file, beside), None):
-        listed = listed_classes(classes, len(folders))
-        if listed.keys and set(folders) <= set(listed.keys) <= set(known) and not is_200_way:
-            keys = sorted(listed.keys)
-        elif len(listed.names) == len(folders):
-            keys = folders
-        names = names_for(keys, listed, source_of(classes))
-    else:
-        names = [known[key] for key in keys]
-    return "ImageNet", keys, names
-
-
-def _numbered_classes(
-    root: Path, folders: list[str], classes: Classes | None
-) -> tuple[str, list[str], list[str]]:
-    folders = sorted(folders, key=int)
-    by_number = {int(folder): folder for folder in folders}
-    if len(by_number) < len(folders):
-        raise TTAError(f"{root} has two folders for one number, such as 1 and 01. Merge them.")
-    if classes:
-        listed, last = listed_classes(classes, len(folders)), int(folders[-1])
-        count, numbers = len(listed.names), listed.keys or []
-        if all(n.isdecimal() for n in numbers) and set(map(str, by_number)) <= set(numbers):
-            return "class folders", [by_number.get(int(n), "") for n in numbers], listed.names
-        if count <= len(folders) or count < last or (count == last and 0 in by_number):
-            return "class folders", folders, names_for(folders, listed, source_of(classes))
-        # Some classes have no folder, so where do the numbers start?
-        if count > last and 0 not in by_number:
-            raise TTAError(
-                f"{root} has no folder 0, and fewer folders than {source_of(classes)} has names, "
-                f"so the numbers could count from 0 or from 1. Put each number before its name, "
-                "as in "
-                f'"0 {listed.names[0]}" or "1 {listed.names[0]}".'
-            )
-        first = int(count == last)
-        return "class folders", [by_number.get(n + first, "") for n in range(count)], listed.names
-    is_v2 = benchmark_at(root) == BENCHMARKS["ImageNet-V2"] and int(folders[-1]) < 1000
-    if is_v2 or list(by_number) == list(range(1000)):
-        return "ImageNet", [by_number.get(n, "") for n in range(1000)], imagenet_names()
-    warn(f"{root}: the labels are numbers, and so are the prompts. Name them with --classes FILE.")
-    return "class folders", folders, folders
+def folder_rows(images: dict[str, str], empty: Sequence[str] = ()) -> Rows:
+    """`images` maps each path to the part of it that counts. `empty` folders hold nothing."""
+    groups = _by_split({path: tuple(own.split("/")[:-1]) for path, own in images.items()})
+    outer = [{each[0] for each in places.values() if each} for places in groups.values()]
+    classes = {name for names in outer if len(names) > 1 for name in names}
+    splits = {path: split for split, places in groups.items() for path in places}
+    if len(groups) == 2 and len({each[:1] for each in groups.get("", {}).values()} - {()}) > 1:
+        groups = {"": groups[""]}  # one split's name among class folders does not displace them
+    levels = (level for places in groups.values() for level in _levels(places, classes, empty))
+    return Rows(list(images), joined_columns(levels), splits)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -17,7 +18,8 @@ from tta_lib.support.errors import TTAError, first_line, some, warn
 
 _SUFFIXES = "jpg jpeg jpe jfif mpo png apng gif webp avif heic heif hif bmp dib tif tiff "
 IMAGE_SUFFIXES = frozenset(f".{s}" for s in (_SUFFIXES + "ppm pgm pbm pnm jp2 j2k jpx").split())
-_NOT_PICTURES = ".txt .md .json .jsonl .csv .tsv .xml .yaml .db .ini .py .ipynb .mat .xlsx .log"
+_NOT_PICTURES = ".txt .md .json .jsonl .csv .tsv .xml .yaml .db .ini .py .ipynb .mat .xlsx .log "
+_NOT_PICTURES += ".cls .parquet .safetensors .npz"
 # By content, whatever the suffix. The list keeps out formats that Pillow hands to other programs.
 _FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP", "DIB", "TIFF", "PPM", "JPEG2000"]
 MAX_PIXELS = 150_000_000
@@ -45,38 +47,48 @@ class PackedFile(NamedTuple):
 ImageFile = Path | PackedFile
 
 
-def visible_entries(folder: Path) -> list[Path]:
-    """A folder's entries, sorted, without what editors and operating systems leave there."""
+def is_visible(name: str) -> bool:
+    """False for what editors and operating systems leave in a folder."""
     litter = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
-    entries = (p for p in folder.iterdir() if not p.name.startswith(".") and p.name not in litter)
-    return sorted(entries, key=lambda path: path.name)
+    return not name.startswith(".") and name not in litter
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()
+def visible_entries(folder: Path) -> list[Path]:
+    return sorted((p for p in folder.iterdir() if is_visible(p.name)), key=lambda path: path.name)
 
 
-def find_images(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every image at any depth, in a fixed order. Links are followed, but not in circles."""
-    if folder.resolve() in above:
+def is_image(name: str) -> bool:
+    return f".{name.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES and "." in name
+
+
+def find_files(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Every file below `folder` in a fixed order, and every empty folder, which ends in a slash.
+
+    Links are followed, but not in circles.
+    """
+    if (real := folder.resolve()) in above:
         return
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            yield from find_images(entry, (*above, folder.resolve()))
-        elif is_image(entry):
-            yield entry
+    entries = sorted((e.name, e.is_dir()) for e in os.scandir(folder) if is_visible(e.name))
+    if prefix and not entries:
+        yield prefix
+    for name, is_folder in entries:
+        if is_folder:
+            yield from find_files(folder / name, f"{prefix}{name}/", (*above, real))
+        else:
+            yield prefix + name
 
 
-def warn_of_other_files(folders: Iterable[Path]) -> None:
+def find_images(folder: Path) -> Iterator[Path]:
+    return (folder / name for name in find_files(folder) if is_image(name))
+
+
+def warn_of_other_files(files: Iterable[str]) -> None:
     """Name what lies among the images and may be one, in a format that we do not read."""
-    entries = (entry for folder in sorted(folders) for entry in visible_entries(folder))
-    harmless = {*IMAGE_SUFFIXES, *_NOT_PICTURES.split()}
     others = [
-        f"{entry.parent.name}/{entry.name}"
-        for entry in entries
-        if entry.suffix.lower() not in harmless
-        and entry.name.upper() not in ("README", "LICENSE")
-        and entry.is_file()
+        file
+        for file in files
+        if Path(file).suffix.lower() not in _NOT_PICTURES.split()
+        and Path(file).name.upper() not in ("README", "LICENSE")
     ]
     if others:
         kinds = sorted({Path(name).suffix.lower() or "no suffix" for name in others})

@@ -1,172 +1,241 @@
-"""Labels in a table beside the images, as Kaggle, Hugging Face and Tiny ImageNet keep them."""
+"""Tables beside the images: a column that names the images, and whatever else they say."""
 
 import json
-import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import filterfalse
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 
 from tta_lib.data import spreadsheets
-from tta_lib.data.images import IMAGE_SUFFIXES, visible_entries
+from tta_lib.data.images import IMAGE_SUFFIXES
 from tta_lib.data.lines import tidy_name
-from tta_lib.data.spreadsheets import as_key, column_headed
+from tta_lib.data.own_answers import are_own_answers
+from tta_lib.data.readings import ABOUT_LABELS
+from tta_lib.data.rows import Ambiguous, Column, Rows, joined_columns
+from tta_lib.data.splits import split_in
+from tta_lib.data.spreadsheets import as_key
 from tta_lib.support.errors import TTAError, first_line, some, warn
-from tta_lib.support.text_files import read_text
+from tta_lib.support.names import plain
+from tta_lib.support.text_files import check_size, read_json, read_text
 
 MAX_MB = 100
-_LABELS = "labelname classname label class labels category breed species target classid labelid"
-_FILES = "filename filepath file path imagepath imagename imageid image img id"
-_ABOUT_LABELS = re.compile("label|class|annot|metadata|truth|target|train|test|val", re.IGNORECASE)
-_TABLES = (".csv", ".tsv", ".jsonl")
+TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
+_IMAGE_HEADING = re.compile("(file|image|img)(name|path|id)?|path")
+_TABLE_OF_LABELS = re.compile("label|class|annot|metadata|truth|target|train|test|val")
+_NO_TABLE = re.compile(r"(?i)submission|manifest\.json")  # Kaggle's dummy answers, and a bank's
+_AN_IMAGE = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 
 
-def label_files(folder: Path) -> Iterator[Path]:
-    """The files in `folder` that look as if they held labels."""
-    for path in filter(Path.is_file, visible_entries(folder)):
-        suffix = path.suffix.lower()
-        if "submission" in path.name.lower():
-            continue
-        if suffix in (*_TABLES, ".txt", ".json", ".xlsx", ".mat") and _ABOUT_LABELS.search(
-            path.stem
-        ):
-            yield path
-        elif suffix in _TABLES:
-            with path.open("rb") as file:
-                if re.search(
-                    rb"label|class|categor|breed|species|target",
-                    file.read(500).lower().replace(b"\0", b""),
-                ):
-                    yield path
+def seems_to_hold_labels(path: Path) -> bool:
+    """From its name and its first lines."""
+    suffix, name = path.suffix.lower(), path.stem.lower()
+    if suffix not in (*TABLES, ".txt", ".json", ".xml", ".mat") or not path.is_file():
+        return suffix in (".xlsx", ".xls", ".ods")
+    if _TABLE_OF_LABELS.search(name) or re.fullmatch("labels|annotations", path.parent.name):
+        return True
+    with path.open("rb") as file:
+        start = file.read(1000).replace(b"\0", b"").decode("latin-1").lower()
+    if suffix == ".txt":  # where prose may use any word
+        return bool(re.search(rf"(?m){_AN_IMAGE.pattern}[ \t,;]+\S+ *($|\r)", start))
+    return bool(ABOUT_LABELS.search(start) or "annot" in start or _AN_IMAGE.search(start))
 
 
-def _read(path: Path) -> pd.DataFrame:
-    text = read_text(path, MAX_MB)
+def _records(path: Path) -> pd.DataFrame:
+    if path.suffix.lower() == ".parquet":
+        check_size(path, MAX_MB)
+        return pd.read_parquet(path, dtype_backend="pyarrow")
     if path.suffix.lower() == ".jsonl":
+        content = [json.loads(line) for line in read_text(path, MAX_MB).split("\n") if line.strip()]
+    elif isinstance(content := read_json(path, MAX_MB), dict):  # {"a.jpg": "cat"}
+        content = [{"file": k, "label": v} for k, v in content.items() if _AN_IMAGE.search(k)]
+    return pd.json_normalize([dict(row) for row in content])
+
+
+def _cells(path: Path) -> pd.DataFrame:
+    """Every cell as text, with any header and title."""
+    if path.suffix.lower() in (".json", ".jsonl", ".parquet"):
         try:
-            rows = [dict(json.loads(line)) for line in text.split("\n") if line.strip()]
-            table = pd.DataFrame(rows, dtype=object)
+            table = _records(path).astype(object)
+        except TTAError:
+            raise
         except (ValueError, TypeError, RecursionError) as error:
-            raise TTAError(f"{path} is not valid JSON Lines ({first_line(error)}).") from None
-        return table.fillna("").map(str).map(tidy_name).rename(columns=spreadsheets.heading)
-    if not re.search(r"[\t,;|]", text):  # "image.jpg 3"
+            raise TTAError(f"{path} is no table of records ({first_line(error)}).") from None
+        rows = [list(table), *table.where(table.notna(), "").to_numpy().tolist()]
+        return pd.DataFrame(rows, dtype=object).map(str).map(tidy_name)
+    if not re.search(r"[\t,;|]", text := read_text(path, MAX_MB)):  # "image.jpg 3"
         text = re.sub(r"(?m)(?<=\S) +(\S+) *$", r"\t\1", text)
-    cells = spreadsheets.read_cells(text, path)
-    headed = spreadsheets.below_header(cells, f"{_LABELS} {_FILES}")
-    return spreadsheets.without_title(cells) if headed is None else headed
+    return spreadsheets.read_cells(text, path)
 
 
-def _without_suffix(name: str) -> str:
-    stem, dot, suffix = name.replace("\\", "/").removeprefix("./").rpartition(".")
-    return stem if f".{suffix.lower()}" in IMAGE_SUFFIXES else stem + dot + suffix
+def _parts(name: str) -> tuple[list[str], str]:
+    """A path's folders and stem, as they compare, and its suffix."""
+    *folders, file = re.split(r"[/\\]", tidy_name(name).casefold())
+    stem, dot, suffix = file.rpartition(".")
+    stem, suffix = (stem, suffix) if dot + suffix in IMAGE_SUFFIXES else (file, "")
+    return [*(folder for folder in folders if folder.strip(".")), as_key(stem)], suffix
 
 
-def _finder(images: list[Path]) -> dict[str, Path | None]:
-    """Each way in which a table may name an image. None where that would fit several."""
-    found: dict[str, Path | None] = {}
-    for image in images:
-        tails = ["/".join(image.parts[-depth:]) for depth in range(1, 5)]
-        for key in {as_key(tidy_name(k)) for t in tails for k in (t, _without_suffix(t))}:
-            found[key] = None if key in found else image
-    return found
+class _Finder:
+    """The image that a cell names. It may say more of the path than we see, but nothing else."""
 
+    def __init__(self, images: dict[str, str]) -> None:
+        """`images` maps each path, as the table's folder sees it, to the dataset's own."""
+        self._by_tail = defaultdict(list)
+        for seen, path in images.items():
+            parts, suffix = _parts(seen)
+            for depth in range(1, len(parts) + 1):
+                self._by_tail[tuple(parts[-depth:])].append((path, suffix, len(parts) == depth))
 
-def _images_named(cells: pd.Series, finder: dict[str, Path | None], path: Path) -> pd.Series:
-    """A row may say more of an image's path than lies below the table, but nothing else."""
-
-    def folders(name: str) -> list[str]:
-        return [part for part in tidy_name(name).casefold().split("/")[:-1] if part.strip(".")]
-
-    def find(name: str) -> Path | None:
-        tails = ("/".join(name.split("/")[-depth:]) for depth in range(4, 0, -1))
-        if image := next(filter(None, (finder.get(as_key(tail)) for tail in tails)), None):
-            below = Path(os.path.relpath(image, path.parent)).as_posix()
-            pairs = zip(folders(name)[::-1], folders(below)[::-1], strict=False)
-            return image if all(ours == theirs for ours, theirs in pairs) else None
+    def _exactly(self, name: str) -> str | None:
+        parts, suffix = _parts(name)
+        for start in range(len(parts)):
+            fits = self._by_tail.get(tuple(parts[start:]), [])
+            found = [p for p, own, whole in fits if suffix in ("", own) and (whole or not start)]
+            if found:
+                found = (found[1:] and [p for p in found if f"/{p}".endswith(f"/{name}")]) or found
+                return None if found[1:] else found[0]
         return None
 
-    names = cells.str.replace("\\", "/").str.removeprefix("./")
-    found = pd.Series([find(name) for name in names], names.index, object)
+    def __call__(self, name: str) -> str | None:
+        # An address is percent-encoded, and has the path before its query or in it.
+        spellings = [name, *unquote(name).replace("=", "/", "?" in name).split("?")]
+        return next(filter(None, map(self._exactly, dict.fromkeys(spellings))), None)
+
+
+def _header(above: pd.DataFrame, images: Any) -> Any:
+    """Which of the rows `above` the first image's is the header, if any is."""
+    is_wide = (above != "").sum(axis=1) >= min(2, above.shape[1])  # a title fills one cell
+    is_absent = [bool(_AN_IMAGE.search(cell)) or cell.isdecimal() for cell in above[images]]
+    rows = [row for row, absent in zip(above.index, is_absent, strict=True) if not absent]
+    rows = [row for row in rows if is_wide[row]]
+    known = (row for row in rows if _IMAGE_HEADING.fullmatch(plain(above.at[row, images])))
+    return next(known, rows[-1] if rows else None)
+
+
+def _named_images(
+    path: Path, images: dict[str, str], image_column: str | None
+) -> tuple[pd.DataFrame, Any, pd.Series] | None:
+    """The table under its header, its column of images, and the image of each row that has one."""
+    table, find = _cells(path), cache(_Finder(images))
+    matches = {key: table[key].map(find).dropna() for key in table}
+    counts = {key: found.nunique() for key, found in matches.items()}
+    most = max(counts.values(), default=0)
+    if not most or 2 * most <= min(len(images), len(table) - 1):
+        return None
+    best = max(counts, key=counts.__getitem__)
+    headings = {key: str(number) for number, key in enumerate(table, 1)}
+    if (row := _header(table[table.index < matches[best].index[0]], best)) is not None:
+        header = table.loc[row].mask(table.loc[row].duplicated(), "")
+        headings = {key: header[key] or headings[key] for key in table}
+        table = table[(table.index > row) & (table != table.loc[row]).any(axis=1)]  # it may recur
+    else:
+        table = spreadsheets.without_title(table) if table.shape[1] > 1 else table
+    keys = [key for key in table if counts[key] == most]
+    keys = [key for key in keys if _IMAGE_HEADING.fullmatch(plain(headings[key]))] or keys
+    if image_column is not None:
+        keys = [key for key in table if counts[key] and plain(headings[key]) == plain(image_column)]
+    if not keys or any(not matches[key].equals(matches[keys[0]]) for key in keys):
+        choices = some([headings[key] for key in table if counts[key]])
+        fault = Ambiguous if keys else TTAError
+        raise fault(f"{path} names images in the columns {choices}. Give --image-column NAME.")
+    found, names = matches[keys[0]], table[keys[0]]
     # If some rows name the table's own folder, those that name another mean other images.
     own = [tidy_name(path.absolute().parent.name).casefold()]
-    said = [folders(name)[-1:] for name in names]
-    if own in said and all(image.parent == path.parent for image in found.dropna()):
-        return found.where([each in ([], own) for each in said], None)
-    return found
+    said = names.map(lambda name: _parts(name)[0][-2:-1])
+    if not any("/" in seen for seen in images) and own in said.tolist():
+        found = found[[said[row] in ([], own) for row in found.index]]
+    table = table.drop(columns=keys[1:]).rename(columns=headings)
+    return table.loc[:, ~table.columns.duplicated()], headings[keys[0]], found
 
 
-def _one_label_each(labels: pd.Series, path: Path) -> pd.Series:
-    """A list of one is that label. A combination must never become a class."""
-    labels = labels.str.replace(r"""^[\[({]\s*["']?([^,]*?)["']?,?\s*[\])}]$""", r"\1", regex=True)
-    distinct = set(labels)
-    parts = {label: re.split(r"\s*[,+&/]\s*", label) for label in distinct}
-    listed = Counter(part for each in parts.values() for part in set(each))
-    for label in sorted(distinct):
-        is_list = re.search(r"^[\[({].*,.*[\])}]$|[|;].", label)
-        # "tench, Tinca tinca" is one name: its parts are in no other label.
-        is_joined = len(parts[label]) > 1 and all(listed[part] > 1 for part in parts[label])
-        if is_list or is_joined or (" " in label and set(label.split()) <= distinct):
-            raise TTAError(
-                f"{path} has several labels in one cell, {label!r}. Give each image one."
-            )
-    return labels
-
-
-def _are_captions(cells: pd.Series) -> bool:
-    is_prose = cells.nunique() > 0.8 * len(cells) and cells.str.count(" ").median() >= 3
-    return is_prose or cells.name in ("caption", "captions", "prompt", "sentence")
-
-
-def _labels(table: pd.DataFrame, path: Path) -> pd.Series:
-    if (column := column_headed(table, _LABELS)) or table.shape[1] == 1:
-        return table[column or table.columns[0]]
-    if table.shape[1] and not isinstance(table.columns[0], str):
-        return table.iloc[:, 0]
-    ticked = table.map(as_key) == "1"
-    if table.map(as_key).isin(["0", "1"]).all(axis=None):  # a column for each class
-        if (ticked.sum(axis=1) > 1).any():
-            raise TTAError(f"{path} ticks several labels for an image. Give each image one.")
-        return ticked.idxmax(axis=1).where(ticked.any(axis=1), "")
-    raise TTAError(f"{path} has the columns {some(list(table))}. Head the one of labels `label`.")
-
-
-def _is_plain(label: str) -> tuple[bool, bool, int]:
-    return label.isascii(), label.islower(), -len(label)
-
-
-def images_by_label(path: Path, images: list[Path]) -> dict[str, list[Path]] | None:
-    """None if the table is not about these images."""
-    if path.suffix.lower() not in (*_TABLES, ".txt") or (table := _read(path)).shape[1] < 2:
-        return None
-    finder = _finder(images)
-    matches = {column: _images_named(table[column], finder, path) for column in table}
-    named = column_headed(table, _FILES)
-    column = max(matches, key=lambda each: (matches[each].nunique(), each == named))
-    found = matches[column].dropna()
-    if found.nunique() <= min(len(images), len(table)) / 2:
-        return None
-    labels = _labels(table.drop(columns=column), path).map(as_key)
-    if _are_captions(labels):
-        warn(f"{path} holds captions, such as {labels.iloc[0][:60]!r}, and those are no classes.")
-        return None
-    labels = _one_label_each(labels, path)
-    # People type one label in several ways. The commonest spelling stands for them all.
-    alike = labels.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    usual = labels.groupby(alike).transform(lambda each: max(each.mode(), key=_is_plain))
-    if merged := sorted({*labels[(labels != usual) & (labels.str.len() > 1)]}):
-        warn(f"{path}: {some(merged)} is taken for another spelling of a label that it also has.")
-        labels = labels.where(~labels.isin(merged), usual)
-    groups: dict[str, list[Path]] = defaultdict(list)
-    label_of: dict[Path, str] = {}
-    for row, image in found[labels[found.index] != ""].items():
-        if label_of.setdefault(image, labels[row]) != labels[row]:
-            raise TTAError(f"{path} labels {image.name} both {label_of[image]} and {labels[row]}.")
-    for image in sorted(label_of):
-        groups[label_of[image]].append(image)
-    if absent := table[column].drop(found.index).tolist():
+def _columns(path: Path, source: str, table: pd.DataFrame, images: Any, found: Any) -> list[Column]:
+    if absent := [name for name in table[images].drop(found.index) if name]:
         warn(f"{path}: left out the rows of {some(absent)}, which name no image here.")
-    if unlabelled := [image.name for image in images if image not in label_of]:
-        warn(f"{path} has no label for {some(unlabelled)}, which are left out.")
-    return dict(sorted(groups.items()))
+    is_ours = {"label", "confidence"} <= set(table) and are_own_answers(
+        path, zip(table[images], table["label"], strict=True)
+    )
+    if is_ours:
+        warn(
+            f"{path} holds a model's own answers, uncorrected, so they are not taken for labels. "
+            "If you have checked them all, give --label-column label."
+        )
+    is_headless, table = images.isdecimal(), table.drop(columns=images).loc[found.index]
+    if "confidence" in table:  # `predict --top` adds the runners-up
+        table = table.drop(columns=table.filter(regex=r"^label_\d+$").columns)
+    numbers = table.map(as_key)
+    is_ticked = table.shape[1] > 1 and not is_headless and numbers.isin(["0", "1"]).all(axis=None)
+    if is_ticked and not any(plain(name) in ("label", "class", "target") for name in table):
+        ticks = [table.columns[row].tolist() for row in (numbers == "1").to_numpy()]
+        return [Column("ticks", source, dict(zip(found, ticks, strict=True)), sign="ticks")]
+    is_alone = is_headless or (table.shape[1] == 1 and _TABLE_OF_LABELS.search(path.stem.lower()))
+    columns = []
+    for heading in table:
+        cells: dict[str, Any] = defaultdict(list)  # an image may have several rows
+        for image, cell in zip(found, table[heading], strict=True):
+            cell = re.sub(r"""^[\[({]\s*["']?([^,]*?)["']?,?\s*[\])}]$""", r"\1", cell)  # ['cat']
+            cells[image] += [cell] * (cell not in cells[image])
+        cells = {image: each if each[1:] else each[0] for image, each in cells.items()}
+        sign: Any = "answers" if is_ours and heading == "label" else "alone" if is_alone else ""
+        columns.append(Column(heading, source, cells, sign=sign))
+    return columns
+
+
+def _scope(table: str, rows: Rows, root: Path) -> dict[str, str]:
+    """The images that a table could mean. Ids often start again in each split."""
+    folder = table[: table.rfind("/") + 1]
+    if folder == "../":
+        return {f"{root.absolute().name}/{path}": path for path in rows.paths}
+    below = {p[len(folder) :]: p for p in rows.paths if p.startswith(folder)}
+    split = split_in(Path(table).stem)
+    return {
+        seen: path
+        for seen, path in (below or {path: path for path in rows.paths}).items()
+        if not split or split_in(rows.splits[path]) in ("", split)
+    }
+
+
+def _notes(rows: Rows, root: Path, files: set[str]) -> Iterator[Column]:
+    """a.txt or a.cls beside a.jpg, as in an unpacked shard."""
+    for kind in ("cls", "txt"):
+        notes = {path: f"{path.rpartition('.')[0]}.{kind}" for path in rows.paths}
+        notes = {path: note for path, note in notes.items() if note in files}
+        with suppress(TTAError):  # a long text, or one in some old encoding, is no label
+            if cells := {path: read_text(root / note, 1) for path, note in notes.items()}:
+                yield Column(kind, "notes", cells)
+
+
+def with_tables(rows: Rows, root: Path, files: list[str], image_column: str | None) -> Rows:
+    """`rows` of the images below `root`, with what is said of them in any of the other `files`."""
+    stems = {path.rpartition("/")[2].rpartition(".")[0] for path in rows.paths}
+    columns, unread = [*rows.columns, *_notes(rows, root, set(files))], list(rows.unread)
+    lists: dict[str, set[str]] = defaultdict(set)
+    for file in filterfalse(_NO_TABLE.search, files):
+        path, named = root / file, None
+        is_likely = seems_to_hold_labels(path)
+        is_readable = path.suffix.lower() in (*TABLES, ".txt", ".json") and path.stem not in stems
+        if is_readable and (is_likely or path.suffix.lower() in TABLES):
+            try:
+                named = _named_images(path, _scope(file, rows, root), image_column)
+            except Ambiguous:
+                raise
+            except TTAError as error:  # which matters only if nothing else has the labels
+                file = f"{file} ({str(error).removeprefix(str(path)).strip(' .')})"
+        if named:
+            columns += _columns(path, file, *named)
+            lists[split_in(path.stem)] |= set(named[2])
+        elif is_likely:
+            unread.append(file)
+    lists.pop("", None)
+    splits = {image: split for split, images in lists.items() for image in images}
+    # Tables that are named after splits divide the images, as folders would.
+    if len(lists) > 1 and len(splits) == sum(map(len, lists.values())):
+        rows = replace(rows, splits={p: rows.splits[p] or splits.get(p, "") for p in rows.paths})
+    return replace(rows, columns=joined_columns(columns), unread=unread)

@@ -1,218 +1,159 @@
-"""Datasets whose images are packed: finding their files, and naming their classes."""
+"""Which parquet, Arrow and tar files make up a dataset and each of its splits.
 
+Hugging Face's `datasets` does not read them for us: it either copies them or cannot seek a row.
+"""
+
+import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from tta_lib.data.benchmarks import Benchmark, benchmark_named
-from tta_lib.data.class_names import Classes, names_from
-from tta_lib.data.dataset import UNLABELLED, Dataset
-from tta_lib.data.imagenet import imagenet_names, is_wordnet_id, place_by_wording, wordnet_ids
-from tta_lib.data.images import find_images, visible_entries
-from tta_lib.data.indexables import IndexedImages
-from tta_lib.data.spreadsheets import as_key
-from tta_lib.data.webdataset import ShardImages, shard_count
+from tta_lib.data.dataset import Pack
+from tta_lib.data.images import visible_entries
+from tta_lib.data.label_tables import TABLES, seems_to_hold_labels
+from tta_lib.data.lines import tidy_name
+from tta_lib.data.rows import Parts, Rows, joined_rows
+from tta_lib.data.splits import SPLIT, split_in
+from tta_lib.data.webdataset import ShardImages, first_image
 from tta_lib.support.errors import TTAError, some, warn
-from tta_lib.support.text_files import readable
+from tta_lib.support.text_files import read_text, readable
 
-SUFFIXES = (".parquet", ".tar")
-_SPLITS = ("test", "val", "dev", "eval", "train")
-_SPLIT = r"(?<![a-z])(test|val|dev|eval|train)(?:ing|idation|id)?(?![a-z])"
+SUFFIX = r"\.(?:parquet|arrow|tar|tar\.gz|tgz)"
 # What a hub or a download wraps around a dataset's files.
-_WRAPPER = rf"data|default|snapshots|[0-9a-f]{{40}}|(?:partial-)?{_SPLIT}"
-_TWO_HUNDRED = ("ImageNet-A", "ImageNet-R")
+_WRAPPER = rf"data|default|snapshots|[0-9a-f]{{40}}|(?:partial-)?{SPLIT}"
+
+
+def is_pack(name: str) -> bool:
+    """cache-HASH.arrow is what `datasets` has left of some earlier step."""
+    return bool(re.search(rf"{SUFFIX}$", name.lower())) and not re.search(r"cache-\w+\.arrow", name)
+
+
+def _is_tar(file: Path) -> bool:
+    return file.suffix.lower() not in (".parquet", ".arrow")
+
+
+def _stem(file: Path) -> str:
+    return re.sub(rf"(?i){SUFFIX}$", "", file.name)
 
 
 def series(file: Path) -> str:
     """A file's name without its split and number. The shards of one dataset have the same."""
-    counted = r"(-of-\d+.*|(?<![a-z\d])(?:part|shard|data|\d+)(?![a-z\d]))"
-    return re.sub(rf"{_SPLIT}|{counted}", "", file.stem.lower()).strip("-_. ")
+    counted = r"(-of-\d+.*|(?<![a-z\d])(?:(?:part|shard|data)\d*|\d+)(?![a-z\d]))"
+    return re.sub(rf"{SPLIT}|{counted}", "", _stem(file).lower()).strip("-_. ")
 
 
 def packed_files(root: Path, depth: int = 3) -> list[Path]:
-    """The parquet files or shards that are `root`, or lie in it or in its wrappers."""
-    if not root.is_dir():
-        return [root] if root.suffix.lower() in SUFFIXES and root.is_file() else []
+    """The packs that lie in `root` itself or in its wrappers."""
     found = []
     for entry in visible_entries(root):
-        if not entry.is_dir() or (depth and re.fullmatch(_WRAPPER, entry.name.lower())):
+        if not entry.is_dir():
+            found += [entry] * is_pack(entry.name)
+        elif depth and re.fullmatch(_WRAPPER, entry.name.lower()):
             found += packed_files(entry, depth - 1)
     return found
 
 
-def holds_packs(root: Path) -> bool:
-    """A table of labels, or an archive beside its unpacked images, does not count."""
-    files = packed_files(root)
-    if not files or root.is_file() or (root / "classnames.txt").is_file():
-        return bool(files)
-    if files[0].suffix.lower() == ".parquet":
-        from tta_lib.data.parquet import image_column
-
-        if image_column(files[0]):
-            return True
-    return next(find_images(root), None) is None
-
-
-def _splits(root: Path) -> list[list[Path]]:
-    """The files of each split, the likeliest test split first."""
-    splits = defaultdict(list)
-    for file in packed_files(root):
-        named = re.findall(_SPLIT, file.relative_to(root).as_posix().lower())
-        splits[_SPLITS.index(named[-1]) if named else -1].append(file)
-    in_order = [splits[rank] for rank in sorted(splits)]
-    return [sorted(s, key=lambda f: [int(n) for n in re.findall(r"\d+", f.name)]) for s in in_order]
-
-
-def _open_split(base: Path, files: list[Path], is_whole: bool) -> Any:
-    if len({(file.parent, series(file), file.suffix) for file in files}) > 1:
-        raise TTAError(
-            f"{base} holds several datasets: {some([f.relative_to(base) for f in files])}. "
-            "Give one file, or a folder with the shards of one."
-        )
-    stated = re.search(r"-of-(\d+)", files[0].name)
-    wanted = int(stated[1]) if stated else shard_count(files[0].parent)
-    if is_whole and wanted not in (None, len(files)):
-        raise TTAError(
-            f"{files[0].parent} has {len(files)} of this split's {wanted} shards. Get the others, "
-            "or give one file to use that alone."
-        )
-    if files[0].suffix.lower() == ".tar":
-        return ShardImages(base, files)
-    from tta_lib.data.parquet import ParquetImages
-
-    return ParquetImages(base, files)
-
-
-def _own_name(root: Path) -> str:
+def own_name(root: Path) -> str:
     """datasets--clip-benchmark--wds_imagenet-a/snapshots/HASH/test is wds_imagenet-a."""
     path = root.absolute()
     parts = [*(path.parts if root.is_dir() else path.parent.parts)]
-    parts += [path.stem] if root.is_file() and series(root) else []
+    parts += [_stem(path)] if root.is_file() and series(root) else []
     name = next((p for p in reversed(parts) if not re.fullmatch(_WRAPPER, p.lower())), "")
     return readable(name.rpartition("--")[2])
 
 
-def _has_labels(pack: Any) -> bool:
-    return any(label is not None and str(label).strip() != "-1" for label in pack.labels)
+def with_own_images(packs: list[Path], images: list[str]) -> list[Path]:
+    """Beside `images`, a table of their labels is no pack, and nor is the archive they came in."""
+    if not (images and packs):
+        return packs
+    from tta_lib.data.parquet import holds_images
+
+    names = {None, *(path.rpartition("/")[2] for path in images)}
+    return [p for p in packs if (first_image(p) not in names if _is_tar(p) else holds_images(p))]
 
 
-def open_pack(root: Path) -> Dataset:
-    """With no labels yet. ImageNet's test split has none, so the first that has any is taken."""
-    base, splits = root if root.is_dir() else root.parent, _splits(root)
-    packs = (_open_split(base, files, root.is_dir()) for files in splits)
-    first = next(packs)
-    pack = first if _has_labels(first) else next(filter(_has_labels, packs), first)
-    if len(splits) > 1:
-        used = pack.files[0].relative_to(base)
-        warn(f"{root} has splits, and that of {used} is used. For another, give it alone.")
-    return _unlabelled(_own_name(root), base, pack)
+def _check_shards(files: list[Path]) -> None:
+    folder, advice = files[0].parent, "Get the others, or give one file to use that alone."
+    counted, stated = folder / "nshards.txt", re.findall(r"-of-(\d+)", files[0].name)
+    stated += [tidy_name(read_text(counted, 1))] if counted.is_file() else []
+    if stated and stated[0].isdecimal():
+        if (count := int(stated[0])) != len(files):
+            raise TTAError(f"{folder} has {len(files)} of this split's {count} shards. {advice}")
+        return
+    columns = zip(*(map(int, re.findall(r"\d+", file.name)) for file in files), strict=False)
+    varying = [numbers for each in columns if len(numbers := sorted(set(each))) > 1]
+    is_lone = len(files) == 1 and _stem(files[0]).isdecimal()
+    for numbers in [[int(_stem(files[0]))]] if is_lone else varying[:1] * (len(varying) == 1):
+        before = [0, *numbers[:-1]]
+        if gaps := [a + 1 for a, b in zip(before, numbers, strict=True) if b > a + 1]:
+            raise TTAError(
+                f"Among the shards in {folder}, number {some(gaps)} is missing. {advice}"
+            )
+        if numbers[0]:
+            warn(f"The shards in {folder} start at {files[0].name}. Is a number 0 missing?")
 
 
-def open_indexable(items: Any) -> Dataset:
-    return _unlabelled(type(items).__name__, Path(), IndexedImages(items))
+def _splits(base: Path, files: list[Path]) -> dict[str, list[Path]]:
+    """Beside train and test, a name such as "extra" is another split. Otherwise it is a dataset."""
+
+    def dataset_of(file: Path) -> str:
+        folders = [
+            p for p in file.relative_to(base).parts[:-1] if not re.fullmatch(_WRAPPER, p.lower())
+        ]
+        return "/".join([*folders, series(file)]).strip("/")
+
+    named = {file: split_in(file.relative_to(base).as_posix()) for file in files}
+    usual = [file for file in files if named[file]] or files
+    splits = defaultdict(list)
+    for file in sorted(files, key=lambda file: [int(n) for n in re.findall(r"\d+", file.name)]):
+        splits[named[file] or dataset_of(file) * (len(usual) < len(files))].append(file)
+    firsts = {(dataset_of(file), _is_tar(file)): file for file in usual}
+    for each in splits.values():
+        forms = {(file.parent, _is_tar(file), series(file)): file for file in each}
+        if len(several := firsts if len(firsts) > 1 else forms) > 1:
+            raise TTAError(
+                f"{base} holds several datasets: "
+                f"{some([file.relative_to(base) for file in several.values()])}. "
+                "Give one file, or a folder with the shards of one."
+            )
+    if len({*map(_is_tar, files)}) > 1:
+        raise TTAError(f"{base} holds both tar files and tables of images. Give one of them.")
+    return splits
 
 
-def _unlabelled(name: str, root: Path, pack: Any) -> Dataset:
-    if not pack.paths:
-        raise TTAError(f"{name} holds no images.")
-    labels = [UNLABELLED] * len(pack.paths)
-    return Dataset(name, "unlabelled", root, pack.paths, labels, [], True, pack=pack)
+def open_pack(
+    root: Path, files: list[Path], beside: list[str], image_column: str | None
+) -> tuple[Pack, Parts]:
+    """`files` are `root` itself, or the packs below it. `beside` are the other files there."""
+    base = root if root.is_dir() else root.parent
+    pack: Any
+    if _is_tar(files[0]):
+        pack = ShardImages(base, image_column)
+    else:
+        from tta_lib.data.parquet import ParquetImages
+
+        pack = ParquetImages(base, image_column)
+    tables = [f for f in beside if f.lower().endswith(TABLES) and seems_to_hold_labels(base / f)]
+
+    def read(shards: list[Path]) -> Rows:
+        if root.is_dir():
+            _check_shards(shards)
+        return joined_rows([pack.rows(shards), Rows([], [], unread=tables)])
+
+    return pack, {name: cache(partial(read, each)) for name, each in _splits(base, files).items()}
 
 
-def with_labels(dataset: Dataset, classes: Classes | None) -> Dataset:
-    """One from `open_pack` or `open_indexable`, with whatever labels its pack has."""
-    pack: Any = dataset.pack
-    if not _has_labels(pack):
-        return dataset
-    labels, keys = _numbered(dataset, pack.labels, pack.names and list(map(str, pack.names)))
-    spelling = re.sub(rf"^wds[-_](vtab[-_])?|[-_]{_SPLIT}.*", "", dataset.name.lower())
-    benchmark = benchmark_named(spelling) if pack.files else None
-    dataset = replace(dataset, layout="packed", labels=labels)
-    if found := _as_imagenet(dataset, keys, benchmark):
-        dataset, keys = found
-    elif keys:
-        dataset = replace(dataset, class_names=keys)
-    if classes is not None:
-        dataset = replace(dataset, class_names=names_from(classes, keys, max(labels) + 1))
-    elif not keys:
-        raise TTAError(f"{dataset.name} numbers its classes, and names none. Give --classes FILE.")
-    if benchmark and benchmark.family == "cross-domain":
-        return _as_cross_domain(dataset, benchmark)
-    return dataset
-
-
-def _numbered(
-    dataset: Dataset, given: Sequence[Any], names: list[str] | None
-) -> tuple[list[int], list[str] | None]:
-    """Labels as numbers, and their names where those are known."""
-    values = [each.tolist() if hasattr(each, "tolist") else each for each in given]
-    values = [each[0] if isinstance(each, list) and len(each) == 1 else each for each in values]
-    if any(isinstance(each, list | dict) for each in values):
-        raise TTAError(f"{dataset.name} has several labels for an image. Give each image one.")
-    cells = ["" if each is None else as_key(each) for each in values]
-    if lacking := [p for p, c in zip(dataset.paths, cells, strict=True) if c in ("", "-1", "nan")]:
-        raise TTAError(f"{dataset.name} has no label for {some(lacking)}. Leave those out.")
-    if not all(map(str.isdecimal, cells)):
-        names = names if names and set(cells) <= set(names) else sorted(set(cells))
-        places = {name: place for place, name in enumerate(names)}
-        return [places[cell] for cell in cells], names
-    labels = list(map(int, cells))
-    if names and max(labels) >= len(names):
+def refuse_photos_beside(
+    root: Path, packs: list[Path], parts: Parts, pack: Pack, images: list[str]
+) -> None:
+    """Unless the rows of the packs name them."""
+    for read in parts.values():
+        read()
+    named = {os.path.realpath(file) for file in pack.files}
+    if loose := [image for image in images if os.path.realpath(root / image) not in named]:
         raise TTAError(
-            f"{dataset.name} has the label {max(labels)}, and names only {len(names)} classes, "
-            "which count from 0."
+            f"{root} has images both in {some([p.relative_to(root) for p in packs], 2)} and beside "
+            f"that: {some(loose)}. Give one of the two alone, or move the other away."
         )
-    return labels, names
-
-
-def _as_imagenet(
-    dataset: Dataset, names: list[str] | None, benchmark: Benchmark | None
-) -> tuple[Dataset, list[str]] | None:
-    """The dataset in ImageNet's order and with OpenAI's names, and its classes' WordNet ids."""
-    labels: Any = dataset.labels
-    every, title = wordnet_ids(), benchmark.name if benchmark else ""
-    subsets = {name: wordnet_ids(name.lower().replace("-", "_")) for name in _TWO_HUNDRED}
-    is_shift = benchmark is not None and benchmark.family == "natural shift"
-    wanted = subsets.get(title, every)
-    if names and all(map(is_wordnet_id, names)):
-        ids: Sequence[str] = names
-    elif not is_shift:
-        return None
-    elif names and not all(map(str.isdecimal, names)):
-        ids = place_by_wording(names, every if len(names) == 1000 else wanted)
-    else:  # numbers, which count either the 200 classes or all 1000
-        labels = [int(names[label]) for label in labels] if names else labels
-        ids = wanted if max(labels) < len(wanted) else every
-    used = {ids[label] if label < len(ids) else "" for label in labels}
-    if not is_shift:  # its classes may still show which it is
-        title = next((name for name, each in subsets.items() if set(each) in (used, set(ids))), "")
-        wanted = subsets.get(title, every)
-    if not used <= set(wanted):
-        if is_shift:
-            warn(f"The classes of {dataset.name} are not {title}'s, so it is not taken for that.")
-        return None
-    known = dict(zip(every, imagenet_names(), strict=True))
-    places = {key: place for place, key in enumerate(wanted)}
-    return replace(
-        dataset,
-        layout="ImageNet",
-        labels=[places[ids[label]] for label in labels],
-        class_names=[known[key] for key in wanted],
-        exif_rotation=False,
-        benchmark=title if is_shift else None,
-    ), list(wanted)
-
-
-def _as_cross_domain(dataset: Dataset, benchmark: Benchmark) -> Dataset:
-    """Hubs often hold another split than the papers', which its size gives away."""
-    if (len(dataset.class_names), len(dataset)) == (benchmark.classes, benchmark.images):
-        return replace(dataset, benchmark=benchmark.name, exif_rotation=False)
-    warn(
-        f"{dataset.name} has {len(dataset):,} images of {len(dataset.class_names)} classes, so it "
-        f"is not the papers' split, which has {benchmark.images:,} of {benchmark.classes}. "
-        f"{benchmark.advice()}"
-    )
-    return dataset

@@ -1,110 +1,92 @@
-"""Which images below a folder have which label: by split, by class folder, or by table."""
+"""What splits are called, and the one function that chooses among them."""
 
 import re
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
-from tta_lib.data.images import find_images, is_image, visible_entries
-from tta_lib.data.label_tables import images_by_label, label_files
-from tta_lib.support.errors import TTAError, some, warn
+from tta_lib.data.readings import Reading
+from tta_lib.data.rows import FOLDERS, Column, Parts, Rows, joined_rows
+from tta_lib.support.errors import TTAError, some, unknown, warn
+from tta_lib.support.names import plain
 
-Groups = dict[str, list[Path]]
-_SPLIT = r"(?:seg_)?(test|val|dev|eval|train)(?:ing|id|idation)?[-_ ]?(?:set|data|images|\d{0,4})"
 _PREFERRED = ["test", "val", "dev", "eval", "train"]
+SPLIT = rf"(?<![a-z])({'|'.join(_PREFERRED)})(?:ing|idation|id)?(?:labels?|set|data)?(?![a-z])"
 
 
-def _split_of(folder: Path) -> str | None:
-    return found[1] if (found := re.fullmatch(_SPLIT, folder.name.lower())) else None
+def split_in(name: str) -> str:
+    """The split that a longer name mentions: "val" for validation-0.parquet. Otherwise ""."""
+    return "".join(re.findall(SPLIT, name.lower())[-1:])
 
 
-def _folders(folder: Path) -> list[Path]:
-    return [entry for entry in visible_entries(folder) if entry.is_dir()]
+def is_split(name: str) -> bool:
+    endings = r"(?:ing|id|idation)?[-_ ]?(?:set|data|images|\d{0,4})"
+    return bool(re.fullmatch(rf"(?:seg_)?(?:{'|'.join(_PREFERRED)}){endings}", name.lower()))
 
 
-def labelled_images(root: Path, class_file: Path | None) -> Groups:
-    """A label, which is a folder's name or a table's cell -> its images."""
-    tables = [path for path in label_files(root) if not (class_file and _same(path, class_file))]
-    filled = [folder for folder in _folders(root) if next(find_images(folder), None)]
-    splits = sorted(filter(_split_of, filled), key=lambda f: _PREFERRED.index(_split_of(f) or ""))
-    if len(splits) > 1 or (splits and splits == filled):
-        for split in splits:
-            # Ids often start again in each split, so a table that is named after one is its own.
-            own = [t for t in tables if _split_in(t.stem) in (None, _split_of(split))]
-            if groups := _of_folder(split, [*label_files(split), *own], False):
-                warn(f"{root} has splits, and {split.name} is used. For another, give its folder.")
-                return groups
-        raise TTAError(f"No split of {root} has labels: neither class folders, nor a table.")
-    if groups := _of_folder(root, tables, True):
-        return groups
-    if _split_of(root) and (groups := _of_folder(root, tables_beside(root), False)):
-        return groups
-    unread = f" {some([table.name for table in tables])} gave no labels for these images." * bool(
-        tables
-    )
-    raise TTAError(
-        f"{root} has no folders of images.{unread} Expected one folder for each class, a CSV with "
-        "the columns file_name and label, or a CoOp split_zhou_*.json beside the images."
-    )
+def _rank(name: str) -> tuple[int, str]:
+    places = (place for place, each in enumerate(_PREFERRED) if each in name.lower())
+    return next(places, len(_PREFERRED)) if is_split(name) else len(_PREFERRED), name
 
 
-def tables_beside(root: Path) -> list[Path]:
-    """The table of one split's images often lies beside that split's folder."""
-    found = label_files(root.absolute().parent) if _split_of(root) else ()
-    return [table for table in found if _split_in(table.stem) in (None, _split_of(root))]
+def _typed(cell: object) -> str:
+    return plain(str(cell)).rstrip(".")
 
 
-def _same(one: Path, other: Path) -> bool:
-    return one.resolve() == other.resolve()
+def _holds_splits(column: Column) -> bool:
+    if column.source == FOLDERS or column.names or "label" in column.heading.lower():
+        return False
+    cells = set(map(_typed, {c for c in column.cells.values() if isinstance(c, str) and c}))
+    is_headed = plain(column.heading) in ("split", "subset", "set", "partition")
+    return sum(map(is_split, cells)) > (0 if is_headed else len(cells) / 2)
 
 
-def _split_in(name: str) -> str | None:
-    return found[0] if (found := re.search("|".join(_PREFERRED), name.lower())) else None
+def _without_splits(rows: Rows) -> Rows:
+    return replace(rows, columns=[column for column in rows.columns if not _holds_splits(column)])
 
 
-def _of_folder(folder: Path, tables: list[Path], is_root: bool) -> Groups | None:
-    groups = {entry.name: list(find_images(entry)) for entry in _folders(folder)}
-    loose = [entry for entry in visible_entries(folder) if is_image(entry)]
-    has_classes = sum(map(bool, groups.values())) > 1
-    images = sorted([*loose, *(image for found in groups.values() for image in found)])
-    for table in tables:
-        is_first_choice = not has_classes or table.stem.lower() == "metadata"
-        if is_first_choice and images and (found := images_by_label(table, images)):
-            _name_unused([each for each in tables if each != table], f"{table.name} gives")
-            return found
-    if not (has_classes or (is_root and any(groups.values()) and not tables)):
-        return None
-    _name_unused(tables, "the folders give")
-    if loose:
-        warn(
-            f"{folder}: left out {some([p.name for p in loose])}, as an image needs a class folder."
-        )
-    return _without_splits(folder, groups)
+def _divided(rows: Rows, name: str) -> dict[str, Rows]:
+    """A column that tells several splits apart counts before the folders and the file's name."""
+    columns = filter(_holds_splits, rows.columns)
+    written = {path: _typed(cell) for c in columns for path, cell in c.cells.items() if cell}
+    splits = rows.splits | (written if len(set(written.values())) > 1 else {})
+    groups, rows = defaultdict(list), _without_splits(rows)
+    for path in rows.paths:
+        groups[splits.get(path) or name or "other"].append(path)
+    return {split: rows.only(groups[split]) for split in sorted(groups, key=_rank)}
 
 
-def _name_unused(tables: list[Path], source: str) -> None:
-    if tables:
-        warn(
-            f"Not used: {some(tables)}; {source} the labels. If that is a list of class names, "
-            "pass it as --classes."
-        )
+def every_split(parts: Parts) -> Iterator[Rows]:
+    for name, read in parts.items():
+        with suppress(TTAError):  # few people download the whole of a training split
+            yield from _divided(read(), name).values()
 
 
-def _without_splits(root: Path, groups: Groups) -> Groups:
-    """Among class folders, "train" may be a class, unless it has class folders of its own."""
-    strays = [
-        name
-        for name in groups
-        if _split_of(root / name)
-        and (name.lower() != "train" or any(f.name in groups for f in _folders(root / name)))
-    ]
-    if strays:
-        warn(
-            f"{root}: left out {some(strays)}, which is a split's name. Rename it if it is a class."
-        )
-    groups = {name: found for name, found in groups.items() if name not in strays}
-    if mixed := [
-        name for name in groups if sum(bool(_split_of(f)) for f in _folders(root / name)) > 1
-    ]:
-        warn(f"{root}: {some(mixed)} hold splits of their own, and all of them are used together.")
-    if empty := [name for name, found in groups.items() if not found]:
-        warn(f"{root}: {some(empty)} has no images, but still counts as a class.")
-    return groups
+def _named_split(parts: Parts, wanted: str) -> Rows:
+    likely = [name for name in parts if name in (wanted, split_in(wanted))] or parts
+    found = {s: rows for name in likely for s, rows in _divided(parts[name](), name).items()}
+    same = [split for split in found if plain(split) == plain(wanted)]
+    same += [split for split in found if is_split(wanted) and _rank(split)[0] == _rank(wanted)[0]]
+    if not same:
+        raise unknown("split", wanted, sorted({*found, "all"} - {"other"}))
+    return found[same[0]]
+
+
+def choose_split(
+    parts: Parts, wanted: str | None, labels_in: Callable[[Rows], Reading | None], source: object
+) -> tuple[Rows, Reading | None]:
+    """The `wanted` split, or else the first with labels. With no labels anywhere, every image."""
+    if wanted not in (None, "all"):
+        return (rows := _named_split(parts, wanted)), labels_in(rows)
+    for name in sorted(parts, key=_rank) if wanted is None else ():
+        for split, rows in (splits := _divided(parts[name](), name)).items():
+            if reading := labels_in(rows):
+                if rest := sorted({*splits, *(parts.keys() - {name})} - {split}, key=_rank):
+                    warn(
+                        f"{source} has splits, and {split} is used, but not {some(rest)}. "
+                        "For another, give --split NAME or --split all."
+                    )
+                return rows, reading
+    rows = _without_splits(joined_rows([read() for read in parts.values()]))
+    return rows, labels_in(rows) if wanted else None

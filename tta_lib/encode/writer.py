@@ -23,7 +23,7 @@ from tta_lib.bank.manifest import (
 )
 from tta_lib.bank.shards import read_arrays, write_arrays
 from tta_lib.bank.ties import describe_ties
-from tta_lib.data.dataset import Dataset
+from tta_lib.data.dataset import UNLABELLED, Dataset
 from tta_lib.data.imagenet import imagenet_names
 from tta_lib.data.images import Unreadable, content_hash, open_image, visible_entries
 from tta_lib.data.prompts import BASIC_TEMPLATE
@@ -161,8 +161,9 @@ def _plan(
     prompts: Prompts,
 ) -> Manifest:
     dataset, marks = survey.readable, survey.readable.ignored
+    lacks_label = {label == UNLABELLED for label in dataset.labels}
     return Manifest(
-        format_version=3 if recipe.augmix else 1 if dataset.is_labelled else 2,
+        format_version=3 if recipe.augmix or len(lacks_label) > 1 else 2 if all(lacks_label) else 1,
         dataset=dataset.name,
         benchmark=dataset.benchmark,
         backbone=BackboneRecord(

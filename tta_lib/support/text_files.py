@@ -18,12 +18,16 @@ from tta_lib.support.errors import TTAError
 _NOT_CONTENT = re.compile(r"\ufeff|\x1a+\Z|\A```\w*$|^```\s*\Z", re.MULTILINE)
 
 
-def read_text(path: Path, most_mb: int = 1000) -> str:
-    """Read UTF-8, UTF-16 or UTF-32, with any line ending."""
+def check_size(path: Path, most_mb: int) -> None:
     if not path.is_file():
         raise TTAError(f"There is no file at {path}. Check the path.")
     if (size := path.stat().st_size / 1e6) > most_mb:
         raise TTAError(f"{path} has {size:,.0f} MB; the limit for such a file is {most_mb:,} MB.")
+
+
+def read_text(path: Path, most_mb: int = 1000) -> str:
+    """Read UTF-8, UTF-16 or UTF-32, with any line ending."""
+    check_size(path, most_mb)
     content = path.read_bytes()
     # Almost any bytes pass for UTF-16 with no mark, so that is allowed only where UTF-8 is not.
     zeros, allowed = content.count(0), ["utf_16", "utf_32"]
