@@ -14,7 +14,8 @@ from torch import Tensor
 from tta_lib.bank import Bank
 from tta_lib.bank.loading import read_bank
 from tta_lib.data.images import ImageFile, content_hash, find_images, open_image
-from tta_lib.data.packs import open_pack
+from tta_lib.data.layouts import unlabelled_dataset
+from tta_lib.data.packs import SUFFIX
 from tta_lib.encode.pipeline import embed_pixels
 from tta_lib.engines.adaptable import AdaptableTower
 from tta_lib.engines.eager import TorchEngine
@@ -44,10 +45,10 @@ class BankImages:
             replace(self._manifest.recipe, views=self._bank.views),
         )
         # A packed image's path starts with that of its file, which may lie among other datasets.
-        packs = cache(lambda name: open_pack(root / name).file)
+        packs = cache(lambda name: unlabelled_dataset(root / name).file)
 
         def file(path: str) -> ImageFile:
-            found = re.fullmatch(r"(.*?([^/]*\.(?:parquet|tar)))/(.*)", path)
+            found = re.fullmatch(rf"(.*?([^/]*{SUFFIX}))/(.*)", path)
             is_packed = found and (root / found[1]).is_file()
             return packs(found[1])(f"{found[2]}/{found[3]}") if found and is_packed else root / path
 

@@ -71,7 +71,7 @@ def prepared_source(folder: Path, most_views: int, is_regression: bool | None = 
     if is_regression is None:
         is_regression = "regression" in f"{folder.name} {manifest.dataset}".lower()
     role: Role
-    if not is_regression and manifest.images[0].label == UNLABELLED:
+    if not is_regression and all(image.label == UNLABELLED for image in manifest.images):
         raise TTAError(f"{folder} has no labels. Move it away, or give it as regression_set.")
     if is_regression:
         role = "regression"
