@@ -434,6 +434,8 @@ def features(path, names, labels):
 )
 def test_typed_json_is_not_cut_at_its_commas(typed, tmp_path):
     assert class_list(typed) == ["cat", "dog"]
+    with pytest.raises(TTAError, match="closing bracket"):
+        class_list('["cat", "dog"')
     assert read(put(tmp_path, {"0/a.png 1/b.png": None}), typed)[0].class_names == ["cat", "dog"]
 
 

@@ -83,6 +83,8 @@ def test_a_run_finds_each_form_beside_the_others(pets, tmp_path):
     write_shards(data / "c", *rows_of(pets))
     write_parquet(data / "d.parquet", *rows_of(pets))
     assert [path.name for path in find_sources(data)] == ["a", "b", "c", "d.parquet"]
+    (data / "d.parquet").rename(data / "data.tar.gz")  # as if they had all come in one archive
+    assert [path.name for path in find_sources(data)] == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("benchmark", ["ImageNet-A", "ImageNet-R"])

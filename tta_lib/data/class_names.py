@@ -48,6 +48,8 @@ def typed_classes(text: str) -> Any:
     """What was typed in place of a file: JSON, or names with commas between them."""
     if (content := structured(text, Path("--classes"))) is not None:
         return content
+    if re.match(r"""\s*[\[{]\s*["']""", text):
+        raise TTAError(f"The classes {text[:60]} start as JSON, but lack its closing bracket.")
     if re.fullmatch(r"\s*\[[^\[\]]*\]\s*", text):  # a shell has taken the JSON's quotes
         text = text.strip()[1:-1]
     return [name.strip() for name in re.split("," if "," in text else ";", text) if name.strip()]

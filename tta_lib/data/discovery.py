@@ -12,10 +12,11 @@ from tta_lib.data.packs import packed_files, series
 
 def _is_one_pack(folder: Path) -> bool:
     """dtd.parquet is a dataset of its own, and test-00000.parquet is a part of its folder's."""
-    names = [series(file) for file in packed_files(folder)]
+    files = packed_files(folder)
+    names = [series(file) for file in files]
     is_one = len(set(names)) == 1 and (len(names) > 1 or not names[0] or bool(benchmark_at(folder)))
     # An archive beside its unpacked images does not count.
-    return is_one and (not names[0] or next(find_images(folder), None) is None)
+    return is_one and (files[0].suffix == ".parquet" or next(find_images(folder), None) is None)
 
 
 def _is_dataset(folder: Path) -> bool:
