@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from pathlib import Path
 from shlex import quote
 from statistics import median
 from typing import Any
 
+from tta_lib.bank.recipe import MAX_CLASSES
 from tta_lib.data.imagenet import is_wordnet_id
 from tta_lib.data.lines import tidy_name
 from tta_lib.data.rows import FOLDERS, Ambiguous, Column, Rows
@@ -31,6 +32,11 @@ def is_unlabelled(name: str) -> bool:
     return bool(re.fullmatch("unlabell?ed|nolabels?|notlabell?ed|unannotated", plain(name)))
 
 
+@lru_cache(maxsize=MAX_CLASSES)  # a large dataset has few labels, many times over
+def _tidied(text: str) -> str:
+    return as_key(tidy_name(text))
+
+
 def _texts(cell: Any) -> tuple[str, ...]:
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, list | tuple):
@@ -38,7 +44,7 @@ def _texts(cell: Any) -> tuple[str, ...]:
     if cell is None or (isinstance(cell, int) and cell < 0):
         return ()
     text = as_name(cell) if isinstance(cell, bytes) else str(cell)
-    return (as_key(tidy_name(text)),)
+    return (_tidied(text),)
 
 
 class Reading:
