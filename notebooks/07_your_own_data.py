@@ -98,6 +98,9 @@ assert dataset.class_names, (
 )
 assert not dataset.multi_label, "This lesson needs one label for each image. Use `tta evaluate`."
 print(inspection.inspect_dataset(dataset, backbone, views))
+if 0 < len(labelled := dataset.labelled_part()) < len(dataset):
+    print(f"This lesson goes on with the {len(labelled)} images that have a label.")
+    dataset = labelled
 
 # %% [markdown]
 # **What to notice.** The model sees only the prompt. If a class is called `img_cls_03`, give it a real name with `classes`.

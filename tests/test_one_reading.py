@@ -464,7 +464,7 @@ def test_a_partly_labelled_bank(tta, pets, clip_folder, tmp_path):
     assert "labelled 6 images" in tta("predict", tmp_path / "b", "--out", tmp_path / "a.csv")[1]
 
 
-def test_our_own_answers_are_labels_only_once_they_are_corrected(
+def test_our_own_answers_are_labels_only_once_they_are_vouched_for(
     tta, pets, clip_folder, monkeypatch, tmp_path
 ):
     flat, asked = pets / "cat", ["--classes", "ant,bee", "--top", 2, "--backbone", clip_folder]
@@ -479,5 +479,8 @@ def test_our_own_answers_are_labels_only_once_they_are_corrected(
     answers[::-1].round(2).to_csv(copy / "labels.csv", sep=";", index=False)
     assert "(unlabelled)" in tta("check", copy)[1]
     assert "2 classes" in tta("check", copy, "--label-column", "label", "--classes", "ant,bee")[1]
-    answers.assign(label=["eel", answers.label[1]]).to_csv(flat / "labels.csv", index=False)
+    corrected = answers.assign(label=["eel", answers.label[1]])
+    corrected.to_csv(flat / "labels.csv", index=False)
+    assert "(unlabelled)" in tta("check", flat)[1]  # nobody has vouched for the other row
+    corrected[["path", "label"]].to_csv(flat / "labels.csv", index=False)
     assert set(load_dataset(flat).class_names) == {"eel", answers.label[1]}

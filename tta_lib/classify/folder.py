@@ -97,7 +97,7 @@ def _table(
     rows: list[Row], answered: list[str], columns: list[str], paths: list[str], views: int
 ) -> pd.DataFrame:
     table = pd.DataFrame(rows, answered, columns).reindex(paths).rename_axis("path").reset_index()
-    remember_answers(zip(table["path"], table["label"], strict=True))
+    remember_answers(paths)
     table.attrs["views_used"] = views / max(1, len(rows))
     return table
 

@@ -65,5 +65,8 @@ class Dataset:
         labels: list[Any] = [self.labels[index] for index in indices]
         return replace(self, paths=[self.paths[index] for index in indices], labels=labels)
 
+    def labelled_part(self) -> "Dataset":
+        return self.take([row for row, label in enumerate(self.labels) if label != UNLABELLED])
+
     def subset(self, limit: int | None, seed: int = 0) -> "Dataset":
         return self.take(seeded_subset(len(self), limit, seed))

@@ -159,13 +159,11 @@ def _named_images(
 def _columns(path: Path, source: str, table: pd.DataFrame, images: Any, found: Any) -> list[Column]:
     if absent := [name for name in table[images].drop(found.index) if name]:
         warn(f"{path}: left out the rows of {some(absent)}, which name no image here.")
-    is_ours = {"label", "confidence"} <= set(table) and are_own_answers(
-        path, zip(table[images], table["label"], strict=True)
-    )
+    is_ours = {"label", "confidence"} <= set(table) and are_own_answers(path, table[images])
     if is_ours:
         warn(
-            f"{path} holds a model's own answers, uncorrected, so they are not taken for labels. "
-            "If you have checked them all, give --label-column label."
+            f"{path} began as a model's own answers, so they are not taken for labels. If you have "
+            "checked every row, delete its column `confidence`, or give --label-column label."
         )
     is_headless, table = images.isdecimal(), table.drop(columns=images).loc[found.index]
     if "confidence" in table:  # `predict --top` adds the runners-up

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from tta_lib.data.benchmarks import BENCHMARKS
-from tta_lib.data.dataset import Dataset
+from tta_lib.data.dataset import UNLABELLED, Dataset
 from tta_lib.data.prompts import BASIC_TEMPLATE, fill_template
 from tta_lib.encode.cost import bank_bytes, describe_cost, encoding_seconds
 from tta_lib.encode.survey import survey_images
@@ -60,7 +60,7 @@ def inspect_dataset(
         copies[sha256].append(image)
     duplicates = [
         " = ".join(str(path) for path, _ in group)
-        + (" (with different labels)" if any(label != group[0][1] for _, label in group) else "")
+        + " (with different labels)" * (len({str(n) for _, n in group if n != UNLABELLED}) > 1)
         for group in copies.values()
         if len(group) > 1
     ]

@@ -143,7 +143,9 @@ def _photos(settings: Settings) -> Source:
 
 def _named(root: Path, folder: Path) -> Dataset:
     name = folder.name if folder == root else folder.relative_to(root).as_posix()
-    return replace(load_dataset(folder), name=readable(name.removesuffix(".parquet")))
+    return replace(
+        load_dataset(folder).labelled_part(), name=readable(name.removesuffix(".parquet"))
+    )
 
 
 def _rank(comes_first: bool, benchmark: str | None) -> tuple[bool, int]:

@@ -76,8 +76,11 @@ def prepared_source(folder: Path, most_views: int, is_regression: bool | None = 
     if is_regression is None:
         is_regression = "regression" in f"{folder.name} {manifest.dataset}".lower()
     role: Role
-    if not is_regression and all(image.label == UNLABELLED for image in manifest.images):
-        raise TTAError(f"{folder} has no labels. Move it away, or give it as regression_set.")
+    if not is_regression and any(image.label == UNLABELLED for image in manifest.images):
+        raise TTAError(
+            f"{folder} has no labels for some or all of its images, and the lessons score every "
+            "one. Move it away, give it as regression_set, or put its dataset in its place."
+        )
     if is_regression:
         role = "regression"
     elif isinstance(manifest.images[0].label, list):

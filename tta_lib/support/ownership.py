@@ -71,6 +71,11 @@ def not_ours(out: Path, writer: str, names: Iterable[str], stage: Path | None = 
     return [name for name in names if not is_free(name)]
 
 
+def was_written(path: Path, writer: str) -> bool:
+    """Whether or not it has been changed since."""
+    return path.name in _read(path.parent).writers.get(writer, {})
+
+
 def require_ours(out: Path, writer: str, names: Iterable[str], stage: Path | None = None) -> None:
     if found := not_ours(out, writer, sorted(set(names)), stage):
         raise TTAError(
