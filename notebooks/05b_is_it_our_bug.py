@@ -47,13 +47,13 @@ import sys
 
 repository = ""  # the project's git address
 if not importlib.util.find_spec("tta_lib"):
-    assert repository, "Set `repository` to the git address that you got this notebook from."
+    assert repository, "Set repository to the git address that you got this notebook from."
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
 from tta_lib.course import Saver
 
-lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
+lesson = Saver(out)  # captions each figure, and saves the results if out is set
 
 # %%
 import matplotlib.pyplot as plt
@@ -63,7 +63,7 @@ import torch
 from torch import Tensor
 
 import tta_lib
-from tta_lib.course import check, check_prediction, recorded, say, show_table
+from tta_lib.course import check, check_prediction, recorded, show_table
 from tta_lib.report import charts, controls
 
 sns.set_theme(style="whitegrid", palette="colorblind")
@@ -120,7 +120,7 @@ misses = models.pivot(index="prompts", columns="dataset", values="difference").l
 misses["worst miss"] = misses.abs().max(axis=1)
 show_table(misses.reset_index())
 fitting = misses.index[misses["worst miss"] < 1]
-say(f"Within a point on every dataset: {', '.join(fitting) or 'none'}.")
+print(f"Within a point on every dataset: {', '.join(fitting) or 'none'}.")
 
 # %% [markdown]
 # The papers do not name their prompts, so this is an inference. We take the set with the smallest worst miss to be theirs.
@@ -180,7 +180,7 @@ every_control = recorded("05_controls").query("whole_split and method != 'sure'"
 every_control = every_control.dropna(subset="difference")
 missed = every_control[every_control.difference.abs() > 1].sort_values("method", kind="stable")
 show_table(missed.drop(columns=["whole_split", "images"]))
-say(f"{len(every_control) - len(missed)} of {len(every_control)} controls are within a point.")
+print(f"{len(every_control) - len(missed)} of {len(every_control)} controls are within a point.")
 
 # %% [markdown]
 # **How to read a miss.** Ask three things of each, in this order.
@@ -303,7 +303,7 @@ check("borrowed gain", three_accuracies)
 view_controls = recorded("03b_controls").query("backbone == 'ViT-B/16' and method != 'zero-shot'")
 inside = view_controls["printed (quoted)"].between(view_controls.ci_low, view_controls.ci_high)
 show_table(view_controls.drop(columns=["whole_split", "prompts"]).assign(inside=inside))
-say(f"{inside.sum()} of these {len(inside)} intervals hold the printed number.")
+print(f"{inside.sum()} of these {len(inside)} intervals hold the printed number.")
 
 # %% [markdown]
 # **The regressor.** It is trained to imitate a quantity that we can also compute exactly: minus the log of the top probability, over ImageNet's
@@ -322,7 +322,7 @@ for name, bank in banks.items():
     kept = top >= (0 if bank is photos else 0.8)  # RTA trains on the confident images alone
     predicted, target = trees(bank.centres()[kept], None, None), -top[kept].log()
     follows = pd.Series(predicted).corr(pd.Series(target), method="spearman")
-    say(
+    print(
         f"On {name} ({len(target):,}), the regressor and its target have a rank correlation of {follows:+.2f}."
     )
 
@@ -381,7 +381,7 @@ show_table(tested)
 for paper, rows in tested.groupby("paper"):
     best = rows.iloc[-1]
     reach = "reaches" if best.gain_high >= best["printed gain (quoted)"] else "stays below"
-    say(
+    print(
         f"{paper} gains {rows.gain.iloc[0]:+.1f} as printed, and {best.gain:+.1f} at its kindest. That interval {reach} the printed gain."
     )
 

@@ -48,13 +48,13 @@ import sys
 
 repository = ""  # the project's git address
 if not importlib.util.find_spec("tta_lib"):
-    assert repository, "Set `repository` to the git address that you got this notebook from."
+    assert repository, "Set repository to the git address that you got this notebook from."
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", f"git+{repository}"], check=True)
 
 # %%
 from tta_lib.course import Saver
 
-lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
+lesson = Saver(out)  # captions each figure, and saves the results if out is set
 
 # %%
 import math
@@ -68,7 +68,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 import tta_lib
-from tta_lib.course import check, check_prediction, say, show_table
+from tta_lib.course import check, check_prediction, show_table
 from tta_lib.methods.ours import relabelling, rta_plus, stream_prior
 from tta_lib.report import charts
 from tta_lib.report.tables import meaning
@@ -377,8 +377,8 @@ run = tta_lib.compare(stream, {"zero-shot": "zero-shot"} | rivals, orders=orders
 on_stream = run.results()
 show_table(on_stream)
 lesson.table(on_stream, "06_sure_plus")
-say(
-    f"On this stream `sure-plus` gains {run.gain('sure-plus')} points on zero-shot, and {run.gain('sure-plus', 'tda')} on TDA."
+print(
+    f"On this stream sure-plus gains {run.gain('sure-plus')} points on zero-shot, and {run.gain('sure-plus', 'tda')} on TDA."
 )
 
 # %% [markdown]
@@ -419,8 +419,8 @@ figure = charts.gains_by_stream(by_stream)
 lesson.figure(figure, "06_streams", stream, f"Orders: {orders}. Intervals are paired, at 95%.")
 for name in ("sure", "sure-plus"):
     kinds = by_stream.query("method == @name and gain_low > 0").stream
-    say(
-        f"`{name}` clearly gains on {len(kinds)} of the four kinds{': ' * (len(kinds) > 0)}{', '.join(kinds)}."
+    print(
+        f"{name} clearly gains on {len(kinds)} of the four kinds{': ' * (len(kinds) > 0)}{', '.join(kinds)}."
     )
 
 # %% [markdown]
@@ -514,7 +514,7 @@ grid.refline(x=0).set_titles("{col_name}").set(
 )
 lesson.figure(grid, "06_rta_plus", [clean, shifted], "Bars are paired 95% intervals.")
 for row in on_views.query("method == 'rta-plus'").itertuples():
-    say(f"On {row.dataset}, {meaning(row)}")
+    print(f"On {row.dataset}, {meaning(row)}")
 
 # %% [markdown]
 # **What to notice.** A bar that crosses zero cannot tell a method from entropy selection. The weights of `rta-plus` were
@@ -686,8 +686,8 @@ on_the_set = tta_lib.compare(
 show_table(on_the_set)
 lesson.table(on_the_set, "06_collection")
 at_once, in_turn = on_the_set.gain.iloc[-1], on_stream.set_index("method").gain["sure-plus"]
-say(
-    f"Seeing everything first, `collection` gains {at_once:+.1f} points. Along the stream, `sure-plus` gained {in_turn:+.1f}."
+print(
+    f"Seeing everything first, collection gains {at_once:+.1f} points. Along the stream, sure-plus gained {in_turn:+.1f}."
 )
 
 # %% [markdown]

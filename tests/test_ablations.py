@@ -52,7 +52,7 @@ def test_python_and_the_command_write_the_same_files(tta, tmp_path):
     different = {name for name in ours if ours[name] != theirs[name]}
     assert ours.keys() == theirs.keys()
     assert different == {"times.csv", "manifest.json", ".tta_written.json"}
-    assert b"over 2 orders" in ours["table.tex"] and b"ECE" in ours["details.tex"]
+    assert b"mean of 2 orders" in ours["table.tex"] and b"ECE" in ours["details.tex"]
 
 
 @pytest.mark.parametrize("methods", ["sure,sure", "a=sure,a=tda", "tda=sure"])
@@ -71,8 +71,9 @@ def test_predictions_merge_whole_and_give_the_banks_own_rows(kind, tta, tmp_path
     assert (
         len(plain.merge(adapted, on=["order", "image"]))
         == len(adapted)
-        == 3 * table.image.nunique()
+        == adapted.groupby("order").image.nunique().sum()
     )
+    assert adapted.order.nunique() == 3
     assert [bank.paths[row] for row in table.image] == table.path.tolist()
     assert (tmp_path / "table.tex").exists()
 

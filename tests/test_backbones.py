@@ -46,7 +46,7 @@ def test_openais_rn50_equals_open_clips():
 
 
 def test_openais_vit_b16_equals_open_clips_and_makes_the_bundled_banks():
-    backbone, bundled = downloaded("ViT-B/16"), load_bank(POCKET_PHOTOS)
+    backbone, bundled = downloaded("ViT-B/16"), load_bank("sample:clip-photos")
     assert_equals_open_clip(backbone, "ViT-B-16-quickgelu", "openai")
     assert backbone.fingerprint == bundled.fingerprint
     pixels = make_views(example_photo("cat"), "a", ViewRecipe(1))[0]

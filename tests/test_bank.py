@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import class_folders, close, contents
+from conftest import POCKET_PHOTOS, class_folders, close, contents
 
 from tta_lib import TTAError, load_bank
 from tta_lib.bank.rows import Rows
@@ -188,7 +188,7 @@ def test_a_bank_knows_its_kind_of_model_whatever_its_name(tiny_clip, pets, tmp_p
     model = replace(tiny_clip, name="pocket-modern")
     bank = encode_dataset(load_dataset(pets), backbone=model, recipe=ViewRecipe(1))
     assert (bank.from_resnet, bank.from_vision_language_model) == (False, True)
-    released = load_bank("sample:clip-flickr")  # its manifest has no such fields
+    released = load_bank(POCKET_PHOTOS)  # its manifest has no such fields
     assert (released.from_resnet, released.from_vision_language_model) == (True, False)
 
 

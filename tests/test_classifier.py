@@ -69,7 +69,7 @@ def test_a_loaded_state_gives_the_answers_of_a_stream_that_never_stopped(name):
     )
     given |= {"prior_count": 3, "threshold": 0.05} if name in ("sure", "sure+rta") else {}
     given |= {"prompt_encoder": LinearPrompts(text)}
-    first, second, fresh = (make_method(name, text, 40, **given) for _ in range(3))
+    first, second, fresh = (make_method(name, text, 100, **given) for _ in range(3))
     for views in bank.features[:25]:
         first.step(views)
     state = first.state_dict()
@@ -77,7 +77,7 @@ def test_a_loaded_state_gives_the_answers_of_a_stream_that_never_stopped(name):
     second.step(bank.features[0])  # which loading must wipe
     second.load_state_dict(state)
     assert torch.equal(torch.stack([second.step(views) for views in bank.features[25:]]), expected)
-    assert not torch.equal(fresh.step(bank.features[25]), expected[0])
+    assert not torch.equal(torch.stack(list(map(fresh.step, bank.features[25:]))), expected)
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_accuracy_on_a_feature_file(tta, refused, tmp_path):
     [
         ("evaluate nowhere --methods sure", "no bank at nowhere"),
         ("evaluate pets --methods sure", "not a bank"),
-        ("evaluate sample:flikr --methods sure", "Did you mean 'flickr'"),
+        ("evaluate sample:flikr --methods sure", "Did you mean 'clip-flickr'"),
         ("evaluate sample:clip-flickr --methods shure", "Did you mean 'sure'"),
         ("evaluate sample:clip-flickr --methods ,", "No method"),
         ("evaluate sample:clip-flickr --methods sure --set sure.window", "METHOD.OPTION=VALUE"),

@@ -50,7 +50,7 @@ def test_every_control_redraws_the_picture(make, moves):
 def test_the_graph_is_sures_whichever_way_the_sliders_got_there():
     explorer = graph_explorer()
     for seen, options in [(20, {}), (50, {}), (10, {}), (30, {"prior_count": 3, "window": 2})]:
-        fresh = make_method("sure", explorer.bank.text_features, 40, **options)
+        fresh = make_method("sure", explorer.bank.text_features, 100, **options)
         for views in explorer.bank.features[:seen]:
             fresh.step(views)
         close(explorer.after(seen, **options).graph().adjacency, fresh.graph().adjacency, 1e-6)

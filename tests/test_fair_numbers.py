@@ -195,10 +195,10 @@ def test_a_part_that_is_set_on_one_method_runs(flowers):
     assert not compare(flowers, {"mine": method}).outcomes["mine"].predicted.any()
 
 
-def test_a_method_for_other_classes_is_refused_and_one_with_other_prompts_is_not(flickr):
+def test_a_method_for_other_classes_is_refused_and_one_with_other_prompts_is_not():
     bank = load_bank("sample:clip-flickr").subset(4)
     swapped = bank.text_features[[1, 0, *range(2, 1000)]]
-    for text in (swapped, bank.text_features[:500], flickr.text_features):
+    for text in (swapped, bank.text_features[:500], load_bank(POCKET_PHOTOS).base_text_features):
         with pytest.raises(TTAError, match="other classes"):
             compare(bank, {"mine": make_method("zero-shot", text)})
     reworded = make_method("zero-shot", tta_lib.with_prompts(bank, "ensemble-7").text_features)

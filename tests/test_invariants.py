@@ -56,8 +56,11 @@ def test_probabilities_sum_to_one(name, classes, views, seed):
 @every_method
 def test_only_streaming_methods_depend_on_order(name):
     images = unit(150 if name == "stata" else 30, 12, DIM, seed=3)  # more than its batch
-    forward, backward = run(build(name, 5), images), run(build(name, 5), images.flip(0)).flip(0)
-    rounding = 1e-3 * isinstance(method := build(name, 5), WholeSet)
+    method, other = build(name, 5), build(name, 5)
+    if name == "stata":
+        method.batch = other.batch = 128
+    forward, backward = run(method, images), run(other, images.flip(0)).flip(0)
+    rounding = 1e-3 * isinstance(method, WholeSet)
     assert torch.allclose(forward, backward, rtol=0, atol=rounding) != method.streaming
 
 

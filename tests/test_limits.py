@@ -101,7 +101,7 @@ def test_a_feature_file_has_the_limit_on_views(tmp_path):
 
 
 def test_an_odd_manifest_is_named(tmp_path):
-    bank = shutil.copytree(SAMPLES / "banks/photos", tmp_path / "bank")
+    bank = shutil.copytree(SAMPLES / "banks/clip-photos", tmp_path / "bank")
     manifest = json.loads((bank / "manifest.json").read_text())
     manifest["images"][1][1] = [0, 1]
     for text in ("[" * 100_000 + "]" * 100_000, "9" * 5000, json.dumps(manifest)):

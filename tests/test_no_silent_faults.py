@@ -15,6 +15,7 @@ import pytest
 import tifffile
 import torch
 from conftest import (
+    POCKET_PHOTOS,
     TINY_CLIP,
     LinearPrompts,
     class_folders,
@@ -135,7 +136,7 @@ def test_classes_that_tie_are_named(tiny_clip, flickr, recwarn):
 def test_a_feature_that_is_not_finite_leaves_a_method_as_it_was(name, flickr):
     text, base = flickr.text_features[:9], flickr.text_features
     given = {"base_text_features": base, "prompt_encoder": LinearPrompts(text)}
-    clean, hit = (make_method(name, text, 40, **given) for _ in range(2))
+    clean, hit = (make_method(name, text, 100, **given) for _ in range(2))
     for views in flickr.features[:3]:
         with pytest.raises(ValueError, match="not finite"):
             hit.step(views / 0)
@@ -227,9 +228,9 @@ def test_an_oblong_input_size(tmp_path):
     assert float(expected[0] @ torch.tensor(found[0])) > 0.999
 
 
-@pytest.mark.parametrize("name", ["flickr", "clip-flickr"])
+@pytest.mark.parametrize("name", [POCKET_PHOTOS, "sample:clip-flickr"])
 def test_a_regressor_refuses_base_classes_in_another_order(name):
-    bank = load_bank(f"sample:{name}")
+    bank = load_bank(name)
     swapped = bank.base_text_features[[0, 2, 1, *range(3, 1000)]]
     make_method("rta", swapped, bank.logit_scale, base_text_features=bank.base_text_features)
     with pytest.raises(TTAError, match="needs a regressor"):

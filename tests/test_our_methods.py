@@ -163,7 +163,7 @@ def test_sure_plus_recovers_from_rough_text_across_a_modality_gap():
 def test_the_prior_gains_on_real_features_that_come_in_runs_or_from_few_classes(stream):
     methods = {"sure-plus": "sure-plus", "even": ("sure-plus", {"toll": 100})}
     bank = load_bank(CALTECH).subset(None if stream == "few-classes" else 600)
-    run = compare(bank, methods, orders=1, stream=stream)
+    run = compare(bank, methods, orders=8 if stream == "few-classes" else 1, stream=stream)
     assert run.gain("sure-plus").value > max(0, run.gain("even").value)
 
 
@@ -189,7 +189,7 @@ def test_collection_fits_a_part_of_a_large_set_and_still_gains_on_the_rest(monke
 def test_a_set_that_cannot_fit_in_memory_is_refused_before_any_work(monkeypatch):
     monkeypatch.setattr(building, "free_memory", lambda: 4e9)
     building.check_memory("collection", {}, 100, 100_000)
-    building.check_memory("stata", {}, 1000, 10**6)
+    building.check_memory("stata", {"batch": 128}, 1000, 10**6)
     with pytest.raises(TTAError, match="1,000,000 images and 1,000 classes"):
         building.check_memory("collection", {}, 1000, 10**6)
 

@@ -82,6 +82,7 @@ def test_what_a_run_outdates_goes_unless_it_was_changed(tta, words):
         "times.csv",
         "manifest.json",
         *("table.csv", "table.md", "table.tex", "details.md", "details.tex"),
+        *("reliability.csv", "reliability.png", "reliability.pdf"),
         "gains.png",
     }
 

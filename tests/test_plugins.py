@@ -4,7 +4,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 import torch
-from conftest import CALTECH
+from conftest import CALTECH, contents
 
 from tta_lib import compare, load_bank
 from tta_lib.evaluate.streams import make_streams
@@ -92,7 +92,7 @@ class Vandal(tta_lib.Method):
 )
 def test_a_broken_plugin_gets_one_message(refused, tmp_path, code, message):
     assert message in refused(*evaluate(tmp_path, code))
-    assert not (tmp_path / "out").exists()
+    assert not contents(tmp_path / "out")  # nothing but the answers that had ended
 
 
 def test_sorted_streams_keep_each_class_together():

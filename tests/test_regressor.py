@@ -51,7 +51,7 @@ def test_rta_needs_no_set_up_on_the_bundled_backbone(flickr):
 
 def test_another_backbone_or_scale_is_an_error(flickr):
     other = replace(flickr, base_text_features=unit(1000, 512))
-    for bank in (other, replace(flickr, logit_scale=100.0)):
+    for bank in (other, replace(flickr, logit_scale=40.0)):
         with pytest.raises(TTAError, match="trained for pocket-rn18"):
             method_for(bank, "rta", regressor=BUNDLED / "pocket-rn18")
         with pytest.raises(TTAError, match="tta train"):

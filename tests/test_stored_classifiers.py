@@ -117,7 +117,8 @@ def test_the_defaults_that_really_apply(tta, pets, clip_folder, tiny_clip, tmp_p
     command = ("predict", pets, "--classes", "a,b", "--backbone", clip_folder)
     assert "with combined on" in tta(*command, "--out", tmp_path / "labels.csv")[1]
     assert type(Classifier(["a", "b"], tiny_clip).method).__name__ == "Adaptive"
-    assert applied_options("rta", {}) == {"selector": "rta", "keep": 0.1, "fuse": "logits"}
+    printed = {"keep": 0.1, "fuse": "logits", "inputs": "logits", "trees": 100}
+    assert applied_options("rta", {}) == {"selector": "rta"} | printed
     released = json.loads(
         (Path(registry.__file__).parent / "classify/format_1_defaults.json").read_text()
     )

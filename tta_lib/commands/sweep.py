@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> None:
         test = open_bank(arguments.test, arguments) if arguments.test else None
         found = sweep(bank, method, grid, test, options=options, **running(arguments))
         saving.write_sweep(found, stage)
-        manifest = make_manifest(saving.sweep_banks(found), arguments.device, arguments.argv)
+        manifest = make_manifest(saving.sweep_banks(bank, test), arguments.device, arguments.argv)
         write_manifest(manifest, stage, Path(arguments.out), "tta sweep")
     table, best, tested = found
     shown = for_reading(table).drop(columns=["dataset", "backbone", "images", "method"])

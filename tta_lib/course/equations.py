@@ -256,7 +256,7 @@ _ADJACENCY = Equation(
 
 
 def _ece(confidence: Tensor, correct: Tensor, bins: int) -> float:
-    return calibration_statistic(confidence, correct, bins)(np.arange(len(correct))) / 100
+    return calibration_statistic(confidence, correct, bins)(np.arange(len(correct))).item() / 100
 
 
 def _mean_over_bins(confidence: Tensor, correct: Tensor, bins: int) -> Tensor:

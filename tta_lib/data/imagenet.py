@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
+from tta_lib.data.prompts import open_clip_lists
+
 
 def is_wordnet_id(name: str) -> bool:
     return re.fullmatch(r"n\d{8}", name) is not None
@@ -19,9 +21,7 @@ def wordnet_ids(subset: str = "imagenet") -> tuple[str, ...]:
 
 def imagenet_names() -> list[str]:
     """The 1000 names. Two of them occur twice, so a name never identifies a class."""
-    from open_clip import IMAGENET_CLASSNAMES
-
-    return list(IMAGENET_CLASSNAMES)
+    return list(open_clip_lists()["IMAGENET_CLASSNAMES"])
 
 
 def place_by_wording(names: Sequence[str], ids: Sequence[str]) -> Sequence[str]:

@@ -2,8 +2,12 @@
 
 import os
 import re
+import runpy
 from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any
 
 from tta_lib.data.lines import read_lines, tidy_name
 from tta_lib.support.errors import TTAError
@@ -27,6 +31,13 @@ _OWN_TEMPLATES = {
 }
 
 
+@cache
+def open_clip_lists() -> dict[str, Any]:
+    """Its templates and ImageNet's names. Importing open_clip for them would take seconds."""
+    file = distribution("open_clip_torch").locate_file("open_clip/zero_shot_metadata.py")
+    return runpy.run_path(str(file))
+
+
 def benchmark_templates(benchmark: str) -> list[str]:
     own = _OWN_TEMPLATES.get(benchmark, "ensemble-7")
     return load_templates(own) if own in PROMPT_SETS else [own]
@@ -38,10 +49,8 @@ def load_templates(prompts: str | Path) -> list[str]:
     if name == "basic":
         return [BASIC_TEMPLATE]
     if name in PROMPT_SETS:
-        from open_clip import OPENAI_IMAGENET_TEMPLATES, SIMPLE_IMAGENET_TEMPLATES
-
-        chosen = SIMPLE_IMAGENET_TEMPLATES if name == "ensemble-7" else OPENAI_IMAGENET_TEMPLATES
-        return [template("{}") for template in chosen]
+        chosen = f"{'SIMPLE' if name == 'ensemble-7' else 'OPENAI'}_IMAGENET_TEMPLATES"
+        return [template("{}") for template in open_clip_lists()[chosen]]
     if os.path.isfile(path := os.path.expanduser(name)):  # noqa: PTH111, PTH113
         return checked_templates(read_lines(Path(path), most_mb=1), name)
     if not _SLOT.search(name):

@@ -33,6 +33,9 @@ class _OverRuns(Interval):
     over_images: Interval
     runs: np.ndarray
 
+    def __repr__(self) -> str:
+        return repr(Interval(*self))
+
 
 def mean_interval(values: ArrayLike) -> Interval:
     """The mean of independent values, with Student's interval. One value has none."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from tta_lib.bank import Bank
 from tta_lib.evaluate import Comparison, Study
 from tta_lib.evaluate.results import ZERO_SHOT
 from tta_lib.evaluate.sweeps import Sweep
@@ -33,7 +34,8 @@ def save(
     if isinstance(result, Sweep):
         with sweep_folder(out) as stage:
             write_sweep(result, stage)
-            write_manifest(make_manifest(sweep_banks(result)), stage, Path(out), "tta sweep")
+            banks = sweep_banks(result.validation.bank, result.test.bank if result.test else None)
+            write_manifest(make_manifest(banks), stage, Path(out), "tta sweep")
         return
     study = result if isinstance(result, Study) else Study([result])
     methods = [name for run in study for name in run.names]
@@ -102,9 +104,8 @@ def sweep_folder(out: str | Path) -> AbstractContextManager[Path]:
     return staged_folder(Path(out).expanduser(), "tta sweep", expected)
 
 
-def sweep_banks(found: Sweep) -> list[dict[str, Any]]:
-    runs = {"validation": found.validation, "test": found.test}
-    return [bank_record(run.bank, role) for role, run in runs.items() if run]
+def sweep_banks(validation: Bank, test: Bank | None) -> list[dict[str, Any]]:
+    return [bank_record(b, role) for role, b in (("validation", validation), ("test", test)) if b]
 
 
 def write_sweep(found: Sweep, stage: Path) -> None:

@@ -54,7 +54,7 @@ def measure(*arguments: object) -> Row:
 
 def repeated_bank(folder: Path, images: int) -> Path:
     """A bundled bank's first shard over and over, as links, so that it takes no disk."""
-    source = SAMPLES / "banks" / "flickr"
+    source = SAMPLES / "banks" / "clip-flickr"
     manifest = read_manifest(source)
     first = manifest.shard_images(0)
     records = (first[row % len(first)] for row in range(-(-images // len(first)) * len(first)))
