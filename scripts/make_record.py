@@ -87,7 +87,8 @@ if __name__ == "__main__":
             with_others(Path(sys.argv[1]), Path(sys.argv[2]))
             commit_answers()
         shutil.copytree(COMMITTED, STORE, dirs_exist_ok=True)
-        laptop(BANKS)
+        laptop(BANKS, "--only", "03b,05")
+        laptop(BANKS, "--only", "00,01,02,03,04,05b,06,07")  # 05b reads what those two recorded
         peers({})
     except TTAError as error:
         sys.exit(f"error: {error}")

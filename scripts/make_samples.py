@@ -78,7 +78,8 @@ def make_regressors(data: Path) -> None:
 def make_prompts(cupl: Path) -> None:
     """Those of the record's four benchmarks too, so that `make record` needs no model."""
     bundle_prompts(load_bank(BANKS / "clip-flickr"), "ensemble-7")
-    for bank in map(load_bank, sorted(RECORD_BANKS.glob("*-augmix"))):
+    for split in ("caltech-101", "oxford_flowers", "ucf101", "eurosat"):
+        bank = load_bank(RECORD_BANKS / split)
         for name in ("ensemble-7", "ensemble-7-raw", "ensemble-80", "dataset"):
             bundle_prompts(bank, name)
         bundle_prompts(bank, "dataset+cupl", cupl)

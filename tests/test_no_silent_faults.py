@@ -142,7 +142,7 @@ def test_a_feature_that_is_not_finite_leaves_a_method_as_it_was(name, flickr):
             hit.step(views / 0)
         assert torch.equal(clean.step(views), hit.step(views))
     with pytest.raises(TTAError, match="not finite"):
-        make_method(name, text * torch.nan, 40, **given)
+        make_method(name, text * torch.nan, 100, **given)
 
 
 def test_sure_says_when_its_graph_erases_the_answer(recwarn):

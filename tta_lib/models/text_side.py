@@ -85,9 +85,7 @@ def prompts_for(
     if prompts == OWN_TEMPLATES:
         return Prompts(OWN_TEMPLATES, templates)
     if descriptions is None:  # CuPL's sentences are not ours to bundle, but their features are
-        if prompts == WITH_AWT or (
-            bank.has_features and bundled_prompts(bank, BUNDLED_CUPL) is None
-        ):
+        if prompts == WITH_AWT or bundled_prompts(bank, BUNDLED_CUPL) is None:
             whose = "AWT's" if prompts == WITH_AWT else "CuPL's"
             raise TTAError(
                 f"Give {whose} sentences for {bank.benchmark}: --descriptions FILE.json."

@@ -20,9 +20,16 @@ from tta_lib.evaluate.cells import Setup
 from tta_lib.evaluate.comparison import obstacle
 from tta_lib.evaluate.results import ZERO_SHOT
 from tta_lib.models.descriptions import descriptions_of
-from tta_lib.models.text_side import bundled_prompts, model_of, prompts_for, with_prompts
+from tta_lib.models.text_side import (
+    BUNDLED_CUPL,
+    WITH_CUPL,
+    bundled_prompts,
+    model_of,
+    prompts_for,
+    with_prompts,
+)
 from tta_lib.registry import load_plugin, method_class
-from tta_lib.regressor.recipes import Training
+from tta_lib.regressor.recipes import FEWEST_ROWS, Training
 from tta_lib.regressor.training import regression_rows
 from tta_lib.reproduce import outlines
 from tta_lib.reproduce.banks import open_source
@@ -163,7 +170,10 @@ class Experiments:
         if not prompts:
             return "no checkpoint; set coop"
         cupl = self.descriptions(bank, self.settings.cupl)
-        wanted = prompts_for(bank, prompts, cupl)
+        is_bundled = prompts == WITH_CUPL and not cupl
+        if is_bundled and self.is_here(bank) and bundled_prompts(bank, BUNDLED_CUPL) is None:
+            return "it needs CuPL's sentences; set cupl"
+        wanted = BUNDLED_CUPL if is_bundled else prompts_for(bank, prompts, cupl)
         if bank._prompt_set and wanted.templates == bank._prompt_set.templates:
             return bank
         outline = replace(bank, prompts=wanted.name, _prompt_set=wanted)
@@ -223,6 +233,8 @@ class Experiments:
                 return "the regression set has no ImageNet labels"
             if how.bank not in self.banks("regression") and shared_rows(how.bank, bank).any():
                 return "it would train on test images"
+            if len(how.bank) < FEWEST_ROWS:
+                return "there are too few images to train its regressor on"
             if reason := not_installed(how.kind):
                 return reason
         if needs.transformer and bank.from_resnet:

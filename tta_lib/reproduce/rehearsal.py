@@ -10,7 +10,7 @@ import pandas as pd
 
 from tta_lib.bank import Bank
 from tta_lib.bank.loading import bank_title
-from tta_lib.bank.manifest import unrecorded_facts
+from tta_lib.bank.manifest import read_manifest, unrecorded_facts
 from tta_lib.course.saver import Saver
 from tta_lib.data import ViewRecipe
 from tta_lib.encode.cost import GPU_RATES, bank_bytes
@@ -27,6 +27,7 @@ from tta_lib.reproduce.lesson import Reproduction
 from tta_lib.reproduce.outlines import Outline
 from tta_lib.reproduce.settings import Settings
 from tta_lib.reproduce.sources import Source
+from tta_lib.support.paths import SAMPLES
 
 _COSTS = ["encoding, h", "tuning, h", "other methods, h", "disk, GB"]
 
@@ -65,7 +66,8 @@ class Rehearsal(Reproduction):
         seconds = max(views / GPU_RATES["views"], len(dataset) / GPU_RATES["files"])
         self._costs[name]["encoding, h"] += seconds / 3600
         self._costs[name]["disk, GB"] += bank_bytes(source.backbone, views) / 1e9
-        return Outline(
+        bundled = read_manifest(SAMPLES / "banks" / "clip-photos").backbone
+        bank = Outline(
             role=source.role,
             name=name,
             backbone=model,
@@ -79,9 +81,12 @@ class Rehearsal(Reproduction):
             labels=[[]] * len(dataset) if dataset.multi_label else dataset.labels,
             ids=ids,
             hashes=ids,
-            fingerprint=model,
+            fingerprint=bundled.fingerprint if source.backbone == bundled.source else model,
             recipe=ViewRecipe(source.views, shift=source.shift, augmix=source.augmix),
         ).bank()
+        assert bank._manifest
+        bank._manifest.backbone.source = source.backbone  # by which its bundled prompts are found
+        return bank
 
     def is_here(self, bank: Bank) -> bool:
         return bank.has_features or (bank.name, bank.backbone) in self._to_encode
