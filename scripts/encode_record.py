@@ -28,7 +28,7 @@ def validation_split(dataset: Path, scratch: Path) -> Path:
 
 def recipes(images: Path, others: Path, scratch: Path) -> Iterator[tuple[Path, str, list[object]]]:
     """Each bank's folder, its dataset, and the flags of `tta encode`."""
-    resnet = ["--backbone", "RN50"]
+    resnet = ["--backbone", "RN50", "--engine", "bfloat16"]
     for name in SPLITS:
         yield COMMITTED / f"{name}-augmix", name, ["--limit", 150, "--augmix"]
         yield COMMITTED / name, name, ["--views", 1]

@@ -26,6 +26,7 @@ MANUAL = [
     "CHANGELOG.md",
     "docs/*.md",
     "tta_lib/samples/*.md",
+    "banks/README.md",
     "outputs/laptop/*.md",
     "outputs/laptop/tables/*.md",
     "outputs/peers/README.md",
@@ -134,6 +135,7 @@ def gather(run: Path, source: Path) -> None:
     data = [
         "outputs/laptop/README",
         "outputs/peers/README",
+        "banks/README",
         "tta_lib/samples/README",
         "tta_lib/samples/PHOTOGRAPHERS",
         "CHANGELOG",

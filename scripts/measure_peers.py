@@ -23,7 +23,7 @@ LOOKING_AHEAD = ["dmn-oracle", "stata", "transclip", "adapt-set", "collection"]
 ON_STREAMS: dict[str, Any] = {n: n for n in ("zero-shot", "sure", "tda", "dota", "sure-plus")}
 ON_STREAMS |= {"stata, 128 at a time": ("stata", {"batch": 128}), "collection": "collection"}
 PARTS = ["zero-shot", "adaptive", "sure-plus", "combined"]
-STREAM_IMAGES, DRAWS, VIEWS = 1000, 8, 64
+STREAM_IMAGES, DRAWS, VIEWS = 800, 8, 64
 
 
 def run(banks: list[Bank], methods: Any, store: Path, **how: Any) -> Any:
@@ -68,7 +68,7 @@ def _after_another_domain(bank: Bank, other: Bank, store: Path) -> Comparison:
     text = torch.cat([bank.text_features, other.text_features])
     names = [*bank.class_names, *(f"{other.name}: {name}" for name in other.class_names)]
     other = replace(other, labels=other.labels + len(bank.class_names), benchmark=bank.benchmark)
-    both = [replace(b.subset(500), text_features=text, class_names=names) for b in (other, bank)]
+    both = [replace(b.subset(400), text_features=text, class_names=names) for b in (other, bank)]
     return run(both, ON_STREAMS, store, continual=True).by_bank()[1]
 
 
@@ -76,7 +76,7 @@ def _cases(bank: Bank, other: Bank, store: Path) -> Iterator[tuple[str, list[Com
     for kind in ("shuffled", "bursts", "dirichlet", "sorted", "imbalanced"):
         yield kind, [run([bank.subset(STREAM_IMAGES)], ON_STREAMS, store, stream=kind)]
     yield "few-classes", [run([bank], ON_STREAMS, store, stream="few-classes", orders=DRAWS)]
-    yield "70% strays", [run([bank.subset(300)], ON_STREAMS, store, strays=other.subset(700))]
+    yield "70% strays", [run([bank.subset(240)], ON_STREAMS, store, strays=other.subset(560))]
     yield "new domain", [_after_another_domain(bank, other, store)]
     short = (bank.subset(20, seed) for seed in range(DRAWS))
     yield "20 images", [run([each], ON_STREAMS, store, orders=1) for each in short]
@@ -117,7 +117,7 @@ def streams(banks: list[Bank], store: Path, out: Path) -> None:
 def views_read(folder: Path, backbone: str) -> Bank:
     """A bank of the views that `adaptive` reads, as in `tta predict`. The others are zeros."""
     dataset = load_dataset(folder)
-    classifier = Classifier(dataset.class_names, backbone, "adaptive", VIEWS)
+    classifier = Classifier(dataset.class_names, backbone, "adaptive", VIEWS, engine="bfloat16")
     seen = []
     samples = classifier.samples(
         [dataset.file(path) for path in dataset.paths],

@@ -21,6 +21,7 @@ PAGES = [
     ROOT / "CHANGELOG.md",
     *sorted(ROOT.glob("docs/*.md")),
     ROOT / "tta_lib/samples/README.md",
+    ROOT / "banks/README.md",
 ]
 
 
@@ -170,7 +171,7 @@ def test_the_recorded_peers_are_of_todays_code():
 
 def test_the_example_of_claims_gives_the_verdicts_that_it_says(tta, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    Path("tda.yaml").write_text(*blocks(page := text("claims.md"), "yaml"))
+    Path("tda.yaml").write_text(*blocks(page := text("own-claims.md"), "yaml"))
     assert len(commands(page)) == 2
     for command in commands(page):
         assert tta(*command)[0] == 0

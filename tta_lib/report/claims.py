@@ -38,7 +38,7 @@ _STRENGTH = {SUPPORTED: 2, SMALLER: 1, DIRECTION: 1}
 
 
 class Claim(BaseModel):
-    """docs/claims.md explains the fields."""
+    """docs/own-claims.md explains the fields."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 

@@ -1,4 +1,4 @@
-# The two papers' claims, in the form that `tta evaluate --claims` takes. docs/claims.md explains it.
+# The two papers' claims, in the form that `tta evaluate --claims` takes. docs/own-claims.md explains it.
 # `printed` is quoted: the paper's mean on ViT-B/16. A test holds it to quoted.csv.
 # tables: those whose rows `method` and `baseline` are. in_words: how the summary states a main claim.
 # data: the family of benchmarks on which the paper measures it. With any_data, others can test it too.
