@@ -15,6 +15,7 @@ from test_streams import saved
 
 import tta_lib
 from tta_lib import Method, compare, load_bank
+from tta_lib.bank import feature_files
 from tta_lib.evaluate import comparison, fingerprints
 
 PLUGIN = """
@@ -132,6 +133,16 @@ def test_a_methods_code_is_in_the_key_and_a_plot_or_a_comment_is_not(monkeypatch
         assert first != after("methods/sure_graph.py", "x = 1")
     finally:
         fingerprints._source.cache_clear(), fingerprints.library_code.cache_clear()
+
+
+def test_another_cpus_rounding_changes_no_key(computed, bank, flickr, monkeypatch, tmp_path):
+    computed(bank, "zero-shot"), computed(flickr, "zero-shot")
+    exact = feature_files.unit_tensor
+    monkeypatch.setattr(feature_files, "unit_tensor", lambda array: exact(array) * (1 + 2e-7))
+    for other in (load_bank(tmp_path / "a.npz"), load_bank("sample:clip-flickr").subset(12)):
+        assert compare(other, "zero-shot", store=tmp_path / "answers", compute=False).names
+    other.text_features[0, 0] += 1
+    assert not compare(other, "zero-shot", store=tmp_path / "answers", compute=False).names
 
 
 def test_a_damaged_cell_is_computed_again(computed, bank, tmp_path):

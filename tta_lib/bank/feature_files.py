@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.nn.functional import normalize
 from tta_lib.bank.bank import Bank
 from tta_lib.bank.manifest import unrecorded_facts
 from tta_lib.bank.recipe import MAX_CLASSES, MAX_VIEWS
-from tta_lib.bank.rows import Rows
+from tta_lib.bank.rows import Rows, short_hash
 from tta_lib.methods.base import scale_problem
 from tta_lib.support.errors import TTAError, first_line
 from tta_lib.support.names import as_name
@@ -31,6 +32,13 @@ def unit_tensor(array: np.ndarray) -> torch.Tensor:
     if array.dtype != np.float16:  # whose squares all fit, and which torch widens much faster
         array = (array / np.abs(array).max(axis=-1, keepdims=True)).astype(np.float32)
     return normalize(torch.tensor(array, dtype=torch.float32), dim=-1)
+
+
+def unit_text(array: np.ndarray) -> torch.Tensor:
+    """It carries a hash of the array, as its own last bits differ from one CPU to another."""
+    text: Any = unit_tensor(array)
+    text.stored_as = short_hash(array)
+    return text
 
 
 def _read_torch(path: Path) -> dict[str, np.ndarray]:
@@ -137,16 +145,17 @@ def bank_from_arrays(arrays: dict[str, np.ndarray], path: Path, name: str, promp
     base, names = arrays.get("base_text_features"), arrays.get("class_names", np.arange(len(text)))
     names = names if names.dtype.kind == "S" else names.astype(str)  # NumPy takes bytes for ASCII
     backbone = " ".join(np.asarray(arrays.get("backbone", "unnamed")).astype(str).ravel())
+    ids = cache(lambda: list(map(short_hash, images)))
     return Bank(
         name=readable(name),
         backbone=backbone,
-        feature_rows=Rows(lambda row: unit_tensor(images[row]), images.shape),
+        feature_rows=Rows(lambda row: unit_tensor(images[row]), images.shape, ids),
         labels=torch.from_numpy(labels.astype(np.int64)),
-        text_features=unit_tensor(text),
+        text_features=unit_text(text),
         class_names=[as_name(each) for each in names],
         logit_scale=float(arrays["logit_scale"].item()) if "logit_scale" in arrays else 100.0,
         prompts=prompts,
         paths=[f"row {row}" for row in range(len(images))],
-        base_text_features=None if base is None else unit_tensor(base),
+        base_text_features=None if base is None else unit_text(base),
         _model=unrecorded_facts(backbone),
     )

@@ -9,7 +9,13 @@ import numpy as np
 import torch
 
 from tta_lib.bank.bank import NO_LABEL, Bank, ModelSide
-from tta_lib.bank.feature_files import is_feature_cache, lacks_text, load_npz, unit_tensor
+from tta_lib.bank.feature_files import (
+    is_feature_cache,
+    lacks_text,
+    load_npz,
+    unit_tensor,
+    unit_text,
+)
 from tta_lib.bank.manifest import (
     TEXT_FILE,
     Manifest,
@@ -110,8 +116,8 @@ def _load_folder(folder: Path, model_side: ModelSide | None) -> Bank:
         ignored=_mask(manifest, [marks.get(i.path, []) for i in manifest.images])
         if marks
         else None,
-        text_features=unit_tensor(text["text_features"]),
-        base_text_features=unit_tensor(text.get("base_text_features", text["text_features"])),
+        text_features=unit_text(text["text_features"]),
+        base_text_features=unit_text(text.get("base_text_features", text["text_features"])),
         class_names=list(manifest.class_names),
         logit_scale=manifest.backbone.logit_scale,
         prompts=manifest.prompts,

@@ -4,12 +4,17 @@ import hashlib
 from collections.abc import Callable, Sequence
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tta_lib.methods.guards import own_torch
 from tta_lib.support.errors import TTAError
 from tta_lib.support.runtime import free_memory
+
+
+def short_hash(array: np.ndarray) -> str:
+    return hashlib.sha256(array.tobytes()).hexdigest()[:16]
 
 
 class Rows:
@@ -31,8 +36,7 @@ class Rows:
         return self._hashes() if is_edited else self._ids()
 
     def _hashes(self) -> list[str]:
-        rows = (self.one(row).numpy(force=True).tobytes() for row in range(self.shape[0]))
-        return [hashlib.sha256(row).hexdigest()[:16] for row in rows]
+        return [short_hash(self.one(row).numpy(force=True)) for row in range(self.shape[0])]
 
     def one(self, row: int) -> Tensor:
         """A copy, so that no method can alter what the next one gets."""

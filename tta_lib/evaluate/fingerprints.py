@@ -22,7 +22,7 @@ from tta_lib.support.files import digest
 
 _ROOT = Path(__file__).parent.parent.parent
 _MATHS = r"from (tta_lib\.(?:methods|baselines|regressor)[\w.]*) import (.*)"
-_INSTALLED = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_INSTALLED = tuple(map(sysconfig.get_path, ("purelib", "platlib")))
 
 
 @cache
@@ -69,6 +69,8 @@ def _described(value: Any, inside: tuple[int, ...]) -> object:
     if isinstance(value, str | bytes | int | float | complex | Path | np.generic | None):
         return repr(value)
     if isinstance(value, Tensor):
+        if hasattr(value, "stored_as") and value._version == 0:  # as `unit_text` gave it
+            return value.stored_as
         value = value.double().numpy(force=True)
     if isinstance(value, np.ndarray) and value.dtype != object:
         return value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()
@@ -113,7 +115,9 @@ def _code(value: Any) -> list[Any]:
         return [own, library_code(home)]
     if file in PLUGIN_FILES:
         return [own, [each["sha256"] for each in plugin_hashes(file)]]
-    if file.startswith(_INSTALLED) or home in sys.builtin_module_names:
+    if home.partition(".")[0] in sys.stdlib_module_names:
+        return [value.__name__]
+    if file.startswith(_INSTALLED):
         return [value.__name__, file.endswith(".py") and file_content(Path(file))]
     if is_function:
         used = {name: value.__globals__.get(name) for name in sorted(_names(value.__code__))}

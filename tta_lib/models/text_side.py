@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tta_lib.bank.bank import Bank
-from tta_lib.bank.feature_files import unit_tensor
+from tta_lib.bank.feature_files import unit_text
 from tta_lib.bank.manifest import BackboneRecord
 from tta_lib.bank.shards import read_arrays
 from tta_lib.bank.ties import describe_ties
@@ -136,7 +136,7 @@ def with_prompts(
         return bank
     bank = replace(bank, prompts=wanted.name, _prompt_set=wanted)
     if (stored := bundled_prompts(bank, wanted)) is not None:
-        return replace(bank, text_features=unit_tensor(stored))
+        return replace(bank, text_features=unit_text(stored))
     encoder = prompt_encoder_for(bank, device)
     if encoder is None:
         raise TTAError(
@@ -144,4 +144,4 @@ def with_prompts(
             "Leave out --prompts, or store other text_features in the file."
         )
     # Rounded as a bank stores it, so both routes to a prompt set give the same answer.
-    return replace(bank, text_features=unit_tensor(encoder.text_features(progress).half().numpy()))
+    return replace(bank, text_features=unit_text(encoder.text_features(progress).half().numpy()))
