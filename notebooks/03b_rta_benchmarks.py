@@ -121,7 +121,7 @@ runs = [run for run in lesson.runs(cross + lesson.banks("crops"), published) if 
 if runs:
     show_table(table := controls.beside_printed(runs).drop(columns="protocol"))
     lesson.table(table, "03b_controls")
-else:
+elif settings.profile == "sample":
     lesson.show_recorded("03b_controls")
 
 # %% [markdown]
@@ -142,7 +142,7 @@ if both_ways:
     show_table(
         pd.concat(both_ways).filter(regex="dataset|backbone|images|method|oracle|^views$|gain")
     )
-else:
+elif settings.profile == "sample":
     lesson.show_recorded("03b_views")
 
 # %% [markdown]

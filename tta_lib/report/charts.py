@@ -15,7 +15,6 @@ from tta_lib.report.style import (
     GREEN,
     GREY,
     MARKERS,
-    ORANGE,
     RED,
     legend_below,
     panels,
@@ -124,18 +123,18 @@ def reliability(table: pd.DataFrame) -> Figure:
 
 
 @styled()
-def readings(table: pd.DataFrame, title: str, printed: float | None = None) -> Figure:
+def readings(table: pd.DataFrame, title: str) -> Figure:
     """Each `reading`'s gain, sorted, over a grid of the choices that make it.
 
     A reading is written as options are, "a=1 b=2". One with no choice is the paper as printed.
     """
-    table = table.sort_values("gain", kind="stable", ignore_index=True)
+    table = table.round({"gain": 4}).sort_values(["gain", "kindest"], ignore_index=True)
     made = [re.findall(r"\S+=\S+", reading) for reading in table["reading"]]
     choices = sorted({choice for each in made for choice in each})
     figure, (above, below) = panels(
         2, title, (11, 1.7 + 0.17 * len(choices)), 1, sharex=True, height_ratios=[9, len(choices)]
     )
-    marks = {len(made) - 1: (GREEN, "s", "the kindest")}
+    marks = dict.fromkeys(table.index[table["kindest"]], (GREEN, "s", "the kindest"))
     marks |= {place: (RED, "D", "as printed") for place, each in enumerate(made) if not each}
     for place, row in enumerate(table.itertuples()):
         colour, marker, label = marks.get(place, (BLUE, "o", "another reading"))
@@ -144,8 +143,6 @@ def readings(table: pd.DataFrame, title: str, printed: float | None = None) -> F
         rows = [choices.index(choice) for choice in made[place]]
         below.plot([place] * len(rows), rows, marker, ms=8, color=colour)
     above.axhline(0, color="black", lw=1.2)
-    if printed is not None:
-        above.axhline(printed, color=ORANGE, ls="--", label="the paper's gain (quoted)")
     above.set_ylabel("gain on zero-shot,\npoints")
     below.set_yticks(range(len(choices)), [choice.replace("=", ": ") for choice in choices])
     below.set(ylim=(len(choices) - 0.5, -0.5), xticks=range(len(made)), xticklabels=[])

@@ -70,7 +70,9 @@ def _averages(entries: Sequence[Entry]) -> Iterator[dict[str, Any]]:
                     found[column, row[0]] = [of[bank] for bank in members]
     for column, banks in columns.items():
         place = {"dataset": column[0], "benchmark": column[0], "images": sum(map(len, banks))}
-        for method in (method for method, metric in rows if metric == column[1]):
+        for method in (
+            method for (method, metric), of in rows.items() if of and metric == column[1]
+        ):
             own: Any = found.get((column, method)) or [
                 rows[method, column[1]].get(b) for b in banks
             ]

@@ -66,15 +66,17 @@ def kindest_reading(
         else recorded("readings").query("paper == @paper and role == 'validation'")
     )
     means, by_name = shown[shown["bank"].isna()], {_name(each): dict(each) for each in readings}
-    ranked = means[means["reading"].isin(by_name)].sort_values("gain", kind="stable")
-    best = ranked["reading"].iloc[-1] if len(ranked) else AS_PRINTED
+    gains = means.set_index("reading")["gain"].astype(float).round(4)
+    known = (name for name in by_name if name in gains)
+    # A tie goes to the reading that is nearest to the print.
+    best = max(known, key=lambda name: (gains[name], -len(by_name[name])), default=AS_PRINTED)
     options = by_name.get(best, {})
     tested = _gains(lesson, test, method, [{}, options]).assign(paper=paper, role="test")
     if lesson.computes:
         table = pd.concat([part for part in (tried, tested) if len(part)] or [tested])
         table = table.assign(kindest=table["reading"] == best)[COLUMNS]
         lesson.save({f"evidence/readings_{method}.csv": tables.to_csv(table)})
-        figure, caption = figure_of(shown)
+        figure, caption = figure_of(shown.assign(kindest=shown["reading"] == best))
         origin = "" if len(tried) else "Recorded, not computed now."
         lesson.figure(figure, f"{method}_readings", caption, origin)
         say(f"The kindest of these {len(means)} readings is `{best}`.")
