@@ -186,7 +186,7 @@ def test_the_papers_own_arithmetic():
 
 
 THEIRS = """
-- {claim: "Ours <b>wins</b>", method: Entropy, baseline: zero-shot, printed: 5}
+- {claim: "Ours <b>wins</b>", method: Entropy, baseline: zero-shot, printed: 3}
 - {claim: By much, method: entropy, printed: 20}
 - {claim: It beats the mean, method: entropy, baseline: all-views, printed: 25}
 """
@@ -208,7 +208,7 @@ def test_a_users_claims_get_our_verdicts_from_their_own_table(tta, tmp_path):
         == table.loc[1, ["gain_low", "gain_high"]].tolist()
     )
     assert (
-        rows.note[:2].isna().all()
+        rows.note[:2].fillna("").tolist() == ["Larger than printed.", ""]
         and "all-views collapses: it loses 40 points on b" in rows.note[2]
     )
     page = (tmp_path / "out/claims.md").read_text("utf-8")

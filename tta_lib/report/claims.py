@@ -139,7 +139,9 @@ def evidence_in(run: Comparison, method: str, baseline: str | None, metric: str)
     def beyond(other: str) -> Interval:
         return run.calibration_gain(other, method) if metric == "ECE" else run.gain(method, other)
 
-    fall, theirs = -run.gain(baseline).value, run.outcomes[baseline]
+    theirs = run.outcomes[baseline]
+    has_same_prompts = theirs.prompts == run.outcomes[ZERO_SHOT].prompts  # or they made the gap
+    fall = -run.gain(baseline).value * has_same_prompts
     return found._replace(
         difference=beyond(baseline),
         values=(found.difference.value, run.measure(baseline, metric).value),
@@ -219,6 +221,7 @@ def judge(claim: Claim, evidence: Sequence[Evidence], table: str = "") -> dict[s
     )
     images = sum(int(bank.scored.sum()) for bank in banks)
     said = verdict(claim, found, printed) if images >= FEW_IMAGES else TOO_FEW
+    is_larger = said == SUPPORTED and not claim.margin and min(map(abs, found[1:])) > abs(printed)
     values = np.mean([each.values for each in evidence], axis=0)
     return stated(claim) | {
         **dict(zip(("measured", "ci_low", "ci_high"), found, strict=True)),
@@ -228,7 +231,7 @@ def judge(claim: Claim, evidence: Sequence[Evidence], table: str = "") -> dict[s
         "backbone": backbone_label(banks[0].backbone, banks[0].from_vision_language_model),
         "images": images,
         "verdict": said,
-        "note": _collapse(claim, evidence, printed, said),
+        "note": _collapse(claim, evidence, printed, said) or "Larger than printed." * is_larger,
         "whose_data": _whose_data(claim, banks),
         "data": "; ".join(sorted(bank.name for bank in banks)),
         "prompts": "; ".join(sorted({each.prompts for each in evidence})),

@@ -1,6 +1,7 @@
 """claims.md: the answer in words, a picture of it, and then the evidence."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ others. Synthetic shifts are left out, and so is a tiny dataset where a much lar
 The printed size is that of the same backbone and benchmarks. † marks one that is not: it is the \
 paper's mean over its own sets on ViT-B/16, beside our mean over other sets or fewer.
 
-"As printed" is our default reading of the paper. "At its kindest" is the reading that did best on \
+"As printed" is our default reading of the paper. "At its kindest" is the reading with the best accuracy on \
 validation images, of those in [readings.csv](readings.csv). Only that one was then tested.
 """
 
@@ -80,6 +81,10 @@ def _verdict(row: Any) -> str:
     return f"{row.verdict}. {row.note}" if _text(row.note) else str(row.verdict)
 
 
+def _needs_collapse(row: Any) -> bool:
+    return "collapses" in _text(row.note)
+
+
 def _name(claims: Sequence[Claim], row: Any) -> str:
     short = next(claim.short for claim in claims if claim.key == row.key) or row.claim
     return short + " (oracle)" * (row.oracle is True)
@@ -96,7 +101,10 @@ def _found(row: Any) -> str:
 
 
 def _counts(rows: pd.DataFrame) -> str:
-    counts = rows["verdict"].value_counts().items()
+    qualified = (
+        row.verdict + " only by a collapse" * _needs_collapse(row) for row in rows.itertuples()
+    )
+    counts = Counter(qualified).most_common()
     return "; ".join(f"{count} {verdict}" for verdict, count in counts)
 
 
@@ -107,7 +115,7 @@ def _summary(paper: str, claims: Sequence[Claim], rows: Any, others: pd.DataFram
     holding = [
         r
         for r, k in main
-        if any(e and e.verdict == SUPPORTED and not _text(e.note) for e in (r, k))
+        if any(e and e.verdict == SUPPORTED and not _needs_collapse(e) for e in (r, k))
     ]
     for row, kindest in sorted(main, key=lambda pair: pair[0] not in holding):
         whose = "which are not the paper's" if row.whose_data == OTHER_DATA else "of its own sets"
@@ -203,10 +211,11 @@ def claimed_against_measured(
             + whose.get(_text(row.whose_data), " of the paper's")
             + f", {row.stream}" * (rows["stream"].nunique() > 1)
             + ", too few for a verdict" * (row.verdict == TOO_FEW)
+            + "\nonly because the baseline collapses" * _needs_collapse(row)
         )
 
     places = range(len(rows))
-    figure, (ax,) = style.panels(1, "Claimed against measured", (9, 1.5 + 0.52 * len(rows)))
+    figure, (ax,) = style.panels(1, "Claimed against measured", (9, 1.5 + 0.58 * len(rows)))
     ax.hlines(places, rows["ci_low"], rows["ci_high"], color=style.BLUE)
     ax.plot(rows["measured"], places, "o", ms=9, label="measured, with its 95% interval")
     ax.plot(rows["paper_value"], places, "D", ms=8, label="the paper's (quoted)")
