@@ -27,7 +27,7 @@ BANKS, COMMITTED, LAPTOP, PEERS = map(
 )
 STORE = LAPTOP / "answers"
 SPLITS = ("caltech-101", "oxford_flowers", "ucf101", "eurosat")
-SETTINGS = """other_images=150 stream_images=8100 prompt_limit=2900 sweep_step=2 use_model=false
+SETTINGS = """other_images=150 stream_images=8100 prompt_limit=6100 sweep_step=2 use_model=false
 prior_counts=30,300,3000,30000 progress=false stream_bank=sample:clip-stream"""
 
 

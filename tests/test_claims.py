@@ -141,7 +141,14 @@ def test_the_kindest_reading_stands_beside_the_verdict_and_comes_first_if_it_hol
         "plain model"
     )
     assert "(figures/claims.png)" in picture
-    assert len(re.findall(r"(supported|not tested) *\|\n", page.split("## How")[0])) == 28
+    assert (
+        len(
+            re.findall(
+                r"\| (?:supported|not supported|not tested)[^|]*\|\n", page.split("## How")[0]
+            )
+        )
+        == 28
+    )
     shown = headline_rows(rows).dropna(subset="measured")
     measured, quoted, kindest, _ = (
         claimed_against_measured(our_claims(), shown, others).axes[0].lines

@@ -1,5 +1,6 @@
 """The manual's examples run, and what it lists exists."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from conftest import class_folders
+from pyarrow import parquet
 
-from tta_lib import compare, load_bank
+from tta_lib import compare, load_bank, with_prompts
 from tta_lib.commands.arguments import make_parser
-from tta_lib.evaluate.metrics import mean_over_datasets
+from tta_lib.evaluate.cells import Setup
 from tta_lib.registry import METHODS
 from tta_lib.reproduce.parameters import declared_parameters
 from tta_lib.reproduce.settings import Settings
@@ -90,68 +92,72 @@ def test_every_method_and_parameter_is_documented():
     assert [name for name in parameters if f"`{name}`" not in text("notebooks.md")] == []
 
 
+def cell(row, columns=("gain", "gain_low", "gain_high")):
+    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(row[name] for name in columns))
+
+
 def test_the_readmes_claims_are_the_recorded_runs():
-    readme = (ROOT / "README.md").read_text("utf-8")
+    readme, found = (ROOT / "README.md").read_text("utf-8"), ("measured", "ci_low", "ci_high")
     recorded = pd.read_csv(ROOT / "outputs/laptop/claims.csv")
-    rows = [
-        f"| {row.claim} | {row.paper_value:+.1f} "
-        f"| {row.measured:+.1f} [{row.ci_low:+.1f}, {row.ci_high:+.1f}] "
-        f"| {row.backbone}, {row.images:,.0f} images | {row.verdict} |"
-        for row in recorded.itertuples()
-    ]
-    shown = recorded[[row in readme for row in rows]]
-    assert (len(shown), shown.key.nunique()) == (5, 4)
-    assert set(shown.whose_data) == {"part of the paper's"}
-    assert f"Four of the {recorded.key.nunique()} in" in readme
+    others = pd.read_csv(ROOT / "outputs/laptop/tables/claims_other_readings.csv")
+    kindest = others.query("reading == 'At its kindest'").set_index(["key", "backbone"])
 
+    def line(row):
+        other = kindest.loc[place] if (place := (row.key, row.backbone)) in kindest.index else None
+        mark = "†" * isinstance(row.printed_for, str)
+        said = f"{cell(row, found)}, {row.verdict}" + " only by a collapse" * (
+            "collapses" in str(row.note)
+        )
+        kind = "" if other is None else f"{cell(other, found)}, {other.verdict} "
+        where = f"{row.backbone}, {row.images:,.0f} images"
+        return f"| {row.claim} | {where} | {row.paper_value:+.1f}{mark} | {said} | {kind}|"
 
-def interval(rows, value="gain"):
-    intervals = rows[[value, f"{value}_low", f"{value}_high"]].to_numpy().tolist()
-    found = mean_over_datasets(intervals, rows.get("image_group", rows.dataset))
-    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*found)
+    shown = recorded[[line(row) in readme for _, row in recorded.iterrows()]]
+    assert (len(shown), shown.key.nunique()) == (6, 5)
+    assert f"Five of the {recorded.key.nunique()} in" in readme
 
 
 def test_the_figures_for_our_methods_are_the_recorded_ones():
     page, readme = text("our-methods.md"), (ROOT / "README.md").read_text("utf-8")
-    results = pd.read_csv(ROOT / "outputs/peers/results.csv")
-    long = results.dataset.str.endswith("-test")
-    groups = [long, ~long & (results.backbone != "ViT-B/16"), results.backbone == "ViT-B/16", True]
-    for name in set(results.method) - {"zero-shot"}:
-        cells = [interval(results[(results.method == name) & group]) for group in groups]
+    means = pd.read_csv(ROOT / "outputs/peers/means.csv").set_index(["baseline", "method", "sets"])
+    groups = ["ViT-B/16", "other backbones", "all", "without EuroSAT"]
+    for name in set(means.loc["zero-shot"].index.get_level_values(0)) - {"zero-shot"}:
+        cells = [cell(means.loc["zero-shot", name, group]) for group in groups]
         assert re.search(rf"`{name}`[^|]*\| {re.escape(' | '.join(cells))}", page)
-        assert (cells[-1] in readme) == (name in ("dota", "sure-plus", "collection"))
-    for name in ("dota", "adapt-set"):
-        assert f"`{name}` by {interval(results[results.method == name], 'our_lead')}" in page
+        if name in ("dota", "sure-plus", "adapt-set", "collection"):
+            assert f"| {cells[2]} | {cells[3]} |" in readme
+    for ours, peer in [("sure-plus", "dota"), ("collection", "adapt-set")]:
+        assert f"`{peer}` by {cell(means.loc[peer, ours, 'all'])}" in page
+    results = pd.read_csv(ROOT / "outputs/peers/results.csv")
     for row in results.query("backbone == 'ViT-B/16' and method == 'collection'").itertuples():
         assert f"| {row.confidence:.1f}, {row.accuracy:.1f} |" in page
-    streams = pd.read_csv(ROOT / "outputs/peers/streams.csv").query("method == 'sure-plus'")
-    for kind in ("bursts", "few-classes"):
-        assert interval(streams[streams.stream == kind]) in page
 
 
 def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
     page, results = text("our-methods.md"), pd.read_csv(ROOT / "outputs/peers/combined.csv")
-    results = results[results.stream == "shuffled"]
+    results = results.query("stream == 'shuffled' and baseline == 'zero-shot'")
     for name, rows in results.query("method != 'zero-shot'").groupby("method"):
-        cells = [*(interval(row) for _, row in rows.groupby("dataset")), interval(rows)]
+        cells = [cell(row) for _, row in rows.iterrows()]
         assert f"| `{name}` | {' | '.join(cells)} | {rows.views_used.mean():.1f} |" in page
     recorded = pd.read_csv(ROOT / "outputs/laptop/tables/03b_rta_plus.csv")
     for (dataset, backbone), rows in recorded.groupby(["dataset", "backbone"]):
-        ours = [rows[rows.method == name] for name in ("rta-plus", "adaptive")]
-        cells = [dataset, backbone, str(rows.images.max()), *map(interval, ours)]
-        assert f"| {' | '.join(cells)} | {ours[1].views_used.item():.1f} of" in page
+        ours = [rows[rows.method == name].iloc[0] for name in ("rta-plus", "adaptive")]
+        cells = [dataset, backbone, str(rows.images.max()), *map(cell, ours)]
+        assert f"| {' | '.join(cells)} | {ours[1].views_used:.1f} of" in page
 
 
-@pytest.mark.xfail(strict=True, reason="on the cartoons it is 0.57 behind sure-plus")
+@pytest.mark.xfail(strict=True, reason="on the cartoons it is behind sure-plus by more")
 def test_combined_is_never_half_a_point_behind_one_of_its_parts():
     results = pd.read_csv(ROOT / "outputs/peers/combined.csv")
-    assert results[results.stream == "shuffled"].our_lead.min() > -0.5
+    assert results.query("stream == 'shuffled' and method == 'combined'").gain.min() > -0.5
 
 
 def test_the_recorded_run_has_todays_sure_plus_and_a_row_for_each_baseline_that_could_run():
     tables = ROOT / "outputs/laptop/tables"
-    recorded = pd.read_csv(tables / "05_sure_plus.csv").set_index(["dataset", "method"]).accuracy
-    now = compare(load_bank("sample:clip-stream"), "sure-plus", orders=3).results().accuracy.item()
+    recorded = pd.read_csv(tables / "05_sure_plus.csv").query("backbone == 'ViT-B/16'")
+    recorded = recorded.set_index(["dataset", "method"]).accuracy
+    bank = with_prompts(load_bank("sample:clip-stream"), "ensemble-80")
+    now = compare(bank, "sure-plus", orders=3).results().accuracy.item()
     assert now == pytest.approx(recorded["oxford_flowers", "sure-plus"], abs=0.1)
     cells = pd.concat(
         pd.read_csv(tables / f"{name}.csv")
@@ -162,11 +168,31 @@ def test_the_recorded_run_has_todays_sure_plus_and_a_row_for_each_baseline_that_
 
 
 def test_the_recorded_peers_are_of_todays_code():
-    results = pd.read_csv(ROOT / "outputs/peers/results.csv").query("dataset == 'oxford_flowers'")
-    names = ["sure-plus", "transclip", "collection"]
-    now = compare(load_bank("sample:clip-stream"), names, orders=1).results()
-    recorded = results.set_index("method").accuracy[names]
-    assert now.accuracy.tolist() == pytest.approx(recorded.tolist(), abs=0.2)
+    results = pd.read_csv(ROOT / "outputs/peers/results.csv", dtype={"code": str, "bank": str})
+    results, bank = results.query("dataset == 'oxford_flowers'"), load_bank("sample:clip-stream")
+    assert set(results.bank) == {bank.content}
+    assert results.code.tolist() == [Setup("", name, bank, None).code for name in results.method]
+    names = ["transclip", "stata", "collection"]
+    now, recorded = compare(bank, names, orders=1).results(), results.set_index("method").accuracy
+    assert now.accuracy.tolist() == pytest.approx(recorded[names].tolist(), abs=0.2)
+
+
+def test_the_committed_answers_are_of_todays_code():
+    """If not, banks/README.md says how to make them again."""
+    cells = (parquet.read_metadata(path) for path in ROOT.glob("outputs/answers/*.parquet"))
+    facts = [json.loads(each.metadata[b"tta_lib"]) for each in cells]
+    made = {(each["about"]["method"], each["outcome"]["code"]) for each in facts}
+    bank = load_bank("sample:clip-photos")
+    assert len(made) > 20
+    assert {name for name, code in made if Setup("", name, bank, None).code != code} == set()
+
+
+def test_each_paper_has_many_readings_and_only_the_kindest_meets_the_test_images():
+    for _, rows in pd.read_csv(ROOT / "outputs/laptop/readings.csv").groupby("paper"):
+        means = rows[rows.bank.isna() & (rows.role == "validation")].set_index("reading")
+        (kindest,) = means.index[means.kindest]
+        assert len(means) >= 8 and means.gain[kindest] == means.gain.max()
+        assert set(rows.query("role == 'test'").reading) == {"as printed", kindest}
 
 
 def test_the_example_of_claims_gives_the_verdicts_that_it_says(tta, monkeypatch, tmp_path):

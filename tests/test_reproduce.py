@@ -21,6 +21,7 @@ from test_plugins import METHOD
 
 from tta_lib import load_dataset
 from tta_lib.course import checking
+from tta_lib.engines.names import ENGINES
 from tta_lib.report.claims import our_claims
 from tta_lib.reproduce import run as reproduce
 from tta_lib.reproduce import sources as sources_module
@@ -404,5 +405,6 @@ def test_the_recorded_run_rests_on_real_models():
     judged = pd.read_csv(ROOT / "outputs/laptop/claims.csv").query("verdict != 'not tested'")
     assert judged.key.nunique() >= 26
     banks = json.loads((ROOT / "outputs/laptop/manifest.json").read_text())["banks"]
-    assert {bank["backbone"] for bank in banks} == {"ViT-B/16", "RN50", "ViT-B/32"}
-    assert sum(bank["role"] == "features" for bank in banks) == 3
+    assert {bank["backbone"] for bank in banks} == {"ViT-B/16", "RN50"}
+    assert {bank["engine"] for bank in banks} <= set(ENGINES)  # the library's own
+    assert judged.query("key == 'rta-cross' and backbone == 'RN50'").images.item() >= 400

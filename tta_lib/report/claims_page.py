@@ -53,8 +53,9 @@ others. Synthetic shifts are left out, and so is a tiny dataset where a much lar
 The printed size is that of the same backbone and benchmarks. † marks one that is not: it is the \
 paper's mean over its own sets on ViT-B/16, beside our mean over other sets or fewer.
 
-"As printed" is our default reading of the paper. "At its kindest" is the reading with the best accuracy on \
-validation images, of those in [readings.csv](readings.csv). Only that one was then tested.
+"As printed" is our default reading of the paper. "At its kindest" is the reading with the best \
+accuracy on validation images, of those in [readings.csv](readings.csv). The test images have \
+no say in that choice.
 """
 
 
