@@ -54,6 +54,12 @@ def test_every_printed_size_is_that_of_the_quoted_numbers():
         assert claim.printed == pytest.approx(expected, abs=0.006), claim.key
 
 
+def test_a_size_whose_cells_are_lost_is_the_printed_mean_of_the_same_backbone(flowers):
+    rows, _ = judged(("rta-cross", {replace(flowers, backbone="RN50"): (0, -1, 1)}))
+    (row,) = rows.query("key == 'rta-cross'").itertuples()
+    assert (row.paper_value, row.printed_for) == (5.15, "its own cross-domain sets, on RN50")
+
+
 @pytest.mark.parametrize(
     ("printed", "margin", "low", "high", "expected"),
     [

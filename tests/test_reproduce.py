@@ -398,7 +398,9 @@ def test_the_pair_check_notices_an_edit(tmp_path):
 
 def test_the_recorded_run_is_complete_and_small():
     assert assert_complete(ROOT / "outputs/laptop")["profile"] == "laptop"
-    assert sum(path.stat().st_size for path in (ROOT / "outputs/laptop").rglob("*")) < 20e6
+    files = (ROOT / "outputs/laptop").rglob("*")
+    ignored = {"answers", "notebooks"}  # by git, where `make record` has run
+    assert sum(path.stat().st_size for path in files if not ignored & {*path.parts}) < 20e6
 
 
 def test_the_recorded_run_rests_on_real_models():

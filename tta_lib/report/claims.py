@@ -176,6 +176,8 @@ def _printed(claim: Claim, table: str, banks: Sequence[Bank]) -> tuple[float, st
         values = values - quoted_row(table, backbone, baseline, claim.metric)
     if set(names) <= set(values.dropna().index):
         return round(float(values[names].mean()), 2), ""
+    if backbone != PAPER_BACKBONE and (mean := f"{claim.data} average") in values.dropna():
+        return round(float(values[mean]), 2), f"its own {claim.data} sets, on {backbone}"
     return claim.printed, f"its own {claim.data} sets, on {PAPER_BACKBONE}"
 
 

@@ -51,7 +51,8 @@ images. "Of another table" means that the paper uses these benchmarks, but measu
 others. Synthetic shifts are left out, and so is a tiny dataset where a much larger one ran.
 
 The printed size is that of the same backbone and benchmarks. † marks one that is not: it is the \
-paper's mean over its own sets on ViT-B/16, beside our mean over other sets or fewer.
+paper's mean over its own sets, beside our mean over other sets or fewer. Where the paper has none \
+for the backbone, it is ViT-B/16's.
 
 "As printed" is our default reading of the paper. "At its kindest" is the reading with the best \
 accuracy on validation images, of those in [readings.csv](readings.csv). The test images have \
