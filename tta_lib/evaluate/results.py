@@ -16,6 +16,7 @@ from tta_lib.evaluate import metrics
 from tta_lib.evaluate.average_precision import map_difference, mean_average_precision
 from tta_lib.evaluate.metrics import Interval
 from tta_lib.evaluate.runner import Outcome
+from tta_lib.evaluate.streams import DRAWN
 from tta_lib.support.errors import TTAError, unknown
 from tta_lib.support.paths import without_folders
 from tta_lib.support.text_files import any_names
@@ -240,7 +241,7 @@ class Comparison:
     def note(self, name: str) -> str:
         """What a reader of this method's numbers should know."""
         outcome = self._outcome(name)
-        is_drawn = self.stream.startswith(("few-classes", "imbalanced"))
+        is_drawn = self.stream.startswith(DRAWN)
         limit = ""
         if len(self.orders) == 1 and (outcome.streaming or is_drawn):
             what = "draws of classes" if is_drawn else "orders"

@@ -15,7 +15,16 @@ from tta_lib.bank.joining import with_strays
 from tta_lib.support.errors import TTAError, some, unknown
 from tta_lib.support.text_files import read_text
 
-STREAMS = ("shuffled", "bursts", "dirichlet", "sorted", "few-classes", "imbalanced", "as-stored")
+# Folders as people have them: the most images of each class that is present.
+FOLDERS = {
+    "one-class": [100],
+    "nine-to-one": [54, 6],
+    "two-classes": [40, 40],
+    "five-classes": [30] * 5,
+    "long-tail": [round(80 / rank**2) for rank in range(1, 11)],
+}
+DRAWN = ("few-classes", "imbalanced", *FOLDERS, "three-each")  # each order has other images
+STREAMS = ("shuffled", "bursts", "dirichlet", "sorted", *DRAWN, "as-stored")
 MAX_ORDERS = 100
 IMBALANCE = 10  # the commonest class keeps this many times the share of the rarest
 MEAN_BURST = 4
@@ -132,7 +141,7 @@ def make_streams(
 
     def arranged(labels: list[int], order: int) -> list[int]:
         classes, draw = _by_class(labels, seed, order), np.random.default_rng([abs(seed), order])
-        if kind in ("few-classes", "imbalanced"):
+        if kind in DRAWN:
             kept = _cut_down(classes, kind, len(bank.class_names))
             rows = sorted(chain(*kept, np.flatnonzero(~bank.scored).tolist()))
             return [rows[place] for place in stream_order(len(rows), seed, order)]
@@ -153,6 +162,9 @@ def _cut_down(classes: list[list[int]], kind: str, listed: int) -> list[list[int
     """Fewer images of the same list of classes. Each order draws its own."""
     if kind == "few-classes":
         return classes[: max(2, round(listed / 10))]
+    if kind != "imbalanced":
+        sizes = FOLDERS.get(kind, [3] * len(classes))
+        return [rows[:size] for rows, size in zip(classes, sizes, strict=False)]
     shares = (IMBALANCE ** (-rank / max(1, len(classes) - 1)) for rank in range(len(classes)))
     pairs = zip(classes, shares, strict=True)
     return [rows[: max(1, round(share * len(rows)))] for rows, share in pairs]

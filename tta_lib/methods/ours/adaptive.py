@@ -10,7 +10,7 @@ from tta_lib.methods.ours.rta_plus import RtaPlus
 
 
 def margin(probabilities: Tensor) -> float:
-    """Lesson 06, Eq. 9. Probabilities (classes,) -> the best less the second best."""
+    """Lesson 06, Eq. 10. Probabilities (classes,) -> the best less the second best."""
     best, second = probabilities.topk(2).values
     return float(best - second)
 

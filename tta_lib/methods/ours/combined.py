@@ -7,10 +7,11 @@ from torch import Tensor
 from tta_lib.methods.base import Needs
 from tta_lib.methods.options import Signed
 from tta_lib.methods.ours.adaptive import Adaptive
+from tta_lib.methods.ours.earlier_states import KeepsItsImages
 from tta_lib.methods.ours.sure_plus import SurePlus
 
 
-class Combined(Adaptive):
+class Combined(Adaptive, KeepsItsImages):
     needs, streaming, remembers = Needs(), True, ("stream",)
 
     def __init__(
@@ -23,10 +24,7 @@ class Combined(Adaptive):
         super().reset()
         self.stream.reset()
 
-    def from_format_1(self, memory: dict[str, Any]) -> dict[str, Any]:
-        return memory | {"stream": self.stream.from_format_1(memory.get("stream", {}))}
-
     def step(self, views: Any, boxes: Tensor | None = None) -> Tensor:
-        """Lesson 06, Eq. 5, with the log of Eq. 8 as z. (views, dim) -> probabilities (C,)."""
+        """Lesson 06, Eq. 5, with the log of Eq. 9 as z. (views, dim) -> probabilities (C,)."""
         pooled = super().step(views, boxes).clamp_min(1e-30).log()
         return self.stream.adapt(self.stream.read(views, 0, 1)[0], pooled).softmax(dim=0)

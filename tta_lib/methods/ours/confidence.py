@@ -4,15 +4,26 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
+
+CLEAR_LIKENESS = 0.15  # at or above this, the text clearly knows these images
 
 
-def faith(images: int, classes: int) -> float:
-    """Lesson 06, Eq. 7. The adapted probability's share, which grows with a class's images."""
-    return min(0.62, 0.38 + 0.003 * images / classes)
+def faith(features: Tensor, text: Tensor, answers: Tensor) -> float:
+    """Lesson 06, Eq. 8. Features (N, dim), text (C, dim) and answers (N,) -> the adapted
+    probability's share.
+
+    It grows with a class's images. But clean clusters can bear random names, so it is lost unless
+    the images differ from one another in the directions in which their names do.
+    """
+    images, names = (normalize(each - each.mean(dim=0)) for each in (features, text))
+    likeness = float(torch.linalg.vecdot(images, names[answers]).mean())
+    earned = min(0.62, 0.38 + 0.003 * len(features) / len(text))
+    return earned * min(1, max(0, likeness) / CLEAR_LIKENESS) ** 2
 
 
-def with_shared_doubt(scores: Tensor, logits: Tensor, images: int) -> Tensor:
-    """Lesson 06, Eq. 7. Adapted scores and the text's logits, both (..., C) -> logits (..., C).
+def with_shared_doubt(scores: Tensor, logits: Tensor, share: float) -> Tensor:
+    """Lesson 06, Eq. 8. Adapted scores and the text's logits, both (..., C) -> logits (..., C).
 
     Images that look alike are often wrong together, so their evidence is surer than it is right.
     The ranking stays, and the answer's probability becomes a mean of the two that it was given.
@@ -20,8 +31,7 @@ def with_shared_doubt(scores: Tensor, logits: Tensor, images: int) -> Tensor:
     top, answer = scores.max(dim=-1, keepdim=True)
     gaps = scores - top
     rivals = gaps.scatter(-1, answer, -1e9)
-    share = faith(images, scores.shape[-1])
-    shares = (scores, share), (logits, 1 - share)
+    shares = (scores, share + 1e-9), (logits, 1 - share)
     both = torch.stack([each.log_softmax(dim=-1) + math.log(part) for each, part in shares])
     is_answer = torch.zeros_like(scores, dtype=torch.bool).scatter(-1, answer, True)
     belief, doubt = (

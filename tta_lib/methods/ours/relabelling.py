@@ -60,14 +60,26 @@ def evenness(probabilities: Tensor, weights: Tensor | None = None) -> float:
     return 1 / max(1.0, probabilities.shape[1] * sharing / pairs) if pairs > 1e-3 else 1.0
 
 
-def held_out_affinities(points: Tensor, labels: Tensor, sums: Tensor, damping: float) -> Tensor:
+def held_out_affinities(
+    points: Tensor, labels: Tensor, sums: Tensor, damping: float, shared: float = 0.0
+) -> Tensor:
     """Lesson 06, Eq. 4. Unit points (N, dim) and labels (N, C) -> cosines (N, C) to the `sums`.
 
     Those (C, dim) hold every point. Each is taken out, or it would vote for its own label.
+    `shared` is the squared length of one more coordinate, which all of the points have in common.
     """
-    products = points @ sums.T
+    products, others = points @ sums.T, labels.sum(dim=0) - labels
     squares = labels.sub(products, alpha=2).mul_(labels).add_(sums.square().sum(dim=1))
-    return products.sub_(labels).div_(squares.clamp_min_(0).sqrt_().add_(damping))
+    lengths = squares.addcmul_(others, others, value=shared).clamp_min_(0).sqrt_()
+    return products.sub_(labels).add_(others, alpha=shared).div_(lengths.add_(damping))
+
+
+def removed_by_centring(even: float, classes: int) -> float:
+    """Lesson 06, Eq. 4. The chance that two images share a class, beyond that of even classes.
+
+    In a set of one class, the mean is that class's prototype, and centring leaves only noise.
+    """
+    return (1 - even) / (even * classes)
 
 
 class Space(NamedTuple):
@@ -87,6 +99,15 @@ class Images(NamedTuple):
     points: Tensor  # (N, dim), unit length
     texts: Tensor  # (C, dim), unit length, centred on their own mean
     space: Space
+
+    def first_evenness(self) -> float:
+        """Lesson 06, Eq. 3. That of the text's own answers."""
+        return evenness(self.logits.softmax(dim=1))
+
+    def trust(self, patience: float) -> float:
+        """Lesson 06, Eq. 4. r is a half at one image for each class, and `patience` more."""
+        count = float(self.weights.sum())
+        return count / (count + self.first_evenness() * len(self.texts) + patience)
 
 
 def placed(
@@ -109,7 +130,9 @@ class Relabelled(NamedTuple):
     scores: Tensor  # (N, C), before the tilt
     tilt: Tensor  # (C,), as logarithms
     sizes: Tensor  # (C,), how many images each class has, softly counted
-    prototypes: Tensor  # (C, dim), with their weight folded in
+    # A new point (dim,) adds `prototypes @ point + offsets` to its logits (C,).
+    prototypes: Tensor
+    offsets: Tensor
 
 
 class Relabelling(NamedTuple):
@@ -118,18 +141,25 @@ class Relabelling(NamedTuple):
     anchor: float  # how many images the text counts as, in a prototype
     damping: float  # added to a prototype's length, so that one with no support says little
     rounds: int
-    tilt: Callable[[Tensor], Tensor]  # scores (N, C) -> log t (C,)
+    balance: Callable[[float], float]  # the evenness -> the power of the tilt
     votes: Callable[[Tensor], Tensor | float]  # labels (N, C) -> what neighbours add to the scores
+    # Labels -> how far they come in runs. The first classes of a sorted stream are not all it has.
+    stickiness: Callable[[Tensor], float] = lambda labels: 0.0
 
     def __call__(self, images: Images) -> Relabelled:
         """Lesson 06, Eqs. 3 and 4, `rounds` times over."""
-        scores = images.logits
+        scores, at_first, sticky = images.logits, images.first_evenness(), 0.0
         for left in range(self.rounds, -1, -1):
-            tilt = self.tilt(scores)
+            even = max(at_first, evenness(scores.softmax(dim=1), images.weights))
+            shared = (1 - sticky) * removed_by_centring(even, len(images.texts))
+            tilt = class_tilt(self.softness * scores, self.balance(even), images.weights)
             labels = tilt.add(scores, alpha=self.softness).softmax(dim=1) * images.weights[:, None]
             sums = self.anchor * images.texts + labels.T @ images.points
             if left:
-                cosines = held_out_affinities(images.points, labels, sums, self.damping)
+                cosines = held_out_affinities(images.points, labels, sums, self.damping, shared)
                 scores = cosines.mul_(self.weight).add_(images.logits).add_(self.votes(labels))
-        prototypes = self.weight * sums / (sums.norm(dim=1, keepdim=True) + self.damping)
-        return Relabelled(scores, tilt, labels.sum(dim=0), prototypes)
+                sticky = self.stickiness(labels)
+        sizes = labels.sum(dim=0)
+        lengths = (sums.square().sum(dim=1) + shared * sizes.square()).sqrt() + self.damping
+        factors = self.weight / lengths
+        return Relabelled(scores, tilt, sizes, factors[:, None] * sums, factors * shared * sizes)

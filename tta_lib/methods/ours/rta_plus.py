@@ -52,7 +52,7 @@ def cues_from(probabilities: Tensor, entropies: Tensor, boxes: Tensor | None) ->
 
 
 def pooled(probabilities: Tensor, cues: Tensor, cue_weights: Tensor) -> Tensor:
-    """Lesson 06, Eq. 8. Probabilities (..., views, C) and cues (..., views, 8) -> (..., C).
+    """Lesson 06, Eq. 9. Probabilities (..., views, C) and cues (..., views, 8) -> (..., C).
 
     Probabilities and not logits, so that a view of the background cannot veto a class.
     """

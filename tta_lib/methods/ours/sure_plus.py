@@ -6,19 +6,19 @@ of remembered images and C the number of classes.
 """
 
 from collections import deque
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from tta_lib.methods.base import Method, cosine_logits
+from tta_lib.methods.base import cosine_logits
 from tta_lib.methods.options import Positive, Steps, Weight
-from tta_lib.methods.ours import relabelling
-from tta_lib.methods.ours.confidence import with_shared_doubt
-from tta_lib.methods.ours.stream_prior import StreamPrior
-from tta_lib.methods.state import exported
+from tta_lib.methods.ours import confidence, relabelling
+from tta_lib.methods.ours.earlier_states import KeepsItsImages
+from tta_lib.methods.ours.restraint import Restraint
+from tta_lib.methods.ours.stream_prior import STICKINESS, StreamPrior
 
 MOST_PROTOTYPES = 2048  # a memory of 4,096 images cannot support more
 FEWEST_IMAGES = 16  # before the first fit, and between two
@@ -31,25 +31,33 @@ class _Fit(NamedTuple):
     prototypes: Tensor  # (C, dim), with their weight folded in
     offsets: Tensor  # (C,), added to the logits
     good_match: float
+    faith: float
+
+
+def stickiness(labels: Tensor) -> float:
+    """Lesson 06, step 3. Labels (N, C) in stream order -> 0 if neighbours agree only by chance,
+    and near 1 if they always do."""
+    labels = normalize(labels, p=1)
+    chance = 1 / (labels.shape[1] * relabelling.evenness(labels))
+    in_turn = float(torch.linalg.vecdot(labels[1:], labels[:-1]).mean()) - chance
+    with_itself = float(torch.linalg.vecdot(labels, labels).mean()) - chance
+    return min(max(STICKINESS), max(0.0, in_turn / max(with_itself, 1e-6)))
 
 
 def votes_in_time(labels: Tensor) -> Tensor:
     """Lesson 06, Eq. 4. Labels (N, C) in stream order -> the log prior (N, C) that each image gets
-    from the one before and the one after it. It is flat if neighbours agree only by chance."""
-    labels, classes = normalize(labels, p=1), labels.shape[1]
-    chance = 1 / (classes * relabelling.evenness(labels))
-    in_turn = float(torch.linalg.vecdot(labels[1:], labels[:-1]).mean()) - chance
-    with_itself = float(torch.linalg.vecdot(labels, labels).mean()) - chance
-    stickiness = min(0.95, max(0.0, in_turn / max(with_itself, 1e-6)))
-    votes = pad((labels * classes * stickiness / (1 - stickiness)).log1p(), (0, 0, 1, 1))
+    from the one before and the one after it."""
+    sticky = stickiness(labels)
+    odds = normalize(labels, p=1) * labels.shape[1] * sticky / (1 - sticky)
+    votes = pad(odds.log1p(), (0, 0, 1, 1))
     return votes[:-2] + votes[2:]
 
 
-class SurePlus(Method):
+class SurePlus(KeepsItsImages):
     """It predicts from the images before this one, and refits each time they grow by 3%."""
 
     streaming = True
-    remembers = ("remembered", "fit", "until_refit", "prior")
+    remembers = ("remembered", "fit", "until_refit", "prior", "restraint")
     views_needed = 1
 
     def __init__(
@@ -69,12 +77,13 @@ class SurePlus(Method):
         answer_tilt: Weight = 0.8,  # how much of the labels' tilt the answer gets too
         bar: Weight = 0.17,  # the cosine above which a well-known class gains on an unseen one
         toll: Weight = 0.3,  # what an uneven prior pays for each image, in nats
+        allowance: Weight = 0.08,  # the share of the images that may be taken from one class
     ) -> None:
         super().__init__(text_features, logit_scale)
         self.weight, self.memory, self.reach, self.whiten = weight, memory, reach, whiten
         self.shrinkage, self.softness, self.balance = shrinkage, softness, balance
         self.rounds, self.anchor, self.answer_tilt = rounds, anchor, answer_tilt
-        self.bar, self.toll = bar, toll
+        self.bar, self.toll, self.allowance = bar, toll, allowance
         self.reset()
 
     def reset(self) -> None:
@@ -83,15 +92,10 @@ class SurePlus(Method):
         self.fit: _Fit | None = None
         self.until_refit = FEWEST_IMAGES
         self.prior = StreamPrior(self.text_features, self.toll)
-
-    def from_format_1(self, memory: dict[str, Any]) -> dict[str, Any]:
-        """Its images stay, and all else is fitted to them again."""
-        wait = max(0, FEWEST_IMAGES - len(memory.get("remembered", ()))) * (not memory.get("fit"))
-        prior = exported(StreamPrior(self.text_features, self.toll))
-        return memory | {"fit": None, "until_refit": wait, "prior": prior}
+        self.restraint = Restraint(self.text_features, self.allowance)
 
     def score(self, views: Tensor, boxes: Tensor | None) -> Tensor:
-        """Lesson 06, Eqs. 5 to 7. Views (1, dim) -> logits (C,)."""
+        """Lesson 06, Eqs. 5 to 8. Views (1, dim) -> logits (C,)."""
         return self.adapt(views[0])
 
     def adapt(self, feature: Tensor, opinion: Tensor | None = None) -> Tensor:
@@ -99,17 +103,18 @@ class SurePlus(Method):
         if self.until_refit == 0:
             self.fit = self.refit(torch.stack(list(self.remembered)))
             self.until_refit = max(FEWEST_IMAGES, len(self.remembered) // 32)
-        logits, belonging = self.logits(feature), 1.0
+        logits, belonging, faith = self.logits(feature), 1.0, 0.0
         scores = opinion = logits if opinion is None else opinion
         if self.fit:
             fit = _Fit(*self.fit)  # a list, if it was loaded
             point = relabelling.Space(*fit.space).points(feature)
             scores = opinion + fit.prototypes @ point + fit.offsets
             belonging = float(relabelling.belonging(logits, fit.good_match, self.reach))
-        scores = self.prior.step(scores, feature, belonging)
+            faith = fit.faith
+        scores = self.restraint.step(self.prior.step(scores, belonging), opinion)
         self.remembered.append(feature)
         self.until_refit -= 1
-        return with_shared_doubt(scores, opinion, len(self.remembered))
+        return confidence.with_shared_doubt(scores, opinion, faith)
 
     def likely(self, features: Tensor) -> Tensor | slice:
         """The classes that get a prototype, so that only this one pass grows with their number."""
@@ -125,23 +130,23 @@ class SurePlus(Method):
         logits = cosine_logits(features, text, self.logit_scale)
         shrinkage = self.shrinkage if self.whiten else None
         images = relabelling.placed(features, text, logits, self.reach, shrinkage)
-        count = float(images.weights.sum())
-        trust = count / (count + len(self.text_features) + PATIENCE)
-
-        def tilt(scores: Tensor) -> Tensor:
-            evenness = relabelling.evenness(scores.softmax(dim=1), images.weights)
-            balance = self.balance * evenness**2.5
-            return relabelling.class_tilt(self.softness * scores, balance, images.weights)
-
-        weight = self.weight * trust
+        trust = images.trust(PATIENCE)
         found = relabelling.Relabelling(
-            weight, self.softness, self.anchor, DAMPING, self.rounds, tilt, votes_in_time
+            self.weight * trust,
+            self.softness,
+            self.anchor,
+            DAMPING,
+            self.rounds,
+            lambda evenness: self.balance * evenness**2,
+            votes_in_time,
+            stickiness,
         )(images)
 
         prototypes = torch.zeros_like(self.text_features)
         prototypes[likely] = found.prototypes
+        tilt = self.answer_tilt * (found.tilt - found.tilt.mean())
+        bar = self.weight * self.bar * found.sizes / (found.sizes + 3)
         offsets = torch.zeros_like(prototypes[:, 0])
-        offsets[likely] = self.answer_tilt * trust * (found.tilt - found.tilt.mean())
-        offsets[likely] -= weight * self.bar * found.sizes / (found.sizes + 3)
-        good_match = relabelling.good_match(logits)
-        return _Fit(images.space, prototypes, offsets, good_match)
+        offsets[likely] = found.offsets + trust * (tilt - bar)
+        faith = confidence.faith(features, text, found.scores.argmax(dim=1))
+        return _Fit(images.space, prototypes, offsets, relabelling.good_match(logits), faith)
