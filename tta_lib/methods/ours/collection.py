@@ -28,7 +28,7 @@ class Collection(WholeSet):
         neighbour_weight: Weight = 20.0,
         reach: Weight = 6.0,  # an image this far below a good match, in logits, counts half
         anchor: Weight = 0.7,  # how many images the text counts as, in a prototype
-        shrinkage: Positive = 0.6,
+        shrinkage: Positive = 1.2,
         softness: Positive = 0.6,
         damping: Positive = 0.35,
         rounds: Steps = 10,

@@ -23,18 +23,16 @@ def belonging(logits: Tensor, good: float, reach: float) -> Tensor:
     return torch.sigmoid(logits.amax(dim=-1) - good + reach)
 
 
-def whitener(centred: Tensor, labels: Tensor, shrinkage: float) -> Tensor:
-    """Lesson 06, Eq. 2. Features (N, dim) and soft labels (N, C) -> a matrix (dim, dim).
+def whitener(centred: Tensor, weights: Tensor, shrinkage: float) -> Tensor:
+    """Lesson 06, Eq. 2. Features (N, dim) and their weights (N,) -> a matrix (dim, dim).
 
-    It undoes the covariance that the classes share, shrunk more while there are few images.
-    An image counts as much as its labels sum to.
+    It undoes their covariance, which is shrunk more while there are few images.
     """
-    weights, sizes, dim = labels.sum(dim=1), labels.sum(dim=0)[:, None], centred.shape[1]
-    means, count = labels.T @ centred / (sizes + 2), weights.sum()
-    within = ((weights * centred.T) @ centred - means.T @ (sizes * means)) / count
-    ridge = shrinkage * within.trace().clamp_min(1e-6) / dim * (1 + dim / count)
+    count, dim = weights.sum(), centred.shape[1]
+    covariance = (weights * centred.T) @ centred / count
+    ridge = shrinkage * covariance.trace().clamp_min(1e-6) / dim * (1 + dim / count)
     identity = torch.eye(dim).to(centred)
-    lower = torch.linalg.cholesky(within + ridge * identity)
+    lower = torch.linalg.cholesky(covariance + ridge * identity)
     return torch.linalg.solve_triangular(lower, identity, upper=False).T
 
 
@@ -121,7 +119,7 @@ def placed(
     mean = weights @ features / weights.sum()
     centred, transform = features - mean, torch.eye(len(mean)).to(mean)
     if shrinkage:
-        transform = whitener(centred, weights[:, None] * logits.softmax(dim=1), shrinkage)
+        transform = whitener(centred, weights, shrinkage)
     space, of_texts = Space(mean, transform), Space(text.mean(dim=0), transform)
     return Images(logits, weights, space.points(features), of_texts.points(text), space)
 
