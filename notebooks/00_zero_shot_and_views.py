@@ -40,8 +40,11 @@
 # such as "SURE 1" is the equation's number in that paper. In an exercise of the student copy, replace the `...` and run
 # the cell: a checker answers at once, and nothing later depends on it.
 #
-# You can paste any cell into a notebook of your own, after the cells that define its variables. Leave out a line that
-# starts with `lesson.`, which only captions a result and saves it: the result still shows. The text describes what the bundled data shows.
+# You can paste any cell into a notebook of your own, after the cells that import and define its names. Many end with a call such as
+# `lesson.figure(...)`, which only captions a result and saves it. For those, first run `from tta_lib.course import Saver; lesson = Saver()`.
+# Or delete the whole call, down to its closing bracket: the result still shows.
+#
+# The text describes what the bundled data shows.
 #
 # **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
 # `repository` in the second code cell holds the project's git address, and run the cells in order. That cell

@@ -67,7 +67,7 @@ from torch import Tensor
 
 import tta_lib
 from tta_lib.course import ViewExplorer, check, check_prediction, show_table
-from tta_lib.methods.selection import at_random
+from tta_lib.methods.selection import at_random, keep_lowest
 from tta_lib.report import controls, diagrams, pictures
 
 sns.set_theme(style="whitegrid", palette="colorblind")
@@ -150,7 +150,7 @@ task = clean.text_features[:2]
 
 base_logits = scale * views @ clean.base_text_features.T  # Eq. 8: (views, 1000)
 predicted = torch.tensor(regressor.predict(base_logits.numpy()))  # Eq. 9: (views,)
-kept = predicted.argsort(stable=True)[: int(keep * len(views)) or 1]  # Eq. 10
+kept = keep_lowest(predicted, keep)  # Eq. 10, as in your exercise: the kept views' numbers
 scores = (scale * views[kept] @ task.T).mean(dim=0)
 print("RTA keeps the views", kept.tolist())
 
@@ -275,17 +275,17 @@ for run in runs:
 # Two choices of ours could hide a gain. We **fuse** the kept views by their mean logits, as Appendix B says. Other methods average the
 # probabilities, or let each view vote for one class.
 #
-# **By hand**, the three can disagree. Two invented views mildly prefer class 0, and the third is sure of class 1.
+# **By hand**, they can disagree. Class 2 is the runner-up in each of three invented views. It gets no vote, and yet has the highest mean logit.
 
 # %%
-toy_logits = torch.tensor([[2.0, 0], [2, 0], [0, 9]])
+toy_logits = torch.tensor([[4.0, 0, 3], [4, 0, 3], [0, 4, 3]])
 fused = {
     "logits": toy_logits.mean(dim=0),
     "probabilities": toy_logits.softmax(dim=1).mean(dim=0),
-    "votes": toy_logits.argmax(dim=1).bincount(),
+    "votes": toy_logits.argmax(dim=1).bincount(minlength=3),
 }
 for fuse, result in fused.items():
-    toy = tta_lib.make_method("all-views", torch.eye(3)[:2], 10, fuse=fuse)
+    toy = tta_lib.make_method("all-views", torch.eye(4)[:3], 10, fuse=fuse)
     same_logits = torch.cat(
         [toy_logits / 10, (1 - (toy_logits / 10).square().sum(1, True)).sqrt()], 1
     )
@@ -344,8 +344,8 @@ figure = pictures.view_rows(
 lesson.figure(figure, "03_kept_views", example)
 
 # %% [markdown]
-# Here are one selector's best views, larger. The cost that ranked a view is below it, and the selector's answer is in the title. In a running
-# notebook this is an explorer.
+# Here are one selector's best views, larger. Blue marks those that it keeps, on the photo too. The cost that ranked a view is below it, and the
+# selector's answer is in the title. In a running notebook this is an explorer.
 
 # %%
 selectors = {

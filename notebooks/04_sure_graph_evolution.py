@@ -322,16 +322,12 @@ _, posterior = propagate(torch.tensor([0.9, 0.1]), each_other, each_other > 0)
 check_prediction(guess, posterior[0], name="prediction 04.4")
 
 # %% [markdown] tags=["solution"]
-# **Answer.** One half, for any input: each class hears exactly the other's probability, and the two sum to one.
-# With two classes, SURE as printed erases the prediction. Try an equation on its smallest case before you trust
-# it.
+# **Answer.** One half, for any input. Eq. 9 gives each class exactly the other's probability, so both sums in Eq. 10 are the
+# same, and the two tie whatever the image shows. On a task of two classes SURE as printed can only guess, so there the library
+# leaves the graph out. Such a pair can also form in a larger graph, when two classes have no other mutual neighbour. Try an equation
+# on its smallest case before you trust it.
 
 # %% [markdown]
-# **What to notice.** When two classes are each other's only neighbour, Eq. 9 gives each exactly the other's probability. Both
-# sums in Eq. 10 are then the same, so the two tie whatever the image shows. On a task of two classes, SURE as published can
-# only guess. Such a pair can also form in a larger graph, when two classes have no other mutual neighbour.
-# The library keeps the equation as it is, and leaves the graph out on a task of two classes.
-#
 # ## 3. How does the graph learn?
 #
 # If the answer's posterior $\hat p(y^*)$ exceeds a threshold, it joins that class's list $\mathcal Q$. The class's prototype $\mathbf t$ also moves
@@ -491,7 +487,8 @@ lesson.figure(grid, "04_confidence", stream)
 # %% [markdown]
 # **What we saw.** The prototypes barely move, and the graph lowers confidence a little and changes few answers.
 #
-# Here is the graph around the latest image's class, and what it did to that image's probabilities. In a running notebook this is an explorer.
+# Here is the graph around the latest image's class, and what it did to that image's probabilities. It includes the class that gained most.
+# In a running notebook this is an explorer.
 
 # %%
 explorer = GraphExplorer(stream, seed, **options)

@@ -71,7 +71,7 @@ from tta_lib.reproduce.readings import every_reading, kindest_reading
 
 settings = lesson.settings
 
-# On two classes SURE has no graph to test, as lesson 04 shows.
+# On two classes the library runs SURE without its graph, so there is nothing to test.
 multi_view = [bank for bank in lesson.banks("views") if len(bank.class_names) > 2]
 # A stream adds nothing where a multi-view bank already has all of its images.
 covered = {(bank.name, bank.backbone, len(bank)) for bank in multi_view}

@@ -244,12 +244,17 @@ runs["SURE, best prompts"] = tta_lib.compare(tasks["dataset+cupl"], kinder, orde
 
 rows = {}
 for label, run in runs.items():
-    walk = [plain_accuracy(tasks["ensemble-7-raw"]), plain_accuracy(run.bank)]
-    walk += [pooled_accuracy(run.bank), run.results().accuracy[0]]
+    start, prompted = plain_accuracy(tasks["ensemble-7-raw"]), plain_accuracy(run.bank)
+    pooled, adapted = pooled_accuracy(run.bank), run.results().accuracy[0]
     printed_gain = printed[run.names[0]] - printed["zero-shot"]
-    steps = pd.Series(walk).diff().tolist()[1:]
-    rows[label] = [*steps, printed_gain - sum(steps), printed_gain]
-parts = pd.DataFrame(rows, ["prompts", "views", "method", "unexplained", "printed gain"]).T
+    rows[label] = {
+        "prompts": prompted - start,
+        "views": pooled - prompted,
+        "method": adapted - pooled,
+        "unexplained": printed_gain - (adapted - start),
+        "printed gain": printed_gain,
+    }
+parts = pd.DataFrame(rows).T
 
 for label, run in runs.items():
     print(f"{label}: the method's own part is {run.gain(run.names[0])} points.")

@@ -3,21 +3,19 @@
 python scripts/make_site.py RUN OUT, where RUN is outputs/lessons or a folder from `tta reproduce`
 """
 
-import base64
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
-from typing import Any
 
 import nbformat
-from make_course import without_solutions
 from publish_lessons import for_readers
+from site_lessons import DOWNLOADS, write_page
 
 from tta_lib.support.errors import TTAError
-from tta_lib.support.files import digest
 from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
 
@@ -31,7 +29,43 @@ MANUAL = [
     "outputs/laptop/tables/*.md",
     "outputs/peers/README.md",
 ]
-DOWNLOADS = {"exercises": "course/student", "solutions": "notebooks"}
+# A lesson saves these tables bare. One that it lays out as the paper's has a title of its own.
+TITLES = {
+    "rta_figure04": "RTA Figure 4: more views",
+    "sure_figure03": "SURE Figure 3: its three settings",
+    "sure_table05": "SURE Table 5: the datasets",
+    "sure_table06": "SURE Table 6: the 80 templates",
+    "03b_controls": "Controls for RTA, beside their printed accuracy",
+    "03b_rta_plus": "Our own selectors, on every bank",
+    "03b_views": "Plain crops against AugMix",
+    "05_ablation": "SURE one part at a time, on every stream",
+    "05_controls": "Controls for SURE, beside their printed accuracy",
+    "05_modality_gap": "The gap between images and texts",
+    "05_plain_models": "Which prompts give the printed zero-shot row?",
+    "05_prior_count": "Letting SURE's prototypes move",
+    "05_sure_plus": "Our own stream method, on every stream",
+}
+GET_THE_LIBRARY = """\
+# Get the library
+
+You can read this site with nothing installed. To run a lesson or a command, you need Python 3.11 \
+or newer, and no GPU.
+
+1. Download <a href="_static/{wheel}" download>{wheel}</a>. It is the library that this site was \
+built with, and includes the lessons and their data.
+2. Install it, best in a new virtual environment. pip fetches PyTorch and the other dependencies.
+
+   ```sh
+   python -m pip install {wheel} jupyterlab
+   ```
+
+3. Download a notebook from the top of its lesson, and open it with `jupyter lab`. Or run every \
+lesson with `tta reproduce`.
+
+On Colab, upload that file, and run `%pip install {wheel}` before the lesson's first cell.
+
+The commands that begin with `make` need a checkout of the project's git repository{address}.
+"""
 CONFIGURATION = {
     "project": "tta_lib",
     "html_title": "tta_lib",
@@ -52,46 +86,32 @@ CONFIGURATION = {
 }
 
 
-def _folded(cell: Any, what: str) -> Any:
-    prompts = {"code_prompt_show": f"Show {what}", "code_prompt_hide": f"Hide {what}"}
-    cell.metadata |= {"tags": ["hide-cell"], "mystnb": prompts}
-    return cell
-
-
-def for_reading(cell: Any) -> list[Any]:
-    """Fold solutions and set-up away."""
-    tags = cell.metadata.get("tags", [])
-    if cell.cell_type == "markdown":
-        if "solution" in tags:
-            answer = cell.source.removeprefix("**Answer.** ")
-            cell.source = f"<details><summary>Answer</summary>\n\n{answer}\n\n</details>"
-        return [cell]
-    if "parameters" in tags or "install" in tags:
-        return [_folded(cell, "the parameters" if "parameters" in tags else "the install cell")]
-    if (blank := without_solutions(cell.source)) != cell.source:
-        cell.source = re.sub(r"\n *# (BEGIN|END) SOLUTION| +# SOLUTION", "", cell.source)
-        return [nbformat.v4.new_code_cell(blank), _folded(cell, "the solution")]
-    return [cell]
-
-
-def _with_captions(cell: Any, folder: Path) -> None:
-    """Turn each figure into a file with its caption as alt text, which myst-nb would drop."""
-    for output in cell.get("outputs", []):
-        if picture := output.get("data", {}).get("image/png"):
-            name = f"figures/{digest(picture)[:16]}.png"
-            (folder / name).write_bytes(base64.b64decode(picture))
-            caption = output.metadata.get("image/png", {}).get("alt", "A figure")
-            text = re.sub(r"([\\\[\]*_$`<])", r"\\\1", caption)
-            output.data, output.metadata = {"text/markdown": f"![{text}]({name})"}, {}
-
-
-def _downloads(name: str) -> Any:
-    links = (f'<a href="../../_static/{k}/{name}" download>with {k}</a>' for k in DOWNLOADS)
-    return nbformat.v4.new_markdown_cell(f"**Download this notebook** {', or '.join(links)}.")
-
-
 def _contents(caption: str, entries: list[str]) -> str:
     return "\n".join(["\n```{toctree}", ":hidden:", f":caption: {caption}", "", *entries, "```\n"])
+
+
+def _title_and_list(folder: Path) -> None:
+    """Give each recorded table a title and its CSV, and list them with the papers' own first."""
+    tables = sorted(folder.glob("*.md"), key=lambda path: (path.stem[0].isdigit(), path.stem))
+    for table in tables:
+        if not (text := table.read_text("utf-8")).startswith("#"):
+            shutil.copy(ROOT / "outputs/laptop/tables" / f"{table.stem}.csv", folder)
+            opening = f"[The CSV]({table.stem}.csv) has every column."
+            title = TITLES.get(table.stem, table.stem)
+            table.write_text(f"# {title}\n\n{opening}\n\n{text}", "utf-8")
+    listing = ["```{toctree}", ":maxdepth: 1", "", *(path.stem for path in tables), "```"]
+    (folder / "index.md").write_text("\n".join(["# The recorded tables", "", *listing]))
+
+
+def _offer_the_library(source: Path) -> None:
+    """The site carries the wheel, so that a reader needs no address."""
+    command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d"]
+    subprocess.run([*command, str(source / "_static")], cwd=ROOT, check=True, capture_output=True)
+    (wheel,) = source.glob("_static/*.whl")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    address = project["tool"]["tta_lib"]["repository"]
+    page = GET_THE_LIBRARY.format(wheel=wheel.name, address=address and f": `git clone {address}`")
+    (source / "get-the-library.md").write_text(page, "utf-8")
 
 
 def gather(run: Path, source: Path) -> None:
@@ -115,23 +135,12 @@ def gather(run: Path, source: Path) -> None:
         shutil.copytree(ROOT / figures, source / figures, ignore=only_pictures, dirs_exist_ok=True)
     for path in lessons:  # over the published copies that the README links to
         notebook = nbformat.read(path, 4) if path.parent == run else for_readers(path)
-        notebook.cells = [shown for cell in notebook.cells for shown in for_reading(cell)]
-        notebook.cells.insert(1, _downloads(path.name))
-        for cell in notebook.cells:
-            _with_captions(cell, source / "outputs" / "lessons")
-        nbformat.write(notebook, source / "outputs" / "lessons" / path.name)
+        write_page(notebook, source / "outputs" / "lessons" / path.name)
     lessons = sorted(source.glob("outputs/lessons/*.ipynb"))
 
     readme = source / "README.md"
     claims = ["outputs/laptop/claims", "outputs/laptop/tables/index"]
-    tables = sorted(source.glob("outputs/laptop/tables/*.md"))
-    for table in tables:
-        if not (text := table.read_text("utf-8")).startswith("#"):  # a page needs a title
-            table.write_text(f"# Table {table.stem}\n\n{text}", "utf-8")
-    listing = "\n".join(
-        ["```{toctree}", ":maxdepth: 1", "", *(path.stem for path in tables), "```"]
-    )
-    (source / "outputs/laptop/tables/index.md").write_text(f"# The recorded tables\n\n{listing}\n")
+    _title_and_list(source / "outputs/laptop/tables")
     data = [
         "outputs/laptop/README",
         "outputs/peers/README",
@@ -140,8 +149,11 @@ def gather(run: Path, source: Path) -> None:
         "tta_lib/samples/PHOTOGRAPHERS",
         "CHANGELOG",
     ]
+    title, _, front = readme.read_text("utf-8").partition("\n")
     (source / "index.md").write_text(
-        readme.read_text("utf-8")
+        f"{title}\n\n[Get the library](get-the-library.md), or read on with nothing installed.\n"
+        + front
+        + _contents("Start", ["get-the-library"])
         + _contents("Lessons", [f"outputs/lessons/{path.stem}" for path in lessons])
         + _contents("Claims", claims)
         + _contents("Manual", [f"docs/{path.stem}" for path in sorted(ROOT.glob("docs/*.md"))])
@@ -151,6 +163,7 @@ def gather(run: Path, source: Path) -> None:
     readme.unlink()
     (source / "conf.py").write_text("".join(f"{k} = {v!r}\n" for k, v in CONFIGURATION.items()))
     shutil.copytree(ROOT / "scripts" / "site", source / "_static")
+    _offer_the_library(source)
     for kind, folder in DOWNLOADS.items():
         others = shutil.ignore_patterns(".*", "*.py", "*.toml", "profiles", "__pycache__")
         shutil.copytree(ROOT / folder, source / "_static" / kind, ignore=others)

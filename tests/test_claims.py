@@ -119,6 +119,8 @@ def test_a_table_gives_each_dash_its_reason_and_names_the_rest(flowers):
     (measured, beside, *quoted), notes = table_layout.layout("sure_table02", table)
     assert measured.grid.iloc[1].tolist() == ["BCA", "66.00 [64.00, 68.00]", "- (1)", "- (2)"]
     assert notes[1] == "(1) Not run: it is slow." and "every bank of this mean" in notes[2]
+    page = table_layout.as_markdown("t", "", [measured, *quoted], notes)
+    assert page.index("(t.csv)") < page.index("- (1)") < page.index("slow") < page.index("Quoted")
     assert beside.grid.iloc[0].tolist()[-2:] == ["66.00 [64.00, 68.00]", "77.75"]
     assert set(beside.grid.benchmark) == {"Flowers"} and {s.kind for s in quoted} == {"quoted"}
     named = ["no bank of RN50", "EuroSAT", "TDA;", "MTA on oxford_flowers, b: not run: it needs"]
@@ -135,8 +137,13 @@ def test_the_kindest_reading_stands_beside_the_verdict_and_comes_first_if_it_hol
     assert set(rows[rows.key.str.startswith("sure")].verdict) == {"not supported", "not tested"}
     page = as_markdown(our_claims(), rows, others, "figures/claims.png")
     assert "\n  - At its kindest: -4.00 [-5.00, -3.00], supported.\n" in page
-    _, rta, sure, picture, *_ = page.split("\n\n")
-    assert "Of its 17 claims, as printed: 16 not tested; 1 supported." in rta
+    _, rta, short, picture, *_ = page.split("\n\n")
+    assert rta.startswith("**RTA's main claim: not tested.**") and "count 1 as supported" in rta
+    assert short.startswith("**SURE's main claim: not supported.** The paper says that its acc")
+    assert "1.0 points lower. Of all its 11 claims, we count 0 as supported, 2 as not" in short
+    assert len(re.findall(r"\.\s", short + " ")) == 2
+    assert "Its 17 claims, as printed: 16 not tested; 1 supported." in page
+    sure = page.partition("## SURE")[2]
     assert sure.index("At its kindest it is 4.0 points lower (supported)") < sure.index(
         "plain model"
     )
@@ -155,6 +162,15 @@ def test_the_kindest_reading_stands_beside_the_verdict_and_comes_first_if_it_hol
     )
     assert (list(measured.get_xdata()), quoted.get_xdata()[2]) == ([30, -1, 6], -3.32)
     assert list(kindest.get_xdata()) == [-4]
+
+
+def test_a_papers_verdict_follows_what_was_measured(flowers):
+    found = ("sure-cross", {flowers: (11, 9, 13)}), ("sure-calibration", {flowers: (6, 5, 7)})
+    short = as_markdown(our_claims(), *judged(*found), "").split("\n\n")[2]
+    assert short.startswith("**SURE's main claim: supported.**") and "11.0 points higher" in short
+    rows, others = judged(("ceiling-cross", {flowers: (30, 25, 35)}))
+    page = as_markdown(our_claims(), rows.assign(oracle=True), others, "")
+    assert "1 as supported (1 about an oracle" in page
 
 
 def test_a_tiny_dataset_counts_only_where_no_larger_one_ran(flowers):

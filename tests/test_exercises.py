@@ -1,5 +1,6 @@
 """Each checker against the wrong answers of students. test_reproduce.py runs the solutions."""
 
+import itertools
 import math
 import re
 import shutil
@@ -276,6 +277,19 @@ def test_a_student_copy_has_each_kind_of_exercise_and_no_answer(lesson):
     blocks = re.findall(r"BEGIN SOLUTION\n(.+?)\n *# END", text_of(lesson), re.DOTALL)
     assert len(lines + blocks) == len(kinds)
     assert [answer for answer in [*lines, *blocks, "**Answer."] if answer in student] == []
+
+
+def phrases(text):
+    words = re.findall(r"[a-z']+", text.lower())
+    return {" ".join(words[start : start + 4]) for start in range(len(words) - 3)}
+
+
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
+def test_the_text_after_an_exercise_does_not_repeat_its_answer(lesson):
+    cells = [cell for cell in nbformat.read(lesson, 4).cells if cell.cell_type == "markdown"]
+    for answer, after in itertools.pairwise(cells):
+        if "solution" in answer.metadata.get("tags", []):
+            assert phrases(answer.source) & phrases(after.source) == set()
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,19 @@
 import io
 
+import pandas as pd
 import pytest
+import seaborn as sns
 from conftest import close
+from IPython.lib.pretty import pretty
+from matplotlib.colors import same_color
 from PIL import Image
 
 from tta_lib import load_bank, make_method
 from tta_lib.course import GraphExplorer, ViewExplorer
 from tta_lib.evaluate import method_for
 from tta_lib.methods.selection import entropy
+from tta_lib.report.alt_text import in_words
+from tta_lib.report.style import SKY, add_caption
 from tta_lib.report.view_analysis import view_logits
 
 
@@ -84,6 +90,42 @@ def test_the_graph_explorer_always_draws_an_edge():
     explorer = GraphExplorer(load_bank("sample:clip-stream"))
     values = {name: control.value for name, control in explorer.controls.items()}
     assert all(explorer.figure(**values | {"seen": n}).axes[0].patches for n in range(200, 400, 20))
+
+
+def test_the_graph_explorer_shows_the_class_that_gains_most():
+    explorer = GraphExplorer(load_bank("sample:clip-stream"), images=40)
+    values = {name: control.value for name, control in explorer.controls.items()}
+    for seen in range(1, 41):
+        network, bars = explorer.figure(**values | {"seen": seen}).axes
+        trace = explorer._method.trace
+        name = explorer.bank.class_names[(trace.posterior - trace.raw).argmax()][:11]
+        assert any(" ".join(text.get_text().split()).startswith(name) for text in network.texts)
+        (marked,) = (t.get_text() for t in bars.get_yticklabels() if "gains" in t.get_text())
+        assert marked.startswith(name)
+
+
+@pytest.mark.parametrize(("page", "framed"), [(1, 6), (2, 2), (3, 0)])
+def test_the_kept_views_are_marked_on_the_photo_on_every_page(page, framed):
+    explorer = ViewExplorer(load_bank("sample:clip-photos"), {}, keep=1 / 8)
+    photo, *crops = explorer.figure(image=2, ranking="entropy", page=page).axes
+    marks = [each for each in photo.patches if same_color(each.get_edgecolor(), SKY)]
+    boxes = explorer.photos.boxes[2, explorer.ranked(2, "entropy")[:8]]
+    close(sorted(mark.get_x() for mark in marks), boxes[:, 0].sort().values)
+    close(sorted(1 - mark.get_y() for mark in marks), boxes[:, 1].sort().values)
+    assert sum(len(ax.patches) for ax in crops) == framed
+
+
+def test_a_backbone_shows_as_one_line(tiny_clip):
+    assert pretty(tiny_clip) == "Backbone('tiny-clip', 32 px, on cpu)"
+
+
+def test_a_figures_alt_text_says_what_it_plots():
+    rows = pd.DataFrame({"views": [1, 2], "gain": [3, 4], "method": ["RTA", "SURE"], "on": "cats"})
+    figure = sns.relplot(rows, x="views", y="gain", hue="method", col="on").figure
+    add_caption(figure, "Of 9 images.")
+    assert in_words(figure) == (
+        "A chart. Across: views. Up: gain. It compares: RTA, SURE. Panels: on = cats. Of 9 images."
+    )
 
 
 def test_the_animation_has_its_frames():

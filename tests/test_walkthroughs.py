@@ -40,10 +40,11 @@ def code_cells(path):
 
 class WithoutSaving(ast.NodeTransformer):
     def visit_Expr(self, node):
-        return ast.Pass() if SAVING.match(ast.unparse(node)) else node
+        return None if SAVING.match(ast.unparse(node)) else node
 
 
 def pasted(source):
+    """As lesson 00 advises: with each whole call of the saver deleted."""
     return ast.unparse(WithoutSaving().visit(ast.parse(source)))
 
 

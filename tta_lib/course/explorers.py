@@ -19,6 +19,7 @@ from tta_lib.methods import Selector
 from tta_lib.methods.selection import keep_lowest
 from tta_lib.methods.sure import Sure
 from tta_lib.report import graphs, pictures, style
+from tta_lib.report.alt_text import in_words
 from tta_lib.report.view_analysis import describe_views, view_logits
 from tta_lib.support.runtime import threads
 
@@ -64,8 +65,7 @@ class _Explorer:
             display(self.widget())
             return
         figure = self.figure(**{name: control.value for name, control in self.controls.items()})
-        caption = " ".join(" ".join(text.get_text() for text in figure.texts).split())
-        display(Image(style.render_quickly(figure), width=900, metadata={"alt": caption}))
+        display(Image(style.render_quickly(figure), width=900, metadata={"alt": in_words(figure)}))
 
 
 class GraphExplorer(_Explorer):
@@ -217,6 +217,7 @@ class ViewExplorer(_Explorer):
         return pictures.view_page(
             photo,
             own[ranking][views].to_dict(),
+            kept,
             f"Ranks {start + 1} to {start + len(views)} of {photo.views}, by {by}\n"
             f"The best {len(kept)} together: {mark} {photo.class_names[answer]}, {confidence:.0%}",
             f"{shift}The class is model-labelled. {style.provenance(photo)}",

@@ -14,6 +14,7 @@ from matplotlib import pyplot
 
 from tta_lib.bank import Bank
 from tta_lib.report import style, tables
+from tta_lib.report.alt_text import in_words
 from tta_lib.report.manifest import bank_record
 from tta_lib.support.errors import unknown
 from tta_lib.support.files import write_atomically
@@ -67,10 +68,10 @@ class Saver:
         figure = figure.figure
         pyplot.close(figure)  # or the notebook would show it again, with no caption
         caption = about if isinstance(about, str) else style.provenance(about)
-        style.add_caption(figure, caption := f"{note} {caption}".strip())
-        picture = style.render(figure, "png")
+        style.add_caption(figure, f"{note} {caption}".strip())
+        picture, alt = style.render(figure, "png"), in_words(figure)
         # Colab's IPython has no `alt` argument.
-        display(Image(picture, width=round(75 * figure.get_figwidth()), metadata={"alt": caption}))
+        display(Image(picture, width=round(75 * figure.get_figwidth()), metadata={"alt": alt}))
         if self._out:
             pdf = style.render(figure, "pdf")
             self.save({f"figures/{name}.png": picture, f"figures/{name}.pdf": pdf})

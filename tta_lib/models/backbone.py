@@ -73,6 +73,9 @@ class Backbone:
     resizing: str = ""  # how `first_view` differs from a bicubic centre crop, if that can vary
     is_vision_language: bool = True  # trained on images and text together
 
+    def __repr__(self) -> str:
+        return f"Backbone({self.name!r}, {self.image_size} px, on {self.device})"
+
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the image side of the model."""

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from tta_lib.evaluate.results import ZERO_SHOT
 from tta_lib.report import claims as rules
 from tta_lib.report import style, tables
 from tta_lib.report.claims import KINDEST, NOT_TESTED, OTHER_DATA, SUPPORTED, TOO_FEW, Claim
@@ -101,38 +102,65 @@ def _found(row: Any) -> str:
     return "the same" if size == "0.0" else f"{size} points {side}"
 
 
+def _qualified(row: Any) -> str:
+    return row.verdict + " only by a collapse" * _needs_collapse(row)
+
+
 def _counts(rows: pd.DataFrame) -> str:
-    qualified = (
-        row.verdict + " only by a collapse" * _needs_collapse(row) for row in rows.itertuples()
-    )
-    counts = Counter(qualified).most_common()
+    counts = Counter(map(_qualified, rows.itertuples())).most_common()
     return "; ".join(f"{count} {verdict}" for verdict, count in counts)
 
 
+def _holds(row: Any) -> bool:
+    return bool(row and row.verdict == SUPPORTED and not _needs_collapse(row))
+
+
+def _main_rows(claims: Sequence[Claim], rows: pd.DataFrame) -> list[tuple[Any, str]]:
+    """The tested claims that claims.yaml puts in words, each with those words."""
+    words = {claim.key: claim.in_words for claim in claims}
+    tested = rows[rows["verdict"] != NOT_TESTED].itertuples()
+    return [(row, words[row.key]) for row in tested if words[row.key]]
+
+
+def _where(row: Any) -> str:
+    whose = "which are not the paper's" if row.whose_data == OTHER_DATA else "of its own sets"
+    return f"{row.backbone} and {row.images:,} images {whose}"
+
+
+def _in_short(paper: str, claims: Sequence[Claim], rows: Any, others: pd.DataFrame) -> str:
+    """A verdict and two sentences: on the gain over the plain model, and on all of the claims."""
+    verdict, first = NOT_TESTED, "None of its main claims could run"
+    if main := _main_rows(claims, rows):
+        row, words = min(main, key=lambda pair: pair[0].baseline != ZERO_SHOT)
+        verdict, size = _qualified(row), abs(row.paper_value)
+        first = f"The paper says that {words}, by {size:.1f} points, and on {_where(row)} we find "
+        first += f"it {_found(row)}"
+        if kindest := _kindest(row, others):
+            first += f" (at its kindest {_found(kindest)}: {_qualified(kindest)})"
+    held = list(filter(_holds, rows.itertuples()))
+    oracles = sum(row.oracle is True for row in held)
+    failed = (rows["verdict"] == "not supported").sum()
+    return (
+        f"**{paper}'s main claim: {verdict}.** {first}. Of all its {len(rows)} claims, we count "
+        f"{len(held)} as supported"
+        + f" ({oracles} about an oracle, which is told the true label)"
+        * (oracles > 0)
+        + f", {failed} as not supported, and {len(rows) - len(held) - failed} as partly right or "
+        "still open.\n"
+    )
+
+
 def _summary(paper: str, claims: Sequence[Claim], rows: Any, others: pd.DataFrame) -> Iterator[str]:
-    yield f"**{paper}** {_PAPERS[paper]}"
-    words, tested = {c.key: c.in_words for c in claims}, rows[rows["verdict"] != NOT_TESTED]
-    main = [(row, _kindest(row, others)) for row in tested.itertuples() if words[row.key]]
-    holding = [
-        r
-        for r, k in main
-        if any(e and e.verdict == SUPPORTED and not _needs_collapse(e) for e in (r, k))
-    ]
-    for row, kindest in sorted(main, key=lambda pair: pair[0] not in holding):
-        whose = "which are not the paper's" if row.whose_data == OTHER_DATA else "of its own sets"
-        yield (
-            f"The paper says that {words[row.key]}, by {abs(row.paper_value):.1f} points. On "
-            f"{row.backbone} and {row.images:,} images {whose}, we find it {_found(row)} "
-            f"({_verdict(row).rstrip('.')})."
+    yield f"{paper} {_PAPERS[paper]} Its {len(rows)} claims, as printed: {_counts(rows)}.\n"
+    main = [(row, words, _kindest(row, others)) for row, words in _main_rows(claims, rows)]
+    for row, words, kindest in sorted(main, key=lambda m: not (_holds(m[0]) or _holds(m[2]))):
+        said = (
+            f"The paper says that {words}, by {abs(row.paper_value):.1f} points. On {_where(row)}, "
+            f"we find it {_found(row)} ({_verdict(row).rstrip('.')})."
         )
         if kindest:
-            yield f"At its kindest it is {_found(kindest)} ({_verdict(kindest).rstrip('.')})."
-    yield f"Of its {len(rows)} claims, as printed: {_counts(rows)}."
-    if oracles := tested.query("verdict == @SUPPORTED")["oracle"].eq(True).sum():
-        yield (
-            f"Of those supported, {oracles} {'is' if oracles == 1 else 'are'} about an oracle, "
-            "which is told each image's true label and so cannot be used."
-        )
+            said += f" At its kindest it is {_found(kindest)} ({_verdict(kindest).rstrip('.')})."
+        yield f"{said}\n"
 
 
 def _evidence(rows: pd.DataFrame, others: pd.DataFrame) -> Iterator[str]:
@@ -184,12 +212,13 @@ def as_markdown(
     main = headline_rows(judged) if is_ours else judged
     papers = {p: main[main["source"].str.startswith(p)] for p in _PAPERS if is_ours}
     parts = ["# Do the papers' claims hold?\n" if is_ours else "# Do the claims hold?\n"]
-    parts += [" ".join(_summary(p, claims, rows, others)) + "\n" for p, rows in papers.items()]
+    parts += [_in_short(paper, claims, rows, others) for paper, rows in papers.items()]
     parts += [] if is_ours else [f"The verdicts: {_counts(main)}.\n"]
     if main["measured"].notna().any():
         parts.append(f"![Each claim's size in the paper, and as measured]({picture})\n")
     for heading, rows in (papers or {"The claims": main}).items():
-        parts += [f"## {heading}\n", _grid(rows, others)]
+        summary = _summary(heading, claims, rows, others) if is_ours else ()
+        parts += [f"## {heading}\n", *summary, _grid(rows, others)]
     parts += [_RULES, *[_OUR_RULES] * is_ours, "## The evidence\n"]
     for row in main.dropna(subset="measured").drop_duplicates("key").itertuples():
         evidence = _evidence(judged[judged["key"] == row.key], others)

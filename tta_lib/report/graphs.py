@@ -81,7 +81,11 @@ def stream_step(
     unmoved = graph._replace(similarity=method.text_features @ method.text_features.T)
     alike, edges = nearest_classes(unmoved, centre), graph.adjacency[centre]
     heaviest = edges.argsort(descending=True, stable=True)[: min(2, int((edges > 0).sum()))]
-    classes = list(dict.fromkeys([*alike[:4], *heaviest.tolist(), *alike[4:]]))[:6]
+    gains = trace.posterior - trace.raw
+    moved = [int(trace.raw.argmax()), *[int(gains.argmax())] * bool(gains.max() > 0)]
+    wanted = [centre, *moved * (centre == trace.label), *heaviest.tolist(), *alike]
+    chosen = list(dict.fromkeys(wanted))[:6]
+    classes = [each for each in dict.fromkeys([*alike, *chosen]) if each in chosen]
     about = (
         "Nodes give reliability R; arrows are edges of A. Edges favour a high R, and a class that "
         "was never updated has 1, so the most alike classes need not be linked."
@@ -96,12 +100,16 @@ def stream_step(
         left.text(0, 0, "With R = 0, a class\nsends no edge", ha="center", va="center")
     left.set_title(titles[0], y=1, fontweight="bold")
 
-    best = trace.posterior.topk(min(5, len(class_names))).indices
+    likeliest = trace.posterior.argsort(descending=True, stable=True).tolist()
+    barred = list(dict.fromkeys([*moved, *likeliest]))[:5]
+    best = [each for each in likeliest if each in barred]
+    marks = dict.fromkeys(moved[1:], f"\n(gains most: {gains.max():.3f})")
     rows = np.arange(len(best))
     right.barh(rows - 0.2, trace.raw[best].tolist(), 0.4, label="before the graph")
     right.barh(rows + 0.2, trace.posterior[best].tolist(), 0.4, label="after it", hatch="//")
     right.axvline(method.threshold, color=GREY, linestyle=":", label="threshold")
-    right.set_yticks(rows, [short(class_names[index].replace("_", " ")) for index in best])
+    names = [short(class_names[i].replace("_", " ")) + marks.get(i, "") for i in best]
+    right.set_yticks(rows, names)
     outcome = "updates" if trace.updated else "updates nothing"
     right.set(xlim=(0, 1), xticks=[0, 0.5, 1], ylim=(len(best) + 0.9, -0.6))
     right.set_xlabel(f"probability; this image {outcome}")

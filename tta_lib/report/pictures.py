@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from PIL import Image
 
 from tta_lib.bank.bank import Bank
 from tta_lib.data.photos import example_photo, varied_photos
-from tta_lib.report.style import BLUE, GREY, RED, fixed_page, panels, short, styled
+from tta_lib.report.style import BLUE, GREY, RED, SKY, fixed_page, panels, short, styled
 from tta_lib.report.view_analysis import view_logits
 from tta_lib.support.errors import unknown
 
@@ -36,6 +37,15 @@ def _bare(ax: Axes) -> None:
     ax.spines[:].set_visible(False)
 
 
+def _outline(ax: Axes, box: Sequence[float], colour: str, width: float) -> None:
+    """`box` is in shares of the picture that `ax` shows."""
+    left, top, right, bottom = box
+    look: dict[str, Any] = {"fill": False, "transform": ax.transAxes, "clip_on": False}
+    ax.add_patch(
+        Rectangle((left, 1 - top), right - left, top - bottom, ec=colour, lw=width, **look)
+    )
+
+
 def _draw_views(axes: Sequence[Axes], bank: Bank, views: Sequence[int]) -> None:
     """Where `views` lie in the photo, on the first axes; then each of them with its answer."""
     assert bank.boxes is not None
@@ -45,10 +55,7 @@ def _draw_views(axes: Sequence[Axes], bank: Bank, views: Sequence[int]) -> None:
         _bare(ax)
     axes[0].imshow(photo)
     for ax, view in zip(axes[1:], views, strict=False):
-        left, top, right, bottom = boxes[view]
-        corner = (left * photo.width, top * photo.height)
-        sides = (right - left) * photo.width, (bottom - top) * photo.height
-        axes[0].add_patch(Rectangle(corner, *sides, fill=False, ec="white", lw=1.2))
+        _outline(axes[0], boxes[view], "white", 1.2)
         ax.imshow(_crop(photo, boxes[view]))
         right_answer = bool(answers[view] == bank.labels[0])
         answer = f"{'✓' if right_answer else '✗'} {short(bank.class_names[answers[view]], 15)}"
@@ -69,16 +76,24 @@ def view_rows(bank: Bank, rows: Mapping[str, Sequence[int]], title: str) -> Figu
 
 
 @styled()
-def view_page(bank: Bank, costs: Mapping[int, float], title: str, caption: str) -> Figure:
-    """The photo, large, beside at most six of its views, each with the cost that ranked it."""
+def view_page(
+    bank: Bank, costs: Mapping[int, float], kept: Sequence[int], title: str, caption: str
+) -> Figure:
+    """The photo with every `kept` view marked, beside at most six views and their costs."""
+    assert bank.boxes is not None
     figure = fixed_page((11, 6.4), caption)
     figure.suptitle(title)
     corners = [(0.44 + 0.185 * (i % 3), 0.53 - 0.39 * (i // 3)) for i in range(len(costs))]
     places = [(0.02, 0.12, 0.4, 0.7), *((x, y, 0.17, 0.26) for x, y in corners)]
     axes = [figure.add_axes(place) for place in places]
     _draw_views(axes, bank, list(costs))
-    for ax, cost in zip(axes[1:], costs.values(), strict=True):
+    for view in kept:
+        _outline(axes[0], bank.boxes[0, view].tolist(), SKY, 2.5)
+    axes[0].set_xlabel("Thick blue: the views that are kept.\nThin white: any others on this page.")
+    for ax, (view, cost) in zip(axes[1:], costs.items(), strict=True):
         ax.set_xlabel(f"cost {cost:.4g}", fontsize=12)
+        if view in kept:
+            _outline(ax, (0, 0, 1, 1), SKY, 4)
     return figure
 
 

@@ -141,12 +141,17 @@ def layout(
 
 
 def as_markdown(name: str, title: str, sections: list[Section], notes: list[str]) -> str:
-    parts = [
-        f"## {tables.markdown_text(s.heading)}\n\n{tables.to_markdown(s.grid)}" for s in sections
-    ]
+    """What was measured, then the notes on it, and last the paper's own cells."""
+    ours, quoted = list[str](), list[str]()
+    for section in sections:
+        part = f"## {tables.markdown_text(section.heading)}\n\n{tables.to_markdown(section.grid)}"
+        (quoted if section.kind == "quoted" else ours).append(part)
+    opening = (
+        f"[The CSV]({name}.csv) has every cell, with the bank and the code that made it. "
+        "[The notes](#notes) say why a cell is a dash, and what else did not run.\n"
+    )
     remarks = (f"{tables.markdown_text(note)}\n" for note in notes)
-    source = f"[The CSV]({name}.csv) has every cell, with the bank and the code that made it.\n"
-    return "\n".join([f"# {title}\n", *parts, *remarks, source])
+    return "\n".join([f"# {title}\n", opening, *ours, "## Notes\n", *remarks, *quoted])
 
 
 def as_latex(title: str, sections: list[Section], notes: list[str]) -> str:
