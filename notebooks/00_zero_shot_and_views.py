@@ -262,7 +262,9 @@ lesson.table(zero_shot, "00_zero_shot")
 #
 # $$\mathbf X = \{\mathcal A_i(x)\}_{i=1}^{N} \tag{RTA, section 3}$$
 #
-# A bank records each view's **box**: its left, top, right and bottom, as shares of the image. **By hand**, the centre square
+# A bank records each view's **box**: its left, top, right and bottom, as shares of the image.
+#
+# **By hand**, the centre square
 # of a 300 by 200 picture runs from 50 to 250 across, which is 1/6 to 5/6 of its width.
 
 # %%

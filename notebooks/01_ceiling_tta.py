@@ -18,7 +18,7 @@
 #
 # Lesson 00 cut each image into **views**, random crops, and found that some view is nearly always right. Most methods of
 # test-time adaptation (TTA) keep the views on which the model is surest. The paper on Regression-based Test-Time
-# Adaptation (RTA) starts from an observation: choose the views with the **true label** instead, and accuracy leaps. It
+# Adaptation (RTA) starts from an observation: choose the views with the *true label* instead, and accuracy leaps. It
 # calls this "Ceiling TTA", and concludes that it is worth learning to imitate that choice.
 #
 # We repeat the experiment, and then ask what it really shows. The model is the paper's, CLIP ViT-B/16. The photos are not,
@@ -354,7 +354,7 @@ lesson.figure(grid, "rta_figure03", [clean, shifted], "Bars are 95% intervals ov
 #
 # ## 4. Does the ceiling find good views, or leak the label?
 #
-# If the oracle merely found clear views, then ranking by a **wrong** label could not make that label win. We try two wrong
+# If the oracle merely found clear views, then ranking by a *wrong* label could not make that label win. We try two wrong
 # labels: the centre view's best wrong class, which we call its rival, and a random wrong class.
 
 # %%

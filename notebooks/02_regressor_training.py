@@ -250,7 +250,7 @@ assert abs(toy_predictions - [0.467, 0.467, 0.467, 2, 2]).max() < 1e-3
 toy_predictions.round(3)
 
 # %% [markdown]
-# The input 1000 gets the same answer as 9: **a tree cannot extrapolate** beyond the targets that it has seen.
+# The input 1000 gets the same answer as 9: *a tree cannot extrapolate* beyond the targets that it has seen.
 #
 # **On real data.** The paper **boosts**: it fits 100 small trees, each to the errors that those before it left, and adds a small
 # share of each, the learning rate. `tta_lib.train_regressor` and the command `tta train` do the three steps of this lesson.
@@ -383,7 +383,7 @@ lesson.figure(grid, "02_what_the_trees_use", pool, f"Trained on {len(chosen)} ro
 
 # %% [markdown]
 # Nothing makes those classes special, so the trees may have memorised their training images. To find out, we fit on half of the
-# confident rows and predict the other half. Then we do the same with each row's logits **sorted**, so that the first input is always
+# confident rows and predict the other half. Then we do the same with each row's logits *sorted*, so that the first input is always
 # the largest.
 #
 # The score $R^2$ is 1 for a perfect fit, and 0 for always guessing the mean. At the paper's learning rate, 100 trees close at most

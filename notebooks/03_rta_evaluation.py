@@ -141,8 +141,8 @@ toy = tta_lib.make_method("entropy", torch.eye(2), 10, selector=lambda *_: toy_c
 assert torch.allclose(toy.step(toy_views), torch.tensor([3.0, 9.0]))
 
 # %% [markdown]
-# **On a real image.** The regressor knows only its 1,000 base classes, yet a task may have any classes. So Appendix B uses **two sets
-# of logits**: the base classes rank the views, and the task's classes give the answer. To see that, we give RTA a task of just two.
+# **On a real image.** The regressor knows only its 1,000 base classes, yet a task may have any classes. So Appendix B uses *two sets
+# of logits*: the base classes rank the views, and the task's classes give the answer. To see that, we give RTA a task of just two.
 
 # %%
 views, scale = clean.features[0], clean.logit_scale  # one image: (views, dim)

@@ -199,10 +199,10 @@ print(f"{len(every_control) - len(missed)} of {len(every_control)} controls are 
 #
 # | Step | From | To |
 # |---|---|---|
-# | **prompts** | our plain model, with the prompts of section 1 | the same, with the method's prompts |
-# | **views** | that | the mean of its most confident views (lesson 01), if the method takes several |
-# | **method** | that | the method, in our hands |
-# | **unexplained** | | whatever the printed gain has beyond those three |
+# | prompts | our plain model, with the prompts of section 1 | the same, with the method's prompts |
+# | views | that | the mean of its most confident views (lesson 01), if the method takes several |
+# | method | that | the method, in our hands |
+# | unexplained | | whatever the printed gain has beyond those three |
 #
 # **By hand.** A paper prints 60 for its plain model and 68 for its method, a gain of 8. We measure 60, then 63, then 64, then 66. The parts
 # are 3 for prompts, 1 for views and 2 for the method, which leaves 2 unexplained.

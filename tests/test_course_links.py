@@ -49,6 +49,37 @@ def test_every_link_opens_and_each_lesson_leads_to_its_neighbours(folder):
         assert ("`make lab LESSONS=course/student`" in "".join(cells)) == ("student" in folder)
 
 
+def stems(phrase):
+    return tuple(re.sub(r"(e|es|s|ed|ing)$", "", word) for word in phrase.lower().split())
+
+
+def test_the_glossary_has_each_term_that_a_lesson_sets_in_bold():
+    glossary = text("glossary.md")
+    headwords = re.split(", or |, ", ", ".join(re.findall(r"(?m)^\| (.+?) \|", glossary)))
+    known = set(map(stems, headwords + re.findall(r"\*\*(.+?)\*\*", glossary)))
+    missing = set()
+    for lesson in ROOT.glob("notebooks/*.ipynb"):
+        for paragraph in "\n\n".join(prose(lesson)).split("\n\n"):
+            # Bold that opens a paragraph is a heading, and bold with punctuation is emphasis.
+            body = re.sub(r"^\*\*.+?\*\*", "", " ".join(paragraph.split()))
+            terms = (t for t in re.findall(r"\*\*(.+?)\*\*", body) if not re.search("[.,:?]", t))
+            missing |= {t for t in terms if stems(re.sub(r".*\((.+)\)", r"\1", t)) not in known}
+    assert sorted(missing) == []
+
+
+def test_the_guide_links_every_lesson():
+    lessons = {path.name for path in ROOT.glob("notebooks/*.ipynb")}
+    assert set(re.findall(r"outputs/lessons/(\w+\.ipynb)", text("course.md"))) == lessons
+
+
+def test_the_second_projects_figure_of_readings(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    exec(*blocks(text("own-claims.md"), "python"), names := {})
+    assert names["tried"].kindest.sum() == 1 and names["kindest"] in capsys.readouterr().out
+    assert not set(names["validation"].paths) & set(names["test"].paths)
+    assert (tmp_path / "readings.png").is_file()
+
+
 def test_each_claim_that_was_tested_links_to_its_table():
     page = (ROOT / "outputs/laptop/claims.md").read_text("utf-8")
     rows = [line for line in page.splitlines() if re.search(r"\] on .* images .*\|", line)]
