@@ -499,7 +499,7 @@ explorer.show()
 
 # %%
 gif = explorer.animation()
-show_animation(gif, "SURE's graph along a stream")
+show_animation(gif, "The class that is updated most and its neighbours, as the stream passes")
 lesson.save({"figures/04_graph_evolution.gif": gif})
 
 # %% [markdown]

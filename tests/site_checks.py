@@ -17,6 +17,23 @@ CLIPPED = """[...document.querySelectorAll("html, article :is(div, table, img, m
     .map(each => each.tagName + " " + each.textContent.slice(0, 60))"""
 
 
+def follow_a_claim_to_its_table(page):
+    row = page.locator("article tr", has_text="SURE beats zero-shot across domains").first
+    measured = re.search(r"[+-][\d.]+ \[.+?\]", row.inner_text())[0]
+    row.get_by_role("link").click()
+    page.wait_for_url("**/sure_table02.html")
+    assert measured in page.locator("#the-claims-that-rest-on-this-table").inner_text()
+    assert is_there(page.get_by_role("link", name="The CSV"))
+    dashes = page.locator("td", has_text=re.compile(r"^- "))
+    assert dashes.count() == dashes.locator("a[title*='Not run: ']").count() > 0
+    dashes.first.get_by_role("link").click()
+    assert "Not run: " in page.locator(":target").inner_text()
+
+
+def is_there(link):
+    return Path(unquote(link.evaluate("a => a.pathname"))).is_file()
+
+
 def check_site(run, out):
     command = [sys.executable, ROOT / "scripts/make_site.py", run, out]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -28,6 +45,10 @@ def check_site(run, out):
     pages = [page.read_text("utf-8") for page in out.rglob("*.html")]
     assert any(" --profile" in page for page in pages)
     assert not any("\N{EN DASH}profile" in page for page in pages)
+    titles = [re.search("<title>(.*?)( - tta_lib|tta_lib)</", page)[1] for page in pages]
+    assert [title for title in titles if "_" in title] == []  # as a file's name would have
+    (wheel,) = out.glob("_static/*.whl")
+    assert f'href="_static/{wheel.name}"' in (out / "get-the-library.html").read_text("utf-8")
     if not CHROMIUM:
         return
     with browser_page() as page:
@@ -36,6 +57,7 @@ def check_site(run, out):
         page.locator(".sidebar-tree").get_by_text("claims hold").click()
         page.wait_for_url((out / "outputs/laptop/claims.html").as_uri())
         assert page.locator("article tr").count() > 20
+        follow_a_claim_to_its_table(page)
         for lesson in lessons:
             page.locator(f".sidebar-tree a[href$='{lesson.name}']").click()
             page.wait_for_url(lesson.as_uri())
@@ -51,11 +73,9 @@ def check_site(run, out):
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
             photograph(page, f"site-{lesson.stem}")
             texts = page.locator("article img").evaluate_all("all => all.map(each => each.alt)")
-            assert all(" " in alt for alt in texts)
-            links = page.locator("article a[download]").evaluate_all(
-                "all => all.map(a => a.pathname)"
-            )
-            assert len(links) == 2 and all(Path(unquote(link)).is_file() for link in links)
+            assert all(len(alt.split()) > 4 and not alt.startswith("Backbone") for alt in texts)
+            links = page.locator("article a[download]").all()
+            assert len(links) == 2 and all(map(is_there, links))
             shown = page.locator("article").inner_text()
             for paper, number in re.findall(
                 r"(\w+) Table (\d+):.*\s+Nothing in this table ran", shown

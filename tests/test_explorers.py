@@ -124,7 +124,8 @@ def test_a_figures_alt_text_says_what_it_plots():
     figure = sns.relplot(rows, x="views", y="gain", hue="method", col="on").figure
     add_caption(figure, "Of 9 images.")
     assert in_words(figure) == (
-        "A chart. Across: views. Up: gain. It compares: RTA, SURE. Panels: on = cats. Of 9 images."
+        "A chart. Horizontal axis: views. Vertical axis: gain. It compares: RTA; SURE. "
+        "Panels: on = cats. Of 9 images."
     )
 
 

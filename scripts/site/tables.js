@@ -20,6 +20,18 @@ addEventListener("DOMContentLoaded", () => {
       cell.classList.toggle("blank", !cell.textContent.trim());
     }
   }
+  // In a paper's table, a cell that ends in (3) links to note 3, and shows it under the pointer.
+  for (const note of document.querySelectorAll("article section > p")) {
+    const mark = note.textContent.match(/^\((\d+)\) /);
+    if (!mark) continue;
+    note.id = `note-${mark[1]}`;
+    for (const cell of document.querySelectorAll("td p")) {
+      const ending = `(${mark[1]})`, text = cell.textContent;
+      if (!/^[-+\d]/.test(text) || !text.endsWith(` ${ending}`)) continue;
+      const link = { href: `#${note.id}`, textContent: ending, title: note.textContent };
+      cell.replaceChildren(text.slice(0, -ending.length), Object.assign(document.createElement("a"), link));
+    }
+  }
   // A figure is shrunk to fit a phone, so a tap opens it at its full size.
   for (const image of document.querySelectorAll("article img:not(a img)")) {
     if (image.src.startsWith("data:")) continue;
