@@ -17,9 +17,9 @@ reproduce: $(INSTALLED)
 test: $(INSTALLED)
 	$(PYTEST) -m "not slow" $(ARGS)
 
-## Those, and then the tests that need a browser, the wheel or whole notebooks.
-test-all: test
-	$(PYTEST) -m slow $(ARGS)
+## Those, and the tests that need a browser, the wheel or whole notebooks.
+test-all: $(INSTALLED)
+	$(PYTEST) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

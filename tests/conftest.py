@@ -28,6 +28,11 @@ TINY_CLIP = {
 }
 
 
+def pytest_collection_modifyitems(items):
+    """Slow tests start first, so that quick ones fill the end and no worker waits."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -201,7 +201,8 @@ def test_a_killed_run_goes_on_and_a_later_one_adds_a_dataset(
         assert "died" in tta(*command, "--data", data)[2] and not contents(out)
     status, _, errors = tta(*command, "--data", data)
     assert status == 0, errors
-    assert len(log.read_text()) == 6 * 7  # three datasets, their centre views, and a shifted one
+    # Once each: three datasets and a shifted one, those four timed for Table 3, and three centres.
+    assert len(log.read_text()) == 6 * (4 + 4 + 3)
     before = pd.read_csv(out / "tables/sure_table02.csv").query("status == 'measured'")
 
     shutil.rmtree(data), shutil.rmtree(tmp_path / "cache")
