@@ -289,7 +289,9 @@ lesson.figure(grid.set_titles("{col_name}"), "01_tsne_by_image", few, "One marke
 #
 # $$\rho = 1 - \frac{6 \sum_i d_i^2}{N (N^2 - 1)} \tag{RTA, Appendix F.3}$$
 #
-# It is 1 if the two rankings agree, and near 0 if they are unrelated. **By hand**, the ranks 1, 2, 3, 4 and 1, 3, 2, 4 give
+# It is 1 if the two rankings agree, and near 0 if they are unrelated.
+#
+# **By hand**, the ranks 1, 2, 3, 4 and 1, 3, 2, 4 give
 # $1 - 6 \cdot 2 / 60 = 0.8$.
 
 

@@ -22,7 +22,7 @@ def in_words(figure: Figure) -> str:
     x, y = figure.get_supxlabel(), figure.get_supylabel()
     legends = [*figure.legends, *filter(None, (ax.get_legend() for ax in axes))]
     ticks = (t for ax in axes for t in [*ax.get_yticklabels(), *ax.get_xticklabels()])
-    parts = {
+    parts: dict[str, list[Text | str]] = {
         "Horizontal axis": [x, *(ax.get_xlabel() for ax in axes)],
         "Vertical axis": [y, *(ax.get_ylabel() for ax in axes)],
         "It compares": [*(t for legend in legends for t in legend.get_texts()), *ticks],
