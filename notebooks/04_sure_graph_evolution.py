@@ -11,8 +11,8 @@
 #
 # [← Lesson 03b](03b_rta_benchmarks.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 05 →](05_sure_benchmarks.ipynb)
 #
-# **What you will find.** On Flowers102, where its paper prints a gain of over ten points, our SURE is a little *below* zero-
-# shot. None of its parts helps, and smoothing over the graph also makes it less well calibrated.
+# **What you will find.** On Flowers102, where its paper prints a gain of over ten points, our SURE is a little *below*
+# zero-shot. None of its parts helps, and smoothing over the graph also makes it less well calibrated.
 #
 # ![SURE's gain on zero-shot, as its parts are added one at a time](../outputs/lessons/figures/04_ablation.png)
 #
