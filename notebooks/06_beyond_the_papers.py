@@ -18,7 +18,7 @@
 #
 # Lessons 02 and 04 found reasons why Regression-based Test-Time Adaptation (RTA) and Semantic Uncertainty Regularization (SURE) might not
 # deliver. Here each reason gets a repair, under a name of its own: `sure-plus`, `rta-plus` and `adaptive`.
-# Then `combined` joins them, and `collection` serves a user who has all of the images at hand. They are **ours, not the papers'**.
+# Then `collection` serves a user who has all of the images at hand. They are **ours, not the papers'**.
 #
 # The rules are that a method sees no label at test time, and has one setting for every dataset. Only `collection` looks ahead. The settings
 # were chosen on validation images. But earlier designs were scored on these test sets too, so expect a little less on
@@ -69,7 +69,7 @@ from torch.nn.functional import normalize
 
 import tta_lib
 from tta_lib.course import check, check_prediction, show_table
-from tta_lib.methods.ours import relabelling, rta_plus, stream_prior
+from tta_lib.methods.ours import relabelling, restraint, rta_plus
 from tta_lib.report import charts
 from tta_lib.report.tables import meaning
 
@@ -123,9 +123,8 @@ z = stream.logit_scale * f @ text.T  # (n, C)
 #
 # $$b_i = \operatorname{sigmoid}\left(\max_c z_{ic} - g + 4.5\right) \tag{1}$$
 #
-# Subtract the mean feature $\mathbf m$, which removes what all images share. Then shrink the directions in which images of
-# the *same* class differ, such as the background. That is called **whitening**. It needs $\Sigma$, the covariance of the features within classes, which we
-# estimate with the zero-shot probabilities in place of labels:
+# Subtract the mean feature $\mathbf m$, which removes what all images share. Then shrink the few directions along which the images differ most, so that
+# these do not drown the rest. That is called **whitening**, and needs the features' covariance $\Sigma$:
 #
 # $$\mathbf u = \operatorname{Norm}\left((\Sigma + \lambda I)^{-1/2} (\mathbf f - \mathbf m)\right) \tag{2}$$
 #
@@ -137,12 +136,9 @@ good = z.amax(dim=1).quantile(0.9)
 b = torch.sigmoid(z.amax(dim=1) - good + 4.5)[:, None]  # (n, 1)
 B = b.sum()
 
-m, p = (b * f).sum(dim=0) / B, b * z.softmax(dim=1)
-sizes = p.sum(dim=0)[:, None]  # how many images each class has, softly counted
-class_means = p.T @ (f - m) / (sizes + 2)  # the 2 pulls a rare class's mean towards m
-Sigma = ((f - m).T @ (b * (f - m)) - class_means.T @ (sizes * class_means)) / B
+m = (b * f).sum(dim=0) / B
+Sigma = (f - m).T @ (b * (f - m)) / B
 ridge = 0.4 * Sigma.diagonal().mean() * (1 + d / B)
-
 variances, directions = torch.linalg.eigh(Sigma + ridge * torch.eye(d))
 whiten = directions / variances.sqrt()
 u = normalize((f - m) @ whiten)  # (n, d)
@@ -159,9 +155,9 @@ assert torch.allclose(u @ u.T, theirs @ theirs.T, atol=1e-4)  # the same, up to 
 #
 # Here $j$ runs over the images, and $\propto$ means that each image's labels are scaled to sum to one. With $\beta = 0$ the **tilt** $t$ does nothing.
 #
-# A tilt does harm if some classes really are rare or absent. So we use $\beta = \text{evenness}^{2.5}$, where the **evenness** is $1/C$ over the chance that two
-# different images share a class. It is 1 if the classes are equally common, and falls as a few take over. We measure it on the latest scores, and
-# not on the text's, since a biased text makes even classes look uneven.
+# A tilt does harm if some classes really are rare or absent. So we use $\beta = E^2$, where the **evenness** $E$ is $1/C$ over the chance that two
+# different images share a class. It is 1 if the classes are equally common, and falls as a few take over. We measure it on the latest scores, and never take
+# less than $E_0$, that of the text's own answers.
 #
 # ### Exercise 06.1 · Implement
 #
@@ -211,18 +207,23 @@ toy
 #
 # We add 0.1 to a prototype's length in that cosine, so that one with almost no support says almost nothing. The last term, $v_{ic}$, comes next.
 #
+# Centring has a flaw. If nearly all images are of one class, then $\mathbf m$ *is* that class's prototype, and only noise is left of it. So every point gets one
+# more coordinate, the same for all, which puts back what they shared. Its square is $\kappa = (1 - E) / (EC)$: 0 for even classes, and nearly 1 for a single one.
+#
 # **By hand.** Three invented points, and no anchors. The first two share class 0 and have a cosine of 0.6, which becomes $0.6 / 1.1 = 0.545$. The third is alone in class 1, so
 # without itself it has no evidence for it.
 
 
 # %%
-def held_out_cosines(u: Tensor, q: Tensor, anchors: Tensor, damping: float = 0.1) -> Tensor:
+def held_out_cosines(
+    u: Tensor, q: Tensor, anchors: Tensor, kappa: float = 0, damping: float = 0.1
+) -> Tensor:
     """Unit points (n, d), soft labels (n, C) and anchors (C, d) -> the cosines of Eq. 4 (n, C)."""
-    sums = anchors + q.T @ u  # (C, d), with every image in them
+    sums, others = anchors + q.T @ u, q.sum(dim=0) - q  # the sums (C, d) have every image in them
     dots = u @ sums.T
     # Taking image i out of a sum changes its dot product and its squared length like this:
-    squared_lengths = sums.square().sum(dim=1) - 2 * q * dots + q**2
-    return (dots - q) / (squared_lengths.clamp(min=0).sqrt() + damping)
+    squared_lengths = sums.square().sum(dim=1) - 2 * q * dots + q**2 + kappa * others**2
+    return (dots - q + kappa * others) / (squared_lengths.clamp(min=0).sqrt() + damping)
 
 
 toy_points = torch.tensor([[1, 0], [0.6, 0.8], [0, 1]])
@@ -233,38 +234,40 @@ toy
 # %% [markdown]
 # **Neighbours in the stream vote.** If images come in runs of one class, the labels of the image before and the image after are evidence. The
 # **stickiness** $\rho$ measures that: 0 if neighbours agree only by chance, and near 1 if they always do. Each of the two adds
-# $\log(1 + C q_{jc}\, \rho / (1 - \rho))$ to $v_{ic}$. On a shuffled stream that is almost nothing.
+# $\log(1 + C q_{jc}\, \rho / (1 - \rho))$ to $v_{ic}$. And $\kappa$ is scaled by $1 - \rho$, since the first classes of a sorted stream are not all that it has.
 #
-# **How much should the images count?** Prototypes from a few images are poor. So the weight in Eq. 4 is $w = 25\, r$, with the **trust** $r = B / (B + C + 50)$.
-# A stream needs one image for each class, and 50 more, to earn half of the full weight. We repeat steps 2 and 3 five times.
+# **How much should the images count?** Prototypes from a few images are poor. So the weight in Eq. 4 is $w = 25\, r$, with the **trust** $r = B / (B + E_0 C + 50)$.
+# A stream needs about one image for each class, and 50 more, to earn half of the full weight. We repeat steps 2 and 3 five times.
 
 
 # %%
-def evenness(p: Tensor, b: Tensor) -> float:
+def evenness(p: Tensor, b: Tensor | float = 1) -> float:
     """Probabilities (n, C) and weights (n, 1) -> E."""
-    pairs = (b @ b.T).fill_diagonal_(0)
+    pairs = (b * torch.ones(len(p), len(p), dtype=p.dtype)).T.mul(b).fill_diagonal_(0)
     return float((pairs.sum() / (C * pairs * (p @ p.T)).sum()).nan_to_num(1).clamp(max=1))
 
 
-def votes(q: Tensor) -> Tensor:
-    """Soft labels in stream order (n, C) -> v (n, C)."""
-    chance = 1 / (C * evenness(q, torch.ones_like(b)))
+def votes(q: Tensor) -> tuple[Tensor, float]:
+    """Soft labels in stream order (n, C) -> v (n, C) and rho."""
+    chance = 1 / (C * evenness(q))
     in_turn, with_itself = (q[1:] * q[:-1]).sum(dim=1).mean(), q.square().sum(dim=1).mean()
-    rho = ((in_turn - chance) / (with_itself - chance).clamp(min=1e-6)).clamp(0, 0.95)
+    rho = float(((in_turn - chance) / (with_itself - chance).clamp(min=1e-6)).clamp(0, 0.95))
     each, nobody = (C * q * rho / (1 - rho)).log1p(), torch.zeros(1, C)
-    return torch.cat([nobody, each[:-1]]) + torch.cat([each[1:], nobody])
+    return torch.cat([nobody, each[:-1]]) + torch.cat([each[1:], nobody]), rho
 
 
 # %%
-trust, s = B / (B + C + 50), z
-anchors = 0.6 * normalize((text - text.mean(dim=0)) @ whiten)
+E0, s, rho = evenness(z.softmax(dim=1)), z, 0
+trust, anchors = B / (B + E0 * C + 50), 0.6 * normalize((text - text.mean(dim=0)) @ whiten)
 for _ in range(5 + 1):  # the last time only for the labels
-    tilt = log_tilt(s, 0.7, evenness(s.softmax(dim=1), b) ** 2.5, b)
+    E, answers = max(E0, evenness(s.softmax(dim=1), b)), s.argmax(dim=1)
+    tilt, kappa = log_tilt(s, 0.7, E**2, b), (1 - rho) * (1 - E) / (E * C)
     q = (0.7 * s + tilt).softmax(dim=1)  # Eq. 3
-    s = z + 25 * trust * held_out_cosines(u, b * q, anchors) + votes(q)  # Eq. 4
+    v, rho = votes(q)
+    s = z + 25 * trust * held_out_cosines(u, b * q, anchors, kappa) + v  # Eq. 4
 
 sums, sizes = anchors + (b * q).T @ u, (b * q).sum(dim=0)
-image_prototypes = sums / (sums.norm(dim=1, keepdim=True) + 0.1)  # (C, d)
+lengths = (sums.square().sum(dim=1) + kappa * sizes**2).sqrt() + 0.1
 print(f"After {n} images of {C} classes, the trust is {trust:.2f}.")
 
 # %% [markdown]
@@ -279,7 +282,7 @@ print(f"After {n} images of {C} classes, the trust is {trust:.2f}.")
 # %%
 new = stream.features[order[n], 0].double()
 text_logits = stream.logit_scale * text @ new
-h = image_prototypes @ normalize((new - m) @ whiten, dim=0)
+h = (sums @ normalize((new - m) @ whiten, dim=0) + kappa * sizes) / lengths
 scores = text_logits + trust * (25 * (h - 0.17 * sizes / (sizes + 3)) + 0.8 * tilt)
 
 # %% [markdown]
@@ -290,7 +293,7 @@ scores = text_logits + trust * (25 * (h - 0.17 * sizes / (sizes + 3)) + 0.8 * ti
 # |---|---|---|
 # | even | the stream is shuffled | $1 / C$ |
 # | sticky, and very sticky | the last class comes again, with a chance $k$ of 0.7 or 0.95 | $(1 - k) / C$, plus $k$ times its last posterior |
-# | recent | only some classes come | the classes' shares among the last 128 images |
+# | recent | only some classes come | the mean of its last 128 posteriors |
 #
 # Let $p = \operatorname{softmax}(\mathbf s)$. Bayes' rule gives each expert's **posterior**, its belief *after* the image:
 #
@@ -299,11 +302,9 @@ scores = text_logits + trust * (25 * (h - 0.17 * sizes / (sizes + 3)) + 0.8 * ti
 # The **evidence** says how well that expert foresaw the image. Its **standing** is the sum of the logarithms of its evidence so far, and a softmax of the
 # standings weighs the four posteriors. This is the forward step of a hidden Markov model.
 #
-# A biased text makes some classes look common, and an uneven prior would deepen that bias. So every expert but the even one starts 5 behind, and pays a
-# **toll** of 0.3 for each image. None falls more than 12 behind, so that it can take over when the stream changes.
-#
-# One more danger remains. Under our synthetic shift every image looks a little like a "website". A sticky expert would take that for one endless run, and
-# overrule nearly every image. A true expert overrules far fewer. So one that has overruled more than 55% of the last 128 images is **barred**: it goes to the back.
+# A biased text makes some classes look common, and an uneven prior would deepen that bias. So every expert but the even one starts 8 behind, which is the most that
+# any can be, and pays a **toll** of 0.3 for each image. And one that has overruled more than 55% of the last 128 images is **barred**: it goes to the back.
+# Otherwise a text that gave every image a little of one class would look like an endless run of it.
 #
 # **By hand.** There are two invented classes. The last posterior was (0.9, 0.1), and the new image leans the other way: $p = (0.4, 0.6)$. The sticky
 # expert's prior is $0.15 + 0.7 \times (0.9, 0.1) = (0.78, 0.22)$. Its evidence is $0.312 + 0.132 = 0.444$, so its posterior is (0.703, 0.297): it
@@ -336,34 +337,42 @@ belonging, tolls = torch.sigmoid(text_logits.max() - good + 4.5), torch.tensor([
 standing = method.prior.standing + belonging * (evidence.log() - tolls)
 overruled = method.prior.overruled.clone()  # (128, experts)
 overruled[n % 128] = posteriors.argmax(dim=1) != scores.argmax()
-standing[overruled.sum(dim=0) > 0.55 * min(n + 4, 128)] = -math.inf
-weights = (standing - standing.max()).clamp(min=-12).softmax(dim=0)
+standing[overruled.sum(dim=0) > 0.55 * min(n + 1, 128)] = -math.inf
+weights = (standing - standing.max()).clamp(min=-8).softmax(dim=0)
+posterior = weights @ posteriors
 pd.Series(weights, ["even", "sticky", "very sticky", "recent"]).round(3).to_frame("weight")
 
 # %% [markdown]
-# On this shuffled stream the even expert has all of the weight. Where the *recent* expert has it, there are few classes, and those are easy to tell apart by their looks.
-# So, in proportion to its weight, the recent images that look like this one vote for their classes too.
+# **Step 6: limit the harm.** Suppose that the text gives most images one name, and the rest another. That may be one class with a few mistakes, or one class that is
+# mostly misnamed. Without labels nothing tells them apart, so we bound the cost of a wrong guess. The **allowance** $A$ is how many of the $n$ images may be
+# taken from any one class of the text's. Past it, the text's answer stands. It widens only if the set is large and its answers hold many classes, $K$ in effect:
+#
+# $$A = \lfloor 0.08\, n \rfloor \max\big(1,\, \min(K / 2,\; n / 70)\big) \qquad K = n^2 \Big/ \sum_c n_c^2 \tag{7}$$
+#
+# **By hand.** With 100 answers of one class, 8 may be taken, so at most 8 points can be lost. With 100 answers of each of ten, $K = 10$ and $A = 80 \times 5$.
 
 # %%
-recent = method.prior.features[:n], method.prior.recent[:n]
-lookalikes = stream_prior.lookalike_votes(new, *recent)  # (C,), as logits
-posterior = ((weights @ posteriors).log() + weights[3] * lookalikes).softmax(dim=0)
+assert restraint.allowed(torch.tensor([100]), 0.08) == 8
+assert restraint.allowed(torch.tensor([100] * 10), 0.08) == 400
 
 # %% [markdown]
-# **Step 6: say how sure we are.** Images that look alike are often wrong together, so the posterior is surer than it is right. The text's own probability
+# **Step 7: say how sure we are.** Images that look alike are often wrong together, so the posterior is surer than it is right. The text's own probability
 # for the answer $y$ is too modest, as it ignores all that we have learnt. We report a mean of the two:
 #
-# $$\text{confidence} = a\, \text{posterior}_y + (1 - a) \operatorname{softmax}(\mathbf z)_y \tag{7}$$
+# $$\text{confidence} = a\, \text{posterior}_y + (1 - a) \operatorname{softmax}(\mathbf z)_y \tag{8}$$
 #
-# The share $a$ is $0.38 + 0.003\, n / C$, and at most 0.62: more images for each class earn more faith. The library then rescales the logits, so that
-# their order stays and the answer has this probability.
+# The share $a$ grows with the images for each class. But where the text knows nothing, clean groups get random names. So $a$ also needs **likeness**: the
+# mean cosine between a centred image and the centred text of its answer, which is near 0 there.
 
 # %%
-answer, a = posterior.argmax(), min(0.62, 0.38 + 0.003 * (n + 1) / C)
-confidence = a * posterior[answer] + (1 - a) * text_logits.softmax(dim=0)[answer]
+likeness = torch.cosine_similarity(f - f.mean(dim=0), (text - text.mean(dim=0))[answers]).mean()
+a = min(0.62, 0.38 + 0.003 * n / C) * (likeness / 0.15).clamp(0, 1) ** 2
+answer, plain = posterior.argmax(), text_logits.softmax(dim=0)
+confidence = a * posterior[answer] + (1 - a) * plain[answer]
 
 theirs = method.step(new[None]).softmax(dim=0)
-assert n < 16 or (theirs.argmax() == answer and abs(theirs.max() - confidence) < 1e-3)
+agrees = theirs.argmax() == answer and abs(theirs.max() - confidence) < 1e-3
+assert n < 16 or agrees or torch.allclose(theirs, plain)  # the last, past the allowance
 print(f"The answer is {stream.class_names[answer]}, with a confidence of {confidence:.2f}.")
 
 # %% [markdown]
@@ -382,27 +391,7 @@ print(
 )
 
 # %% [markdown]
-# Which parts matter? We take one away at a time.
-
-# %%
-removals = {
-    "no whitening": {"whiten": False},
-    "no relabelling": {"rounds": 0},
-    "no tilt": {"balance": 0},
-}
-methods = {name: ("sure-plus", change) for name, change in removals.items()}
-removed = tta_lib.compare(stream, methods, orders=orders, seed=seed).results()
-ablation = pd.concat([on_stream.query("method == 'sure-plus'"), removed], ignore_index=True)
-lesson.table(ablation, "06_sure_plus_ablation")
-
-grid = sns.FacetGrid(ablation, height=3, aspect=2.6)
-grid.map(plt.hlines, "method", "gain_low", "gain_high").map(sns.scatterplot, "gain", "method", s=80)
-grid.refline(x=0).set(xlabel="gain on zero-shot, points", ylabel="")
-lesson.figure(grid, "06_sure_plus_ablation", stream, "Bars are paired 95% intervals.")
-
-# %% [markdown]
-# **What to notice.** A part is worth the distance from its dot to that of `sure-plus`. One that carried the whole gain would have its dot at zero.
-# We left the weighing and the bar in, as they are meant for other streams.
+# Does each rule earn its place? [The manual](../docs/our-methods.md#what-each-rule-is-worth) takes them away one at a time, on every kind of stream.
 #
 # **Streams as they really come.** Benchmarks shuffle their images and hold every class. A camera roll or a video does neither. So we draw other streams
 # from the same images. In `bursts` they come in runs of four of a class, on average. `sorted` goes class by class, and `few-classes` has a tenth of the classes. No method is
@@ -417,11 +406,6 @@ lesson.table(by_stream, "06_streams")
 
 figure = charts.gains_by_stream(by_stream)
 lesson.figure(figure, "06_streams", stream, f"Orders: {orders}. Intervals are paired, at 95%.")
-for name in ("sure", "sure-plus"):
-    kinds = by_stream.query("method == @name and gain_low > 0").stream
-    print(
-        f"{name} clearly gains on {len(kinds)} of the four kinds{': ' * (len(kinds) > 0)}{', '.join(kinds)}."
-    )
 
 # %% [markdown]
 # **What to notice.** `sure-plus` has one setting for all of these. With few classes the stream is short, and much depends on which classes were
@@ -441,7 +425,7 @@ for name in ("sure", "sure-plus"):
 #
 # View $i$ has the probabilities $p_i$ and eight cues $\boldsymbol\phi_i$. The whole model is eight weights $\boldsymbol\theta$, and a softmax over the views gives their shares:
 #
-# $$\hat p = \sum_i \operatorname{softmax}_i(\boldsymbol\theta \cdot \boldsymbol\phi_i)\, p_i \tag{8}$$
+# $$\hat p = \sum_i \operatorname{softmax}_i(\boldsymbol\theta \cdot \boldsymbol\phi_i)\, p_i \tag{9}$$
 #
 # **By hand.** With one invented cue of 0 and $\ln 3$, and $\theta = 1$, two views get a quarter and three quarters.
 
@@ -488,20 +472,10 @@ theta = pd.Series(method.cue_weights, rta_plus.CUES)
 theta.round(2).to_frame("weight")
 
 # %% [markdown]
-# We compare it with entropy selection (lesson 01). To see which cues matter, we also set some weights to zero, without training again.
+# We compare it with entropy selection (lesson 01).
 
 # %%
-methods = {name: name for name in ["zero-shot", "entropy", "mta", "rta-plus", *own_methods]}
-for name, cue in {
-    "no certainty": "certainty",
-    "no agreement": "agreement",
-    "no crop area": "area",
-    "no centre share": "^is the centre",
-}.items():
-    methods[name] = (
-        "rta-plus",
-        {"cue_weights": theta.mask(theta.index.str.contains(cue), 0).tolist()},
-    )
+methods = ["zero-shot", "entropy", "mta", "rta-plus", *own_methods]
 on_views = pd.concat(
     tta_lib.compare(bank, methods).results(baseline="entropy") for bank in (clean, shifted)
 )
@@ -526,7 +500,7 @@ for row in on_views.query("method == 'rta-plus'").itertuples():
 # Every view costs a pass through the image encoder, and most images are easy. So `adaptive` reads the centre view, then four more at a time, and pools them as
 # `rta-plus` does. Let $\hat p_{(1)}$ and $\hat p_{(2)}$ be the two highest pooled probabilities after $n$ of the $N$ views. It stops once the best class leads by enough:
 #
-# $$\hat p_{(1)} - \hat p_{(2)} \ge a - b\, \frac{n - 1}{N} \tag{9}$$
+# $$\hat p_{(1)} - \hat p_{(2)} \ge a - b\, \frac{n - 1}{N} \tag{10}$$
 #
 # The option `settled` is $a$, the lead that is enough at once. The option `relax` is $b$, which lowers the bar as views are spent. Both are 0.5.
 
@@ -564,7 +538,7 @@ relaxed.step(torch.ones(64, 2))
 check_prediction(guess, relaxed.views_used, name="prediction 06.2")
 
 # %% [markdown] tags=["solution"]
-# **Answer.** 33. The lead stays 0, so it stops when the right side of Eq. 9 falls to 0, at $n - 1 = 32$.
+# **Answer.** 33. The lead stays 0, so it stops when the right side of Eq. 10 falls to 0, at $n - 1 = 32$.
 # `relax` is what stops a hopeless image from using up the whole budget.
 
 # %% [markdown]
@@ -629,52 +603,40 @@ lesson.figure(grid, "06_accuracy_against_cost", [clean, shifted], "Bars are 95% 
 # **What to notice.** Up and to the left is better. See how far left the star is, and whether it has dropped below the others' bars. `adaptive`
 # saves least where the model is unsure most often.
 #
-# ## 5. Can the two repairs work together?
+# The two repairs can be joined: `combined` hands the logarithm of `adaptive`'s pooled probabilities to `sure-plus`, in place of the text logits $\mathbf z$.
+# [The manual](../docs/our-methods.md#combined) measures whether their gains add up.
 #
-# `adaptive` learns more about *this* image, and `sure-plus` learns from the *others*. So `combined` runs the first, and hands the logarithm of its pooled
-# probabilities to the second, in place of the text logits $\mathbf z$ of Eqs. 5 and 7. With one view it is `sure-plus`, and on the first image it is `adaptive`.
-
-# %%
-parts = ["adaptive", "sure-plus", "combined"]
-joined = pd.concat(
-    tta_lib.compare(bank, parts, orders=1, seed=seed).results() for bank in (clean, shifted)
-)
-show_table(joined)
-lesson.table(joined, "06_combined")
-
-# %% [markdown]
-# **What to notice.** With far fewer images than classes, as in the bundled photos, the others have little to say. Such a bank cannot show whether the two
-# gains add up. That needs many views of a long stream, and [the manual](../docs/our-methods.md#combined) has such a test.
-#
-# ## 6. What if we have all of the images at once?
+# ## 5. What if we have all of the images at once?
 #
 # A user with a folder need not answer for the first image before seeing the last. A method that looks at all of them first, still with no labels, is called
 # **transductive**. It has an easier task, so it is marked, and never ranked among the others.
 #
-# `collection` runs steps 1 to 3 on the whole set, answers with the last scores plus $r \log t$, and takes its confidence from step 6. A set has no order, so here the
+# `collection` runs steps 1 to 3 on the whole set, adds the tilt as far as there are images for each class, and ends with steps 6 and 7, at an allowance of 5%. A set has no order, so here the
 # neighbours that vote are the images that look most alike, an idea from TransCLIP (Zanella et al., 2024).
 # Let $W_{ij}$ be the cosine of $\mathbf u_i$ and $\mathbf u_j$ if $j$ is among the five nearest others of $i$, and 0 if not. With $h_{ic}$ for the cosine of Eq. 4:
 #
-# $$s_{ic} = z_{ic} + r \Big(30\, h_{ic} + \sum_j (W_{ij} + W_{ji})\, q_{jc}\Big) \tag{10}$$
+# $$s_{ic} = z_{ic} + r \Big(30\, h_{ic} + 2 \sum_j (W_{ij} + W_{ji})\, q_{jc}\Big) \tag{11}$$
 #
-# With the whole set in view, we can also believe a low evenness, which we write $E$. So $\beta = \max(-1,\, 1 - 2.8\,(1 - E))$, and below about $E = 2/3$ the tilt turns round. It then
-# favours the common classes, which keeps absent ones from taking images, as the prior did on a stream. The other constants were chosen again for this task.
+# With the whole set in view, we can also believe a low evenness. So $\beta = 3\,(E - 0.62)$, between $-1$ and 1, and below 0.62 the tilt turns round. It then
+# favours the common classes, which keeps absent ones from taking images, as the prior did on a stream.
 
 # %%
 f = stream.subset(4096, seed).features[:, 0]  # in a larger set, nobody votes
 z, n = stream.logit_scale * f @ stream.text_features.T, len(f)
-placed = relabelling.placed(f, stream.text_features, z, reach=6, shrinkage=0.6)  # step 1
-u, b = placed.points, placed.weights[:, None]
+placed = relabelling.placed(f, stream.text_features, z, reach=6, shrinkage=1.2)  # step 1
+u, b, E0 = placed.points, placed.weights[:, None], evenness(z.softmax(dim=1))
 nearest = (u @ u.T).fill_diagonal_(0).clamp(min=0).topk(min(5, n))
 W = torch.zeros(n, n).scatter(1, nearest.indices, nearest.values)
 
-at_first = evenness(z.softmax(dim=1), torch.ones_like(b))
-trust, s = b.sum() / (b.sum() + at_first * C + 100), z
+trust, s = b.sum() / (b.sum() + E0 * C + 30), z
 for _ in range(10 + 1):
-    E = max(at_first, evenness(s.softmax(dim=1), b))
-    tilt = log_tilt(s, 0.6, max(-1, 1 - 2.8 * (1 - E)))
-    q, scores = b * (0.6 * s + tilt).softmax(dim=1), s + trust * tilt
-    s = z + trust * (30 * held_out_cosines(u, q, 0.3 * placed.texts, 0.2) + (W + W.T) @ q)
+    E = max(E0, evenness(s.softmax(dim=1), b))
+    tilt = log_tilt(s, 0.6, min(1, max(-1, 3 * (E - 0.62))), b)
+    q, scores = b * (0.6 * s + tilt).softmax(dim=1), s + tilt / 0.6 * n / (n + C)
+    h = held_out_cosines(u, q, 0.7 * placed.texts, (1 - E) / (E * C), 0.35)
+    s = z + trust * (30 * h + 2 * (W + W.T) @ q)
+kept = restraint.too_many(scores, z.argmax(dim=1), 0.05)  # step 6
+scores[kept] = z[kept]
 
 method = tta_lib.make_method("collection", stream.text_features, stream.logit_scale)
 assert (method.score_all(f[:, None]).argmax(dim=1) == scores.argmax(dim=1)).float().mean() > 0.99
@@ -685,14 +647,10 @@ on_the_set = tta_lib.compare(
 ).results()
 show_table(on_the_set)
 lesson.table(on_the_set, "06_collection")
-at_once, in_turn = on_the_set.gain.iloc[-1], on_stream.set_index("method").gain["sure-plus"]
-print(
-    f"Seeing everything first, collection gains {at_once:+.1f} points. Along the stream, sure-plus gained {in_turn:+.1f}."
-)
 
 # %% [markdown]
 # **What to notice.** Here StatA, too, has the whole set at once. `adapt-set` is the whole-set form of ADAPT. [The manual](../docs/our-methods.md) puts both of our methods beside their
-# strongest peers, on ten sets of images.
+# strongest peers, and tries them on folders of one class, two classes and more.
 #
 # ## Summary
 #

@@ -162,19 +162,19 @@ def ml_tta(encode, start, views, captions, counts):
 
 
 def collection_by_hand(f, t, scale):
-    """Lesson 06, Eq. 10, an image at a time. It whitens by eigenvectors, and not by Cholesky."""
+    """Lesson 06, Eq. 11, an image at a time. It whitens by eigenvectors, and not by Cholesky."""
     from scipy.optimize import brentq
     from scipy.special import expit, softmax
+
+    def unit(v):
+        return v / np.linalg.norm(v)
 
     (n, d), classes, z = f.shape, len(t), scale * f @ t.T
     b = expit(z.max(axis=1) - np.quantile(z.max(axis=1), 0.9) + 6)
     p, x = softmax(z, axis=1), f - np.average(f, axis=0, weights=b)
-    within = sum(weight * np.outer(row, row) for weight, row in zip(b, x, strict=True))
-    for size, total in zip(b @ p, (b * p.T) @ x, strict=True):
-        within = within - size * np.outer(total, total) / (size + 2) ** 2
-    values, vectors = np.linalg.eigh(within / b.sum())
-    whiten = vectors / np.sqrt(values + 0.6 * values.mean() * (1 + d / b.sum()))
-    u, a = ([v / np.linalg.norm(v) for v in y @ whiten] for y in (x, t - t.mean(axis=0)))
+    values, vectors = np.linalg.eigh(np.cov(f.T, aweights=b, bias=True))
+    whiten = vectors / np.sqrt(values + 1.2 * values.mean() * (1 + d / b.sum()))
+    u, a = ([unit(v) for v in y @ whiten] for y in (x, t - t.mean(axis=0)))
     others = [[j for j in range(n) if j != i] for i in range(n)]
     pairs = [(i, j) for i in range(n) for j in others[i]]
 
@@ -185,34 +185,46 @@ def collection_by_hand(f, t, scale):
         return min(1, 1 / (classes * shared))
 
     at_first, links = even(p, np.ones(n)), np.zeros((n, n))
-    trust = b.sum() / (b.sum() + at_first * classes + 100)
+    trust = b.sum() / (b.sum() + at_first * classes + 30)
     for i in range(n):
         for j in sorted(others[i], key=lambda j: -u[i] @ u[j])[:5]:
             links[i, j] = max(0, u[i] @ u[j])
 
-    def log_tilt(scores):
-        beta = max(-1, 1 - 2.8 * (1 - max(at_first, even(softmax(scores, axis=1), b))))
+    def tilted(scores):
+        evenness = max(at_first, even(softmax(scores, axis=1), b))
+        beta = np.clip(3 * (evenness - 0.62), -1, 1)
         soft, tilt = softmax(0.6 * scores, axis=1), np.ones(classes)
         for _ in range(5):
-            tilt = (sum(row / (row @ tilt) for row in soft) + 1e-3) ** -beta
-        return np.log(tilt)
+            sizes = sum(w * row / (row @ tilt) for w, row in zip(b, soft, strict=True))
+            tilt = (sizes + 1e-3) ** -beta
+        return scores + np.log(tilt) / 0.6, evenness
 
-    s = z
+    s, e = tilted(z)
     for _ in range(10):
-        q, s = b[:, None] * softmax(0.6 * s + log_tilt(s), axis=1), z.copy()
+        q, s = b[:, None] * softmax(0.6 * s, axis=1), z.copy()
+        longer = [np.append(v, ((1 - e) / (e * classes)) ** 0.5) for v in u]
         for i, c in np.ndindex(n, classes):
-            mean = 0.3 * a[c] + sum(q[j, c] * u[j] for j in others[i])
+            mean = np.append(0.7 * a[c], 0) + sum(q[j, c] * longer[j] for j in others[i])
             votes = sum((links[i, j] + links[j, i]) * q[j, c] for j in range(n))
-            s[i, c] += trust * (30 * u[i] @ mean / (np.linalg.norm(mean) + 0.2) + votes)
+            s[i, c] += trust * (30 * longer[i] @ mean / (np.linalg.norm(mean) + 0.35) + 2 * votes)
+        before, (s, e) = s, tilted(s)
+
+    s = before + (s - before) * n / (n + classes)
+    for c in range(classes):  # under 70 images, a class may lose one in twenty
+        lost = [i for i in range(n) if z[i].argmax() == c != s[i].argmax()]
+        for i in sorted(lost, key=lambda i: s[i, c] - s[i].max())[n // 20 :]:
+            s[i] = z[i]
+    names = t - t.mean(axis=0)
+    likeness = np.mean([unit(f[i] - f.mean(axis=0)) @ unit(names[s[i].argmax()]) for i in range(n)])
+    share = (0.38 + 0.003 * n / classes) * np.clip(likeness / 0.15, 0, 1) ** 2
 
     def answer(scores, text):
-        share = 0.38 + 0.003 * n / classes
         sure = share * softmax(scores).max() + (1 - share) * text[scores.argmax()]
         low, high = (softmax(k * scores).max() for k in (0.05, 10))
         sure = np.clip(sure, low, high)
         return softmax(brentq(lambda k: softmax(k * scores).max() - sure, 0.05, 10) * scores)
 
-    return np.array(list(map(answer, s + trust * log_tilt(s), p)))
+    return np.array(list(map(answer, s, p)))
 
 
 def stata(f, t):

@@ -1,6 +1,8 @@
 """sure-plus, rta-plus and adaptive. The invariants that all methods share are tested elsewhere."""
 
 import math
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,17 +25,17 @@ from tta_lib.classify import classifier as prediction
 from tta_lib.classify.folder import predict_folder
 from tta_lib.data import ViewRecipe
 from tta_lib.evaluate import building
-from tta_lib.methods.ours import collection, relabelling, rta_plus, stream_prior, sure_plus
-from tta_lib.methods.ours.confidence import with_shared_doubt
+from tta_lib.methods.ours import collection, relabelling, restraint, rta_plus, sure_plus
+from tta_lib.methods.ours.confidence import faith, with_shared_doubt
 from tta_lib.methods.ours.stream_prior import StreamPrior
 from tta_lib.methods.whole_set import Neighbours
 
 
-def test_whitening_undoes_the_shared_covariance():
+def test_whitening_undoes_the_covariance():
     # Variances 2 and 0.5, and a ridge of 0.4 * 1.25 * (1 + 2 / 4) = 0.75.
     centred = torch.tensor([[2.0, 0], [-2, 0], [0, 1], [0, -1]])
     close(
-        relabelling.whitener(centred, torch.eye(2)[[0, 0, 1, 1]], 0.4),
+        relabelling.whitener(centred, torch.ones(4), 0.4),
         [[2.75**-0.5, 0], [0, 1.25**-0.5]],
     )
 
@@ -68,9 +70,11 @@ def test_the_answer_is_tilted_towards_a_class_that_the_text_neglects():
     assert right(0) == ((images @ text.T).argmax(dim=1) == labels).sum() < right(0.8) - 5
 
 
-def test_held_out_affinities_equal_really_leaving_each_image_out():
+@pytest.mark.parametrize("shared", [0, 0.36])
+def test_held_out_affinities_equal_really_leaving_each_image_out(shared):
     points, labels = unit(9, 4), unit(9, 3, seed=1).softmax(dim=1)
-    found = relabelling.held_out_affinities(points, labels, labels.T @ points, 0.05)
+    found = relabelling.held_out_affinities(points, labels, labels.T @ points, 0.05, shared)
+    points = torch.cat([points, torch.full((9, 1), shared**0.5)], dim=1)
     for index, row in enumerate(found):
         others = torch.arange(9) != index
         sums = labels[others].T @ points[others]
@@ -92,26 +96,69 @@ def test_votes_in_time_by_hand():
 
 def test_the_prior_by_hand():
     prior = StreamPrior(torch.eye(2), toll=0.3)
-    close(prior.step(torch.tensor([0.9, 0.1]).log(), torch.eye(2)[0]).softmax(dim=0), [0.9, 0.1])
-    share = 0.5
-    for _ in range(3):  # one image, and one more spread over each class
-        share = (0.9 * share / (0.9 * share + 0.1 * (1 - share)) + 1) / 3
-    first = np.array([0.5, 0.15 + 0.7 * 0.9, 0.025 + 0.95 * 0.9, share])
+    close(prior.step(torch.tensor([0.9, 0.1]).log()).softmax(dim=0), [0.9, 0.1])
+    first = np.array([0.5, 0.15 + 0.7 * 0.9, 0.025 + 0.95 * 0.9, (0.9 + 0.5) / 2])
     close(prior.proposals()[:, 0], first)
     evidence = 0.4 * first + 0.6 * (1 - first)
-    weights = evidence * np.exp([0, -5.6, -5.6, -5.6])
+    weights = np.array([1, *[math.exp(-8)] * 3])  # none can fall further behind
     expected = weights @ (0.4 * first / evidence) / weights.sum()
-    close(
-        prior.step(torch.tensor([0.4, 0.6]).log(), torch.eye(2)[1]).softmax(dim=0)[0],
-        expected,
-        1e-6,
-    )
+    close(prior.step(torch.tensor([0.4, 0.6]).log()).softmax(dim=0)[0], expected, 1e-6)
 
 
-def test_only_images_that_look_alike_vote():
-    others, labels = torch.eye(2)[[0, 0, 0, 1, 1, 1, 1]], torch.eye(3)[[0, 0, 0, 1, 1, 1, 1]]
-    votes = stream_prior.lookalike_votes(torch.eye(2)[0], others, labels)
-    close(votes.exp(), [(3 / 4 + 0.05) ** 2, 0.05**2, 0.05**2])
+def test_a_class_loses_only_its_allowance_and_the_clearest_go_first():
+    by_text = torch.tensor([0] * 6 + [1] * 4)
+    leads = torch.tensor([1.0, 4, -1, 3, 2, -1, 5, 5, 5, -2])  # of class 1
+    scores = torch.stack([torch.zeros(10), leads], dim=1)
+    assert sorted(restraint.too_many(scores, by_text, 0.2).tolist()) == [0, 4]
+    assert sorted(restraint.too_many(scores, by_text, 0.05).tolist()) == [0, 1, 3, 4, 9]
+    along, (text, adapted) = restraint.Restraint(torch.eye(2), 0.25), torch.eye(2)
+    assert [int(along.step(adapted, text).argmax()) for _ in range(8)] == [0, 0, 0, 1] * 2
+    sizes = ([1000], [50] * 2, [30] * 5, [100] * 10)
+    assert [restraint.allowed(torch.tensor(s), 0.05) for s in sizes] == [50, 5, 7 * (150 / 70), 250]
+
+
+@pytest.mark.parametrize(("name", "most"), [("collection", 5), ("sure-plus", 8)])
+def test_a_folder_of_one_class_loses_no_more_than_the_allowance(name, most):
+    bank = load_bank(Path(__file__).parent.parent / "validation/rsscn7.npz")
+    run = compare(bank, name, stream="one-class", orders=10)
+    gains = 100 * np.nanmean(run.correct(name) - run.correct("zero-shot"), axis=1)
+    assert gains.min() >= -most - 1e-6 and gains.max() > 2
+
+
+def test_two_names_and_very_few_images_are_safe():
+    bank = load_bank(Path(__file__).with_name("eurosat-val.npz"))
+    features = bank.features[:, 0]
+    for label in range(9):
+        text, own = bank.text_features[label : label + 2], features[bank.labels == label]
+        method = make_method("collection", text)
+        before, after = (
+            (s.argmax(dim=1) == 0).sum() for s in (own @ text.T, method.score_set(own))
+        )
+        assert after >= before - len(own) // 20
+    method = make_method("collection", bank.text_features)
+    for count in range(1, 11):
+        few = bank.subset(count, count).features[:, 0]
+        assert torch.equal(method.score_set(few).argmax(dim=1), method.logits(few).argmax(dim=1))
+
+
+@pytest.mark.parametrize("name", ["collection", "sure-plus"])
+def test_it_is_no_surer_than_the_text_where_that_knows_nothing(name):
+    """Aerial scenes, under the names of seven flowers."""
+    scenes = load_bank(Path(__file__).parent.parent / "validation/rsscn7.npz")
+    flowers = load_bank("sample:clip-stream").text_features
+    for start in (0, 30, 60):
+        with warnings.catch_warnings(action="ignore"):  # that zero-shot is at chance
+            run = compare(replace(scenes, text_features=flowers[start : start + 7]), name, orders=1)
+        assert run.confidence(name).mean() < run.confidence("zero-shot").mean() + 0.01
+
+
+def test_faith_by_hand():
+    text = torch.eye(3)[:2]
+    assert faith(text, text, torch.arange(2)) == pytest.approx(0.383)
+    assert faith(text, text, 1 - torch.arange(2)) == 0
+    # They differ mostly in a direction that the names lack, which leaves a likeness of 0.075.
+    apart = 0.075 * normalize(text - text.flip(0)) + 0.9972 * torch.tensor([[0, 0, 1], [0, 0, -1]])
+    assert faith(apart, text, torch.arange(2)) == pytest.approx(0.383 / 4, abs=1e-4)
 
 
 def test_a_biased_text_is_not_taken_for_uneven_classes():
@@ -132,9 +179,9 @@ def test_a_class_that_every_image_resembles_a_little_does_not_take_over(name):
 
 def test_shared_doubt_keeps_the_ranking_and_gives_the_mean_probability():
     scores, logits = 9 * unit(50, 7), 5 * unit(50, 7) + unit(50, 7, seed=1)
-    found, answers = with_shared_doubt(scores, logits, 280), scores.argmax(dim=1, keepdim=True)
+    found, answers = with_shared_doubt(scores, logits, 0.5), scores.argmax(dim=1, keepdim=True)
     assert torch.equal(found.argsort(), scores.argsort())
-    mean = (scores.softmax(dim=1) + logits.softmax(dim=1)) / 2  # 40 images a class: equal shares
+    mean = (scores.softmax(dim=1) + logits.softmax(dim=1)) / 2
     close(found.softmax(dim=1).gather(1, answers), mean.gather(1, answers))
     close(with_shared_doubt(40 * logits, 40 * logits, 0), 40 * logits, 1e-3)
     assert with_shared_doubt(torch.zeros(3), torch.zeros(3), 0).isfinite().all()
@@ -267,8 +314,7 @@ def test_with_very_many_classes_only_the_likely_ones_get_a_prototype(monkeypatch
     many = sure_plus.SurePlus(text, 20, rounds=0).refit(features).prototypes
     few = sure_plus.SurePlus(text[present], 20, rounds=0).refit(features).prototypes
     assert many.any(dim=1).nonzero().ravel().tolist() == sorted(present)
-    n = float(relabelling.placed(features, text, 20 * features, 4.5, None).weights.sum())
-    close(many[present], few * (n + 3 + 50) / (n + 8 + 50))  # all eight still count in the trust
+    close(many[present], few)
 
 
 def test_evenness_and_neighbours_by_hand():
@@ -279,8 +325,9 @@ def test_evenness_and_neighbours_by_hand():
     close(Neighbours(points, 1).mean(torch.eye(3)), [[0, 0.8, 0], [0.8, 0, 0.3], [0, 0.3, 0]])
 
 
-def test_collection_equals_a_calculation_that_shares_none_of_its_code():
-    text, features = unit(3, 6).double(), unit(14, 6, seed=1).double()
+@pytest.mark.parametrize("lean", [0, 1])  # even classes, and uneven
+def test_collection_equals_a_calculation_that_shares_none_of_its_code(lean):
+    text, features = unit(3, 6).double(), normalize(unit(44, 6, seed=1) + lean * unit(6)).double()
     expected = collection_by_hand(features.numpy(), text.numpy(), 9)
     scores = make_method("collection", text, 9).score_all(features[:, None])
     close(scores.softmax(dim=1), expected, 1e-6)
@@ -302,7 +349,6 @@ def test_collection_is_safe_on_the_first_five_classes():
     assert compare(five, "collection").gain("collection").value > -1
 
 
-@pytest.mark.xfail(strict=True, reason="it takes back 12 of 177, and this asks for 15")
 def test_collection_takes_answers_back_from_absent_classes():
     flowers = load_bank("sample:clip-stream")
     quarter = flowers.take((flowers.labels % 4 == 0).nonzero()[:, 0])

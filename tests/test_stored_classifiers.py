@@ -58,6 +58,21 @@ def test_it_goes_on_as_the_release_did(name, tiny_clip, tmp_path):
         close(table.confidence.tolist(), list(expected["confidence"]), 3e-3)
 
 
+@pytest.mark.parametrize("name", [*IMPROVED, "collection"])
+def test_one_of_the_second_release_keeps_its_images_and_its_options(name, tiny_clip, tmp_path):
+    folder = shutil.copytree(SAVED.with_name("classifiers-449860c") / name, tmp_path / name)
+    loaded = Classifier.load(folder, backbone=tiny_clip)
+    loaded.save(folder)
+    for each in (loaded, Classifier.load(folder, backbone=tiny_clip)):
+        if name in IMPROVED:
+            assert REMEMBERED[name](each.method) == 40
+            expected = with_the_same_images(each)
+            table = each.predict([picture(seed) for seed in range(100, 110)])
+            close(table.confidence.tolist(), expected.confidence.tolist(), 3e-3)
+        else:
+            assert (each.method.patience, len(each.predict([picture(1), picture(2)]))) == (100, 2)
+
+
 def test_every_streaming_method_has_a_fixture():
     kinds = {registry.method_class(name) for name in NEXT_ANSWERS.keys() - {"half"}}
     usable = map(registry.method_class, registry.METHODS)
@@ -125,5 +140,7 @@ def test_the_defaults_that_really_apply(tta, pets, clip_folder, tiny_clip, tmp_p
     for name, defaults in released.items():
         now = json.loads(json.dumps(applied_options(name, {})))
         changed = {option for option in defaults if now.get(option, "gone") != defaults[option]}
-        in_the_changelog = {"rounds"} if name == "collection" else set()
+        in_the_changelog = (
+            {"rounds", "anchor", "neighbour_weight"} if name == "collection" else set()
+        )
         assert changed == {*stored._RETIRED.get(name, ()), *in_the_changelog}, name

@@ -51,7 +51,8 @@ class Collection(WholeSet):
         fitted = features[rows]
         images = relabelling.placed(fitted, text, self.logits(fitted), self.reach, self.shrinkage)
         found = self.relabel(images)
-        tilt = found.tilt / self.softness  # so that each answer is the best of its soft label
+        # With few images for each class, their counts say little about the text's bias.
+        tilt = found.tilt / self.softness * len(rows) / (len(rows) + len(text))
 
         scores = features.new_empty(len(features), len(text))
         by_text = scores.new_empty(len(features), dtype=torch.long)

@@ -7,7 +7,7 @@ names well. No rule can tell them apart, so we bound what a wrong guess can cost
 import torch
 from torch import Tensor
 
-FEW_CLASSES, FEW_IMAGES = 2, 100  # past both, a set is varied and large enough to be trusted more
+FEW_CLASSES, FEW_IMAGES = 2, 70  # past both, a set is varied and large enough to be trusted more
 
 
 def allowed(sizes: Tensor, share: float) -> float:
