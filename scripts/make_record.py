@@ -17,7 +17,7 @@ from pyarrow import parquet
 
 from tta_lib import Bank, TTAError, load_bank
 from tta_lib.cli import main
-from tta_lib.registry import method_class
+from tta_lib.evaluate.cells import Setup
 from tta_lib.reproduce import outlines
 from tta_lib.reproduce.banks import benchmark_of_file
 from tta_lib.support.folders import staged_folder
@@ -66,13 +66,16 @@ def with_others(images: Path, others: Path) -> None:
 
 
 def commit_answers() -> None:
-    """Those that the committed banks cannot give without a model."""
+    """Those that the committed banks cannot give without a model, if they are of today's code."""
     rows = {row for path in BANKS.glob("*/") for row in load_bank(path).feature_rows.ids()}
+    any_bank = load_bank(BANKS / "flickr")
     shutil.rmtree(COMMITTED, ignore_errors=True)
     (COMMITTED / outlines.FOLDER).mkdir(parents=True)
     for path in STORE.glob("*.parquet"):
-        about = json.loads(parquet.read_metadata(path).metadata[b"tta_lib"])["about"]
-        if about["first_row"] not in rows or method_class(about["method"]).needs.text_passes:
+        facts = json.loads(parquet.read_metadata(path).metadata[b"tta_lib"])
+        about, now = facts["about"], Setup("", facts["about"]["method"], any_bank, None)
+        is_needed = about["first_row"] not in rows or now.needs.text_passes
+        if is_needed and facts["outcome"]["code"] == now.code:
             shutil.copy(path, COMMITTED)
     for path in (STORE / outlines.FOLDER).glob("*.json"):
         if json.loads(path.read_text("utf-8"))["ids"][0] not in rows:

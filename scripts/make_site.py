@@ -28,6 +28,8 @@ MANUAL = [
     "outputs/laptop/*.md",
     "outputs/laptop/tables/*.md",
     "outputs/peers/README.md",
+    "outputs/ours/*.md",
+    "validation/README.md",
 ]
 # A lesson saves these tables bare. One that it lays out as the paper's has a title of its own.
 TITLES = {
@@ -144,7 +146,9 @@ def gather(run: Path, source: Path) -> None:
     data = [
         "outputs/laptop/README",
         "outputs/peers/README",
+        *(f"outputs/ours/{path.stem}" for path in sorted(ROOT.glob("outputs/ours/*.md"))),
         "banks/README",
+        "validation/README",
         "tta_lib/samples/README",
         "tta_lib/samples/PHOTOGRAPHERS",
         "CHANGELOG",

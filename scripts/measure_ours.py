@@ -128,7 +128,7 @@ def folders(banks: Sequence[Bank]) -> None:
         }
         found.append(rows.drop(columns="interval"))
     write_csv(pd.concat(found), OUT / "folders.csv")
-    (OUT / "folders.md").write_text(to_markdown(pd.DataFrame(table).reset_index(names="Folder")))
+    write_csv(pd.DataFrame(table).reset_index(names="Folder"), OUT / "folder_means.csv")
 
 
 def _without(rule: Any, method: str, banks: Sequence[Bank]) -> pd.DataFrame:

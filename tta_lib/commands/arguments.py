@@ -74,7 +74,8 @@ _COMPARING = [
     _flag(
         "--stream",
         "KIND,KIND|FILE",
-        "shuffled, bursts, dirichlet, dirichlet:0.1, sorted, few-classes, imbalanced, as-stored, "
+        "shuffled, bursts, dirichlet, dirichlet:0.1, sorted, few-classes, imbalanced, one-class, "
+        "nine-to-one, two-classes, five-classes, long-tail, three-each, as-stored, "
         "or a file that lists the images in your own order",
         default="shuffled",
     ),
