@@ -236,8 +236,8 @@ toy
 # **stickiness** $\rho$ measures that: 0 if neighbours agree only by chance, and near 1 if they always do. Each of the two adds
 # $\log(1 + C q_{jc}\, \rho / (1 - \rho))$ to $v_{ic}$. And $\kappa$ is scaled by $1 - \rho$, since the first classes of a sorted stream are not all that it has.
 #
-# **How much should the images count?** Prototypes from a few images are poor. So the weight in Eq. 4 is $w = 25\, r$, with the **trust** $r = B / (B + E_0 C + 50)$.
-# A stream needs about one image for each class, and 50 more, to earn half of the full weight. We repeat steps 2 and 3 five times.
+# **How much should the images count?** Prototypes from a few images are poor. So the weight in Eq. 4 is $w = 25\, r$, with the **trust** $r = B / (B + E_0 C + 30)$.
+# A stream needs about one image for each class, and 30 more, to earn half of the full weight. We repeat steps 2 and 3 five times.
 
 
 # %%
@@ -258,7 +258,7 @@ def votes(q: Tensor) -> tuple[Tensor, float]:
 
 # %%
 E0, s, rho = evenness(z.softmax(dim=1)), z, 0
-trust, anchors = B / (B + E0 * C + 50), 0.6 * normalize((text - text.mean(dim=0)) @ whiten)
+trust, anchors = B / (B + E0 * C + 30), 0.6 * normalize((text - text.mean(dim=0)) @ whiten)
 for _ in range(5 + 1):  # the last time only for the labels
     E, answers = max(E0, evenness(s.softmax(dim=1), b)), s.argmax(dim=1)
     tilt, kappa = log_tilt(s, 0.7, E**2, b), (1 - rho) * (1 - E) / (E * C)
@@ -303,7 +303,7 @@ scores = text_logits + trust * (25 * (h - 0.17 * sizes / (sizes + 3)) + 0.8 * ti
 # standings weighs the four posteriors. This is the forward step of a hidden Markov model.
 #
 # A biased text makes some classes look common, and an uneven prior would deepen that bias. So every expert but the even one starts 8 behind, which is the most that
-# any can be, and pays a **toll** of 0.3 for each image. And one that has overruled more than 55% of the last 128 images is **barred**: it goes to the back.
+# any can be, and pays a **toll** of 0.4 for each image. And one that has overruled more than 55% of the last 128 images is **barred**: it goes to the back.
 # Otherwise a text that gave every image a little of one class would look like an endless run of it.
 #
 # **By hand.** There are two invented classes. The last posterior was (0.9, 0.1), and the new image leans the other way: $p = (0.4, 0.6)$. The sticky
@@ -333,7 +333,7 @@ for feature in f:
     method.step(feature[None])
 
 posteriors, evidence = bayes(method.prior.proposals(), scores.softmax(dim=0))
-belonging, tolls = torch.sigmoid(text_logits.max() - good + 4.5), torch.tensor([0, 0.3, 0.3, 0.3])
+belonging, tolls = torch.sigmoid(text_logits.max() - good + 4.5), torch.tensor([0, 0.4, 0.4, 0.4])
 standing = method.prior.standing + belonging * (evidence.log() - tolls)
 overruled = method.prior.overruled.clone()  # (128, experts)
 overruled[n % 128] = posteriors.argmax(dim=1) != scores.argmax()

@@ -30,6 +30,7 @@ def with_the_same_images(loaded):
         loaded.class_names, loaded.backbone, loaded._method_name, loaded._recipe.views
     )
     ours, theirs = (getattr(each.method, "stream", each.method) for each in (fresh, loaded))
+    ours.prior.tolls = theirs.prior.tolls  # an option, which it keeps
     ours.remembered.extend(theirs.remembered)
     ours.fit, ours.until_refit = ours.refit(torch.stack(list(ours.remembered))), 16
     return fresh.predict([picture(seed) for seed in range(100, 110)])
@@ -71,6 +72,13 @@ def test_one_of_the_second_release_keeps_its_images_and_its_options(name, tiny_c
             close(table.confidence.tolist(), expected.confidence.tolist(), 3e-3)
         else:
             assert (each.method.patience, len(each.predict([picture(1), picture(2)]))) == (100, 2)
+
+
+def test_an_earlier_state_loads_into_a_method_with_todays_defaults():
+    state = stored.read(SAVED.with_name("classifiers-449860c") / "sure-plus")[1]["method"]
+    method = make_method("sure-plus", state["text_features"], state["settings"]["logit_scale"])
+    method.load_state_dict(state)
+    assert len(method.remembered) == 40 and state["options"]["toll"] != method.toll
 
 
 def test_every_streaming_method_has_a_fixture():
@@ -140,7 +148,8 @@ def test_the_defaults_that_really_apply(tta, pets, clip_folder, tiny_clip, tmp_p
     for name, defaults in released.items():
         now = json.loads(json.dumps(applied_options(name, {})))
         changed = {option for option in defaults if now.get(option, "gone") != defaults[option]}
-        in_the_changelog = (
-            {"rounds", "anchor", "neighbour_weight"} if name == "collection" else set()
-        )
+        in_the_changelog = {
+            "collection": {"rounds", "anchor", "neighbour_weight"},
+            "sure-plus": {"toll"},
+        }.get(name, ())
         assert changed == {*stored._RETIRED.get(name, ()), *in_the_changelog}, name

@@ -320,7 +320,7 @@ class Experiments:
             runs.insert(0 if ZERO_SHOT in own else len(runs), run)  # the first one's counts
         outcomes: Any = [run.outcomes for run in runs]
         names = [label for label in variants if label in banks]
-        options = {label: each for run in runs for label, each in run.options.items()}
+        options: Any = {label: each for run in runs for label, each in run.options.items()}
         merged = replace(runs[0], names=names, outcomes=ChainMap(*outcomes), options=options)
         return Trial(merged, banks, reasons, varying)
 

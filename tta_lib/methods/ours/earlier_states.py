@@ -15,8 +15,11 @@ class KeepsItsImages(Method):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         version = state.get("memory_version", state.get("format_version", 1))
         require(version in range(1, MEMORY_VERSION + 1), f"State format {version} is not known.")
-        # Both earlier memories are migrated in the same way.
-        super().load_state_dict(state | {"format_version": 1} if version == 2 else state)
+        if version < MEMORY_VERSION:  # the prior starts afresh, so its toll need not agree
+            state = state | {"format_version": 1}
+            for part in {"settings", "options"} & set(state):
+                state[part] = {name: value for name, value in state[part].items() if name != "toll"}
+        super().load_state_dict(state)
 
     def from_format_1(self, memory: dict[str, Any]) -> dict[str, Any]:
         """All but the images starts afresh, and is fitted to them at the next one."""

@@ -22,7 +22,7 @@ from tta_lib.methods.ours.stream_prior import STICKINESS, StreamPrior
 
 MOST_PROTOTYPES = 2048  # a memory of 4,096 images cannot support more
 FEWEST_IMAGES = 16  # before the first fit, and between two
-PATIENCE = 50  # half trust takes an image for each class, and this many more
+PATIENCE = 30  # half trust takes an image for each class, and this many more
 DAMPING = 0.1
 
 
@@ -76,7 +76,7 @@ class SurePlus(KeepsItsImages):
         anchor: Weight = 0.6,  # how many images the text counts as, in a prototype
         answer_tilt: Weight = 0.8,  # how much of the labels' tilt the answer gets too
         bar: Weight = 0.17,  # the cosine above which a well-known class gains on an unseen one
-        toll: Weight = 0.3,  # what an uneven prior pays for each image, in nats
+        toll: Weight = 0.4,  # what an uneven prior pays for each image, in nats
         allowance: Weight = 0.08,  # the share of the images that may be taken from one class
     ) -> None:
         super().__init__(text_features, logit_scale)
