@@ -256,7 +256,7 @@ def test_predict_really_skips_the_views_that_adaptive_does_not_read(pets, tiny_c
     monkeypatch.setattr(
         prediction, "make_engine", lambda *a: lambda x: encoded.append(len(x)) or make(*a)(x)
     )
-    table = predict_folder(pets, ["cat", "dog", "eel"], backbone=tiny_clip)
+    table = predict_folder(pets, ["cat", "dog", "eel"], method="adaptive", backbone=tiny_clip)
     assert sum(encoded) == round(6 * table.attrs["views_used"]) < 6 * 32
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import unicodedata
 import zlib
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,11 @@ from PIL import Image
 
 from tta_lib import TTAError, compare, load_bank
 from tta_lib.classify import classifier as prediction
-from tta_lib.classify.folder import predict_folder
+from tta_lib.classify.folder import predict_bank, predict_folder
 from tta_lib.data import ViewRecipe, load_dataset, make_views
 from tta_lib.data.images import open_image
 from tta_lib.encode.writer import encode_dataset
+from tta_lib.evaluate.building import check_memory
 from tta_lib.report import charts, style, tables
 from tta_lib.support.errors import TTAWarning
 
@@ -183,6 +185,31 @@ def test_predict_encodes_only_the_views_that_the_method_reads(pets, tiny_clip, m
     )
     predict_folder(pets, ["a", "b", "c"], method="sure", backbone=tiny_clip)
     assert sum(encoded) == 6
+
+
+@pytest.mark.parametrize("method", ["collection", "sure-plus"])
+def test_every_door_has_one_default_on_one_view_even_past_its_memory_limit(
+    method, tta, pets, clip_folder, tmp_path, monkeypatch
+):
+    def refuse(name, options, classes, images=0):
+        check_memory(name, options, classes, images * 10**9)
+
+    if method == "sure-plus":
+        monkeypatch.setattr("tta_lib.classify.folder.check_memory", refuse)
+    dataset, model = load_dataset(pets), str(clip_folder)
+    names = dataset.class_names
+    bank = encode_dataset(dataset, tmp_path / "bank", backbone=model, recipe=ViewRecipe(4))
+    with pytest.warns(match="too little memory") if method == "sure-plus" else nullcontext():
+        tables = [predict_bank(bank), predict_folder(pets, names, backbone=model)]
+    assert [table.attrs["views_used"] for table in tables] == [1, 1]
+    for source in (pets, tmp_path / "bank"):
+        given = ["--classes", ",".join(names), "--backbone", model, "--out", tmp_path / "a.csv"]
+        assert f"with {method} on" in tta("predict", source, *given)[1]
+        tables.append(pd.read_csv(tmp_path / "a.csv"))
+    for table in tables:
+        expected = predict_bank(bank, method)
+        assert table.label.tolist() == expected.label.tolist()
+        assert table.confidence.tolist() == pytest.approx(expected.confidence.tolist(), abs=0.02)
 
 
 def test_the_predict_command(tta, refused, broken, clip_folder, tmp_path):

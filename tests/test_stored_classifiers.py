@@ -115,8 +115,8 @@ def test_a_bank_of_the_half_engine_opens(tta, pets, clip_folder, monkeypatch, tm
 
 def test_the_defaults_that_really_apply(tta, pets, clip_folder, tiny_clip, tmp_path):
     command = ("predict", pets, "--classes", "a,b", "--backbone", clip_folder)
-    assert "with combined on" in tta(*command, "--out", tmp_path / "labels.csv")[1]
-    assert type(Classifier(["a", "b"], tiny_clip).method).__name__ == "Adaptive"
+    assert "with collection on" in tta(*command, "--out", tmp_path / "labels.csv")[1]
+    assert type(Classifier(["a", "b"], tiny_clip).method).__name__ == "ZeroShot"
     printed = {"keep": 0.1, "fuse": "logits", "inputs": "logits", "trees": 100}
     assert applied_options("rta", {}) == {"selector": "rta"} | printed
     released = json.loads(

@@ -50,8 +50,6 @@ from tta_lib.support.errors import PLUGIN_FILES, TTAError, some
 from tta_lib.support.files import digest
 from tta_lib.support.runtime import progress_bar, threads
 
-DEFAULT_METHOD = "adaptive"
-
 
 class Classifier:
     """Labels images with a backbone and a method. A streaming method remembers between calls."""
@@ -61,7 +59,7 @@ class Classifier:
         self,
         class_names: Classes,
         backbone: str | Path | Backbone = DEFAULT_BACKBONE,
-        method: str = DEFAULT_METHOD,
+        method: str = "zero-shot",
         views: int = 64,
         *,
         options: Mapping[str, Any] | None = None,

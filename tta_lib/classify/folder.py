@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 
 from tta_lib.bank import Bank
-from tta_lib.classify.classifier import DEFAULT_METHOD, Classifier
+from tta_lib.classify.classifier import Classifier
 from tta_lib.classify.journal import Journal, journal_path, open_journal
 from tta_lib.classify.ranking import Row, ranked_columns, ranked_rows
 from tta_lib.data import Dataset, unlabelled_dataset
-from tta_lib.data.class_names import Classes
+from tta_lib.data.class_names import Classes, class_list
 from tta_lib.data.images import Unreadable
 from tta_lib.data.own_answers import remember_answers
 from tta_lib.encode.survey import survey_images
@@ -32,10 +32,21 @@ from tta_lib.support.text_files import any_names
 SamplesFrom = Callable[[int, Callable[[Any], object]], Iterator[Sample]]
 
 
+def default_method(classes: int, images: int) -> str:
+    """For a whole folder. Both read one view of each image."""
+    try:
+        check_memory("collection", {}, classes, images)
+    except TTAError:
+        warn("There is too little memory for collection, so sure-plus takes the images in turn.")
+        return "sure-plus"
+    return "collection"
+
+
 def predict_folder(
     folder: str | Path | Dataset,
     class_names: Classes,
     *,
+    method: str | None = None,
     top: int = 1,
     skip_unreadable: bool = False,
     progress: bool = False,
@@ -46,7 +57,9 @@ def predict_folder(
     `settings` are `Classifier`'s.
     """
     dataset = folder if isinstance(folder, Dataset) else unlabelled_dataset(folder)
-    classifier = Classifier(class_names, **settings)
+    names = class_list(class_names)
+    method = method or default_method(len(names), len(dataset))
+    classifier = Classifier(names, method=method, **settings)
     return label_dataset(classifier, dataset, skip_unreadable, progress, top=top)
 
 
@@ -138,12 +151,13 @@ def _from_answers(
 
 @own_torch()
 def predict_bank(
-    bank: Bank, method: str = DEFAULT_METHOD, *, top: int = 1, seed: int = 0, **options: Any
+    bank: Bank, method: str | None = None, *, top: int = 1, seed: int = 0, **options: Any
 ) -> pd.DataFrame:
     """`predict_folder`'s table for images that are already encoded. No label is read.
 
     `options` are the method's, and `device` and `regressor`.
     """
+    method = method or default_method(len(bank.class_names), len(bank))
     own = {name: value for name, value in options.items() if name not in ("device", "regressor")}
     if needs_of(method, own).label:
         raise TTAError(f"{method} is an oracle: it needs the labels. Choose another method.")

@@ -159,7 +159,7 @@ _COMMANDS = {
         _IMAGE_COLUMN,
         _flag("--top", "K", "give the best K classes", type=_whole(1, 1000), default=1),
         _flag("--out", "FILE.csv", "gets path, label and confidence", required=True),
-        _flag("--method", "NAME", "any but an oracle", default="combined"),
+        _flag("--method", "NAME", "any but an oracle (default: collection)"),
         *_ADAPTING,
         *_ENCODING,
     ],

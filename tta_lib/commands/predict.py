@@ -10,7 +10,7 @@ import pandas as pd
 from tta_lib import load_bank
 from tta_lib.bank import Bank
 from tta_lib.classify.classifier import Classifier
-from tta_lib.classify.folder import label_dataset, predict_bank
+from tta_lib.classify.folder import default_method, label_dataset, predict_bank
 from tta_lib.commands.evaluate import method_choices
 from tta_lib.data import unlabelled_dataset
 from tta_lib.data.class_names import class_list
@@ -27,22 +27,26 @@ from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
 
 
-def _on_images(
-    arguments: Namespace, options: dict[str, Any], write: Callable[[pd.DataFrame], None]
-) -> pd.DataFrame:
+def _method(arguments: Namespace, classes: int, images: int) -> tuple[str, dict[str, Any]]:
+    arguments.method = arguments.method or default_method(classes, images)
+    return method_choices([arguments.method], arguments.set)[arguments.method]
+
+
+def _on_images(arguments: Namespace, write: Callable[[pd.DataFrame], None]) -> pd.DataFrame:
     if not arguments.classes:
         raise TTAError('Name the classes, as in --classes "cat,dog".')
     dataset = unlabelled_dataset(arguments.folder, arguments.split, arguments.image_column)
     if not arguments.skip_unreadable:
         refuse_oversized(dataset)
+    name, options = _method(arguments, len(class_list(arguments.classes)), len(dataset))
     shared = ("views", "prompts", "regressor", "min_area", "seed", "engine", "device")
     classifier = Classifier(
         arguments.classes,
         remembered_backbone(arguments.backbone, device_for(arguments.engine, arguments.device)),
-        arguments.method,
+        name,
         options=options,
         flip=not arguments.no_flip,
-        **{name: getattr(arguments, name) for name in shared},
+        **{key: getattr(arguments, key) for key in shared},
     )
     return label_dataset(classifier, dataset, arguments.skip_unreadable, True, write, arguments.top)
 
@@ -71,13 +75,12 @@ def _as_asked(bank: Bank, arguments: Namespace) -> Bank:
 
 
 def run(arguments: Namespace) -> None:
-    name, out, model = arguments.method, Path(arguments.out).expanduser(), arguments.backbone
+    out, model = Path(arguments.out).expanduser(), arguments.backbone
     if out.is_dir() or out.suffix.lower() != ".csv":
         raise TTAError(f"--out must name a .csv file, not {out}.")
     for path in arguments.plugin:
         load_plugin(path)
     require_ours(out.parent, "tta predict", [out.name])
-    options: dict[str, Any] = method_choices([name], arguments.set)[name][1]
 
     def write(table: pd.DataFrame) -> None:
         # The answers are kept until this succeeds, so a late refusal loses nothing.
@@ -86,13 +89,14 @@ def run(arguments: Namespace) -> None:
 
     if is_bank(Path(arguments.folder).expanduser()):
         bank = _as_asked(load_bank(arguments.folder), arguments)
+        name, options = _method(arguments, len(bank.class_names), len(bank))
         given = {key: getattr(arguments, key) for key in ("top", "seed", "device", "regressor")}
         table, model = predict_bank(bank, name, **given, **options), bank.backbone
         write(table)
     else:
-        table = _on_images(arguments, options, write)
+        table = _on_images(arguments, write)
     skipped = int(table["label"].isna().sum())
     print(
-        f"{out}: labelled {len(table) - skipped} images with {name} on {model}, "
+        f"{out}: labelled {len(table) - skipped} images with {arguments.method} on {model}, "
         f"using {table.attrs['views_used']:.1f} views of each. Skipped {skipped} unreadable."
     )
