@@ -9,16 +9,17 @@
 # %% [markdown]
 # # 07 · Your own images and your own method
 #
-# [← Lesson 06](06_beyond_the_papers.ipynb) · [Glossary](../docs/glossary.md) · [Your own method →](../docs/own-methods.md)
+# [← Lesson 06](06_beyond_the_papers.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 08 →](08_few_labels.ipynb)
 #
 # **What you will find.** Whether adaptation helps depends on the images, so this lesson ends with a sentence that is computed from
 # yours. It also shows the images to look at first: the wrong and the least sure, as below for the examples.
 #
-# ![The wrong and the least sure images, each with its file name, answer and runner-up](../outputs/lessons/figures/07_look_first.png)
+# ![The wrong and the least sure images, each with its file name and answer](../outputs/lessons/figures/07_look_first.png)
 #
 # Does test-time adaptation help *on your data*? Put some labelled images in a folder for each class, set `folder` below, and run the lesson. It checks
 # the data, compares methods, and shows which images to look at. A plain folder with no labels works too, if you name the `classes`: then nothing
-# can be scored, but you see every answer.
+# can be scored, but you see every answer. To score it, leave the folder whole, [label a random sample](../docs/few-labels.md#how-good-are-the-answers) and set `known`.
+# Methods then see every image, and are scored on those that have a label.
 #
 # Without `folder` it runs on two photos from scikit-image, each also under the synthetic small-object shift of lesson 00. A model chose their classes.
 # They show the steps, and are far too few to be evidence of anything.
@@ -31,6 +32,7 @@
 folder = None  # the path of your images, in class folders or flat; None takes the examples
 photo_bank = "sample:clip-photos"  # the examples, already encoded
 classes = None  # a list of names, or the path of a file of them; None takes the folders' names
+known = None  # a CSV of `path` and `label` for a random sample; None takes the folders
 images = None  # a number takes that many images at random; None takes them all
 backbone = "ViT-B/16"  # the model that encodes your folder, such as "RN50" or "siglip"
 prompts = "basic"  # "a photo of a {class}."; or "ensemble-80", or a file of templates
@@ -71,7 +73,7 @@ from torch import Tensor
 
 import tta_lib
 from tta_lib.course import naming_parameters, show_table
-from tta_lib.data import ViewRecipe, open_dataset
+from tta_lib.data import ViewRecipe, open_dataset, with_known
 from tta_lib.data.photos import write_example_photos
 from tta_lib.registry import method_class
 from tta_lib.report import inspection, own_images
@@ -87,7 +89,9 @@ own_methods = [*own_methods, *(name for file in plugin for name in tta_lib.load_
 # `tta check`. It decodes every image and needs no model. EXIF is the note in which a camera says which way up it was held.
 
 # %%
-assert folder or not classes, "`classes` names the classes of your own `folder`. Set that as well."
+assert folder or not (classes or known), (
+    "`classes` and `known` are for your own `folder`. Set that."
+)
 for name in {adaptation, *own_methods} - {"margin"}:  # which section 2 adds
     method_class(name)  # so that a mistyped name costs no encoding
 
@@ -98,9 +102,6 @@ assert dataset.class_names, (
 )
 assert not dataset.multi_label, "This lesson needs one label for each image. Use `tta evaluate`."
 print(inspection.inspect_dataset(dataset, backbone, views))
-if 0 < len(labelled := dataset.labelled_part()) < len(dataset):
-    print(f"This lesson goes on with the {len(labelled)} images that have a label.")
-    dataset = labelled
 
 # %% [markdown]
 # **What to notice.** The model sees only the prompt. If a class is called `img_cls_03`, give it a real name with `classes`.
@@ -116,6 +117,7 @@ if folder:
         bank = tta_lib.encode_dataset(
             dataset, **how, skip_unreadable=skip_unreadable, progress=True
         )
+    bank = with_known(bank, known) if known else bank
 else:
     bank = tta_lib.load_bank(photo_bank).subset(images, seed)
     print("The examples are already encoded, so the settings for views and prompts do not apply.")
@@ -165,6 +167,7 @@ assert torch.allclose(logits[kept].mean(dim=0), method.step(features), atol=1e-4
 # | `mta` | finds the densest cluster of an image's views (MeanShift for Test-time Augmentation) | 03b |
 # | `sure`, `tda` | learn along the stream of images: Semantic Uncertainty Regularization, and the Training-free Dynamic Adapter | 04 |
 # | `sure-plus`, `rta-plus`, `adaptive` | our own repairs | 06 |
+# | `collection` | ours too: it looks at all of the images before it answers, and is the default of `tta predict` | 06 |
 #
 # In the table, a gain is in points over zero-shot, brackets are 95% intervals, and ECE is the expected calibration error of lesson 04.
 
@@ -180,6 +183,7 @@ names = [
     "sure-plus",
     "rta-plus",
     "adaptive",
+    "collection",
     *own_methods,
 ]
 try:
@@ -214,7 +218,8 @@ else:
 
 # %%
 if bank.is_labelled:
-    scored = run.predictions().query("order == 0").set_index("path").sort_index()
+    scored = run.predictions().query("order == 0 and label >= 0").astype({"correct": bool})
+    scored = scored.set_index("path").sort_index()
     before, after = scored[scored.method == "zero-shot"], scored[scored.method == adaptation]
     both = {"zero-shot": before, adaptation: after}
     figure = own_images.confusion_matrix(both, bank.class_names, "Which classes are confused?")
@@ -256,36 +261,46 @@ else:
 # %% [markdown]
 # ## 6. So, does it help?
 #
-# First the images that deserve your own eyes: those that `adaptation` gets wrong, and then those of which it is least sure. Each has its file's
-# name, the answer, and the runner-up. A wrong answer is sometimes a wrong label.
+# First the images that deserve your own eyes: those that `adaptation` gets wrong, and then those of which it is least sure. With labels, the answers are
+# those of the table above, in its first order. Without, each has its runner-up too. A wrong answer is sometimes a wrong label.
 
 # %%
 looked_at = "zero-shot" if method_class(adaptation).needs.label else adaptation  # never an oracle
-answers = tta_lib.predict_bank(bank, looked_at, top=2, seed=seed).dropna().set_index("path")
-truth = [bank.class_names[label] for label in bank.labels] if bank.is_labelled else answers.label
-answers = answers.assign(truth=truth, right=answers.label == truth)
+if bank.is_labelled:
+    answers = scored[scored.method == looked_at].sort_values(["correct", "confidence"])
+    answers = answers.assign(label=answers.prediction_name)
+    wrong = answers[~answers.correct]
+    remarks = ("✗ it is " + answers.label_name).mask(answers.correct, "✓")
+    lesson.table(wrong[["label", "confidence", "label_name"]].reset_index(), "07_wrong")
+else:
+    answers = tta_lib.predict_bank(bank, looked_at, top=2, seed=seed).dropna().set_index("path")
+    answers, wrong = answers.sort_values("confidence"), []
+    remarks = answers.confidence_2.map("{:.0%} ".format) + answers.label_2
 
 captions = {
-    path: f"{path.rpartition('/')[2]}\n{row.confidence:.0%} {row.label}\n"
-    + f"{row.confidence_2:.0%} {row.label_2}\n{'' if row.right else f'✗ it is {row.truth}'}"
-    for path, row in answers.sort_values(["right", "confidence"]).head(12).iterrows()
+    path: f"{path}\n{row.confidence:.0%} {row.label}\n{remarks[path]}"
+    for path, row in answers.head(max(12, len(wrong))).iterrows()
 }
-figure = own_images.image_grid(dataset, captions, f"The wrong and the least sure, for {looked_at}")
-lesson.figure(figure, "07_look_first", bank, "Above each: its file, the answer and the runner-up.")
+title = f"The {'wrong' if len(wrong) >= 12 else 'wrong and the least sure'} images, for {looked_at}"
+figure = own_images.image_grid(dataset, captions, title)
+lesson.figure(figure, "07_look_first", bank, "Above each: its file and the answer.")
 
 # %%
 if bank.is_labelled:
     print(meaning(next(results[results.method == adaptation].itertuples())))
-    print(f"{looked_at} gets {(~answers.right).sum()} of your {len(answers)} images wrong.")
+    which = " in the first order" * (len(run.correct(looked_at)) > 1)
+    print(f"{looked_at} gets {len(wrong)} of {len(answers)} labelled images wrong{which}.")
+    print("The table `wrong` lists them all.")
 else:
-    plain = tta_lib.predict_bank(bank, "zero-shot").dropna().set_index("path")
+    plain = tta_lib.predict_bank(bank, "zero-shot").dropna().set_index("path").loc[answers.index]
     print(f"{adaptation} changes {(plain.label != answers.label).sum()} of {len(answers)} answers.")
-    print("Only labels can say whether that helps. Sort a hundred images into class folders.")
+    print("Only labels can say whether that helps. Label a random sample, and set `known`.")
 
 # %% [markdown]
 # ## Summary
 #
-# Check the data, compare on a labelled sample, look at what changed, and only then label the rest. The manual gives the same steps as commands, for
+# Check the data, compare on a labelled sample, look at what changed, and only then label the rest. Lesson 08 shows how a few labels of your own mend
+# the other answers. The manual gives the same steps as commands, for
 # [your images](../docs/own-data.md) and for [your methods](../docs/own-methods.md).
 #
-# [← Lesson 06](06_beyond_the_papers.ipynb) · [Glossary](../docs/glossary.md) · [Your own method →](../docs/own-methods.md)
+# [← Lesson 06](06_beyond_the_papers.ipynb) · [Glossary](../docs/glossary.md) · [Lesson 08 →](08_few_labels.ipynb)

@@ -19,7 +19,7 @@ from tta_lib.course.equations import EQUATIONS
 from tta_lib.methods import rta, sure_graph
 
 ROOT = Path(__file__).parent.parent
-LESSONS = sorted(ROOT.glob("notebooks/0[0-6]*.ipynb"))
+LESSONS = sorted(ROOT.glob("notebooks/0[0-68]*.ipynb"))
 
 
 @pytest.fixture
@@ -58,6 +58,12 @@ def tilt(z, tau, beta, dim=0):
 
 
 WRONG_FUNCTIONS = {
+    "estimated errors": [
+        (lambda k, r, e: k[:, r] @ e, "inverse is missing"),
+        (lambda k, r, e: k[:, r] @ k[r][:, r].inverse() @ e, "noise is missing"),
+        (lambda k, r, e: k[:, r] @ (k[r][:, r] + 0.2).inverse() @ e, "diagonal alone"),
+        (lambda k, r, e: 12 * k[:, r] @ (k[r][:, r] + torch.eye(len(r)) / 5).inverse() @ e, "12"),
+    ],
     "gain parts": [
         (lambda a, g: torch.cat([a[1:] - a[0], g + a[:1] - a[3:]]), "from the step before"),
         (lambda a, g: torch.cat([a.diff(), g - a.diff()[2:]]), "less all three"),
@@ -168,6 +174,7 @@ WRONG_FUNCTIONS = {
     ],
 }
 WRONG_EXAMPLES = {
+    "harmful label": [([[1, 0], [0, 1], [1, 0]], "stays right"), ([[0, 0]] * 3, "a direction")],
     "borrowed gain": [
         ([67, 173, 71], "from 0 to 100"),
         ([67, 73, 69], "printed gain is 2"),
@@ -219,6 +226,7 @@ def context(exercise):
         "long prototype": lambda: [torch.tensor([0.8, 0.6])],
         "fooled tree": lambda: [rta.fit_trees(rows, min_data_in_leaf=1, **small)],
         "overturned": lambda: [sure_graph.adjacency(weights, neighbours), neighbours],
+        "harmful label": lambda: [torch.tensor([[0.9, 0.1], [0.9, 0.1], [0.1, 0.9]])],
         "calibrated but useless": lambda: [torch.arange(5) == 0],
         "hasty answer": lambda: [
             make_method(n, torch.eye(2), 10) for n in ("adaptive", "rta-plus")

@@ -1,4 +1,4 @@
-"""The eight walkthroughs as a student meets them. test_reproduce.py runs them in batch."""
+"""The nine walkthroughs as a student meets them. test_reproduce.py runs them in batch."""
 
 import ast
 import json
@@ -80,9 +80,9 @@ def test_a_blank_student_copy_runs_twice_when_pasted_into_an_empty_notebook(name
     assert "image/png" in shown and list(tmp_path.iterdir()) == []
 
 
-def test_all_29_exercises_are_there():
+def test_all_32_exercises_are_there():
     assert (
-        sum(p.read_text("utf-8").count("### Exercise") for p in ROOT.glob("notebooks/*.py")) == 29
+        sum(p.read_text("utf-8").count("### Exercise") for p in ROOT.glob("notebooks/*.py")) == 32
     )
 
 
@@ -109,7 +109,7 @@ def test_the_executed_copies_can_be_read_with_nothing_installed():
         sorted(ROOT.glob("outputs/lessons/*.ipynb")),
         (ROOT / "README.md").read_text("utf-8"),
     )
-    assert len(copies) == 10 and sum(path.stat().st_size for path in copies) <= 15e6
+    assert len(copies) == 11 and sum(path.stat().st_size for path in copies) <= 15e6
     for path in copies:
         text = path.read_text("utf-8")
         assert f"(outputs/lessons/{path.name})" in readme and '"image/png"' in text

@@ -93,7 +93,7 @@ class Bank:
     @property
     def is_labelled(self) -> bool:
         images = self._manifest.images if self._manifest else ()
-        return not images or any(image.label != -1 for image in images)
+        return bool(self.scored.any()) or not images or any(image.label != -1 for image in images)
 
     @property
     def synthetic(self) -> bool:

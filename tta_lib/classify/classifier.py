@@ -205,6 +205,12 @@ class Classifier:
         text = weights_digest([self.method.text_features])
         return digest(self._record.settings(), run, text, plugin_hashes())
 
+    def centre_key(self) -> str:
+        """Identifies all that decides the features of an image's centre view."""
+        model = self.backbone
+        seen = [model.source, model.fingerprint, model.image_settings, model.resizing]
+        return digest(seen, self._engine_name, model.device.type)
+
     def check_room_for(self, images: int) -> None:
         check_memory(self._method_name, self._options, len(self.class_names), images)
 

@@ -1,20 +1,25 @@
 """Labelling a folder of images that have no labels, in a way that can be stopped and resumed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from tta_lib.bank import Bank
+from tta_lib.classify.asking import Asking, taught_table
+from tta_lib.classify.centres import kept_centres, skip_or_stop
 from tta_lib.classify.classifier import Classifier
 from tta_lib.classify.journal import Journal, journal_path, open_journal
 from tta_lib.classify.ranking import Row, ranked_columns, ranked_rows
 from tta_lib.data import Dataset, unlabelled_dataset
 from tta_lib.data.class_names import Classes, class_list
 from tta_lib.data.images import Unreadable
+from tta_lib.data.known import Given, read_known
 from tta_lib.data.own_answers import remember_answers
 from tta_lib.encode.survey import survey_images
 from tta_lib.evaluate import method_for
@@ -23,6 +28,8 @@ from tta_lib.evaluate.runner import samples_of
 from tta_lib.evaluate.streams import stream_order
 from tta_lib.methods.base import Sample
 from tta_lib.methods.guards import own_torch
+from tta_lib.methods.ours.collection import Collection
+from tta_lib.methods.ours.few_labels import FewLabels
 from tta_lib.support.errors import TTAError, warn
 from tta_lib.support.files import digest
 from tta_lib.support.runtime import progress_bar
@@ -32,11 +39,13 @@ from tta_lib.support.text_files import any_names
 SamplesFrom = Callable[[int, Callable[[Any], object]], Iterator[Sample]]
 
 
-def default_method(classes: int, images: int) -> str:
+def default_method(classes: int, images: int, asking: Asking) -> str:
     """For a whole folder. Both read one view of each image."""
     try:
         check_memory("collection", {}, classes, images)
     except TTAError:
+        if asking:
+            raise
         warn("There is too little memory for collection, so sure-plus takes the images in turn.")
         return "sure-plus"
     return "collection"
@@ -48,19 +57,22 @@ def predict_folder(
     *,
     method: str | None = None,
     top: int = 1,
+    known: Given | None = None,
+    ask: int = 0,
+    sample: int = 0,
     skip_unreadable: bool = False,
     progress: bool = False,
     **settings: Any,
 ) -> pd.DataFrame:
     """`path`, `label` and `confidence` for each image below `folder`; blank if it was skipped.
 
-    `settings` are `Classifier`'s.
+    `known`, `ask` and `sample` are `predict_bank`'s, and `settings` are `Classifier`'s.
     """
     dataset = folder if isinstance(folder, Dataset) else unlabelled_dataset(folder)
-    names = class_list(class_names)
-    method = method or default_method(len(names), len(dataset))
+    names, asking = class_list(class_names), Asking(known, ask, sample)
+    asking.check(method := method or default_method(len(names), len(dataset), asking))
     classifier = Classifier(names, method=method, **settings)
-    return label_dataset(classifier, dataset, skip_unreadable, progress, top=top)
+    return label_dataset(classifier, dataset, skip_unreadable, progress, None, top, asking)
 
 
 @own_torch()
@@ -69,13 +81,22 @@ def label_dataset(
     dataset: Dataset,
     skip_unreadable: bool,
     progress: bool,
-    deliver: Callable[[pd.DataFrame], None] | None = None,
-    top: int = 1,
+    deliver: Callable[[pd.DataFrame], None] | None,
+    top: int,
+    asking: Asking,
 ) -> pd.DataFrame:
     """With `deliver`, the work is kept on disk as it is done, until that has taken the table."""
     columns, method = ranked_columns(top, classifier.class_names), classifier.method
     classifier.check_room_for(len(dataset.paths))
     dataset = replace(dataset, exif_rotation=True)
+    if type(method) is Collection:
+        names, paths = classifier.class_names, dataset.paths
+        known = _known(asking, paths, names)  # before any waiting
+        centres = kept_centres(classifier, dataset, skip_unreadable, progress)
+        table = _collected(method, centres, classifier.seed, paths, names, known, asking, top)
+        if deliver:
+            deliver(table)
+        return table
     survey = survey_images(dataset, progress).accepted(skip_unreadable)
     classifier.check_engine_on(survey, progress)
     # Shuffled, as folders are often sorted by subject, which misleads a streaming method.
@@ -85,9 +106,7 @@ def label_dataset(
     with open_journal(kept) as journal, progress_bar("predicting", len(paths), progress) as bar:
 
         def skip(file: object, error: Unreadable) -> None:
-            if not skip_unreadable:
-                raise Unreadable(f"{error}. Restore it, or pass --skip-unreadable.")
-            warn(f"{error}, so it is skipped.")
+            skip_or_stop(error, skip_unreadable)
             gone.add(str(file))
             journal.stop()  # its rows go by their place in the stream
 
@@ -109,10 +128,41 @@ def label_dataset(
 def _table(
     rows: list[Row], answered: list[str], columns: list[str], paths: list[str], views: int
 ) -> pd.DataFrame:
-    table = pd.DataFrame(rows, answered, columns).reindex(paths).rename_axis("path").reset_index()
-    remember_answers(paths)
-    table.attrs["views_used"] = views / max(1, len(rows))
+    return _remembered(
+        pd.DataFrame(rows, answered, columns).reindex(paths), views / max(1, len(rows))
+    )
+
+
+@any_names()
+def _remembered(by_path: pd.DataFrame, views_used: float) -> pd.DataFrame:
+    remember_answers(table := by_path.rename_axis("path").reset_index())
+    table.attrs["views_used"] = views_used
     return table
+
+
+def _known(asking: Asking, paths: list[str], names: list[str]) -> dict[str, int]:
+    return {} if asking.known is None else read_known(asking.known, paths, names).labels
+
+
+def _collected(
+    method: Collection,
+    centres: Mapping[str, Tensor],
+    seed: int,
+    paths: list[str],
+    names: list[str],
+    known: Mapping[str, int],
+    asking: Asking,
+    top: int,
+) -> pd.DataFrame:
+    """collection's table, from the features (dim,) of each readable image."""
+    readable = list(centres)
+    answered = [readable[row] for row in stream_order(len(readable), seed)]
+    features = torch.stack([centres[path] for path in answered]).to(method.text_features)
+    if asking:
+        taught = FewLabels(method, normalize(features))
+        return _remembered(taught_table(taught, answered, paths, names, known, asking, top), 1.0)
+    rows = list(ranked_rows({"collection": method}, map(Sample, features[:, None]), names, top))
+    return _table(rows, answered, ranked_columns(top, names), paths, len(rows))
 
 
 def _from_features(
@@ -151,23 +201,41 @@ def _from_answers(
 
 @own_torch()
 def predict_bank(
-    bank: Bank, method: str | None = None, *, top: int = 1, seed: int = 0, **options: Any
+    bank: Bank,
+    method: str | None = None,
+    *,
+    top: int = 1,
+    known: Given | None = None,
+    ask: int = 0,
+    sample: int = 0,
+    seed: int = 0,
+    **options: Any,
 ) -> pd.DataFrame:
-    """`predict_folder`'s table for images that are already encoded. No label is read.
+    """`predict_folder`'s table for images that are already encoded. The bank's labels are not read.
 
+    `known` maps paths to the classes that a person gave, or is a table's file. Those rows keep
+    them, and the others improve. `ask` numbers that many rows whose labels would help most, and
+    `sample` that many at random. Once a sample is known, `attrs["accuracy"]` has the accuracy
+    without its labels, and the ends of the 95% interval.
     `options` are the method's, and `device` and `regressor`.
     """
-    method = method or default_method(len(bank.class_names), len(bank))
+    names, asking = bank.class_names, Asking(known, ask, sample)
+    asking.check(method := method or default_method(len(names), len(bank), asking))
     own = {name: value for name, value in options.items() if name not in ("device", "regressor")}
     if needs_of(method, own).label:
         raise TTAError(f"{method} is an oracle: it needs the labels. Choose another method.")
     warn_of_one_view(method, own, bank.views)
     check_memory(method, own, len(bank.class_names), len(bank))
     built = method_for(bank, method, **options)
-    columns, order = ranked_columns(top, bank.class_names), stream_order(len(bank), seed)
-    rows = list(
-        ranked_rows({method: built}, samples_of(bank, order, [built]), bank.class_names, top)
-    )
-    skipped = bank._manifest.skipped if bank._manifest else []
+    columns, order = ranked_columns(top, names), stream_order(len(bank), seed)
+    paths = [*bank.paths, *(bank._manifest.skipped if bank._manifest else [])]
+    if asking:
+        assert isinstance(built, Collection)
+        given, centres = (
+            _known(asking, paths, names),
+            dict(zip(bank.paths, bank.centres(), strict=True)),
+        )
+        return _collected(built, centres, seed, paths, names, given, asking, top)
+    rows = list(ranked_rows({method: built}, samples_of(bank, order, [built]), names, top))
     answered = [bank.paths[row] for row in order]
-    return _table(rows, answered, columns, [*bank.paths, *skipped], built.views_used)
+    return _table(rows, answered, columns, paths, built.views_used)

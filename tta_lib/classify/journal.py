@@ -68,8 +68,8 @@ def _connect(path: Path, closer: ExitStack) -> sqlite3.Connection:
 
 
 @contextmanager
-def open_journal(path: Path | None) -> Iterator[Journal]:
-    """It is deleted if the block succeeds. While another run holds it, this one does without."""
+def open_journal(path: Path | None, keep: bool = False) -> Iterator[Journal]:
+    """Unless kept, it goes once the block succeeds. If another run holds it, this does without."""
     connection = None
     with ExitStack() as lock:
         with ExitStack() as closer:
@@ -83,7 +83,7 @@ def open_journal(path: Path | None) -> Iterator[Journal]:
                         path.unlink()
                         connection = _connect(path, closer)
             yield Journal(connection)
-        if path and connection:
+        if path and connection and not keep:
             path.unlink(missing_ok=True)
     if path and connection:
         with suppress(OSError):

@@ -82,7 +82,9 @@ _COMPARING = [
     _flag("--views", "N", "use only the first N views", type=int),
     _LIMIT,
     _SEED,
-    _flag("--classes", "A,B|FILE|DATASET", "for a Tip-Adapter cache: its class names"),
+    _flag(
+        "--classes", "A,B|FILE|DATASET", "for a Tip-Adapter cache, or with --known: the class names"
+    ),
     _flag("--backbone", "NAME", "for a Tip-Adapter cache: the model that made it"),
     _flag("--text-features", "FILE", "for a Tip-Adapter cache: a .pt or .npy classifier"),
 ]
@@ -139,6 +141,7 @@ _COMMANDS = {
         _flag("--baseline", "METHOD", "what gains are measured from", default="zero-shot"),
         _flag("--claims", "FILE.yaml", "a paper's claims, to get a verdict on each"),
         _flag("--name", "OLD=NEW", "a method's or dataset's name in the table", action="append"),
+        _flag("--known", "FILE.csv", "score only these labelled images; methods see them all"),
         _flag("--strays", "BANK", "mix in this bank's images, as images of no class"),
         _flag("--continual", None, "run the banks in turn, with no reset", action="store_true"),
         *_COMPARING,
@@ -159,6 +162,14 @@ _COMMANDS = {
         _IMAGE_COLUMN,
         _flag("--top", "K", "give the best K classes", type=_whole(1, 1000), default=1),
         _flag("--out", "FILE.csv", "gets path, label and confidence", required=True),
+        _flag("--known", "FILE.csv", "your labels for some images, or a corrected copy of --out"),
+        _flag("--ask", "N", "mark the N images whose labels would help most", type=_whole(0, 1024)),
+        _flag(
+            "--sample",
+            "N",
+            "mark N images at random, to measure accuracy on",
+            type=_whole(0, 10**7),
+        ),
         _flag("--method", "NAME", "any but an oracle (default: collection)"),
         *_ADAPTING,
         *_ENCODING,
@@ -168,7 +179,7 @@ _COMMANDS = {
         _flag(
             "--only",
             "PART",
-            "encoding, text, sure, methods, start-up or memory (default: the first four)",
+            "encoding, text, sure, methods, start-up, memory or labels (default: the first four)",
             action="append",
         ),
         _flag(
@@ -180,7 +191,7 @@ _COMMANDS = {
         _flag("--data", "DIR", "images to time it on (default: example photos)"),
         _VIEWS,
         _flag("--repeats", "N", "timings of each contender", type=_whole(1, 1000), default=3),
-        _flag("--sizes", "N,M", "images in the memory part's banks", default="10000,100000"),
+        _flag("--sizes", "N,M", "images in the parts memory and labels", default="10000,100000"),
         _flag("--compare", "BANK", "only compare two engines' accuracy, on their banks", nargs=2),
         _flag("--out", "DIR", "where to save the tables"),
     ],

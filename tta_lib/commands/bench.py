@@ -14,6 +14,7 @@ from tta_lib.commands.benchmarks import (
     accuracy,
     encoding,
     gpu,
+    labels,
     memory,
     methods,
     models,
@@ -33,8 +34,8 @@ from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
 from tta_lib.support.runtime import pick_device
 
-PARTS = ("encoding", "text", "sure", "methods", "start-up", "memory")
-_FILES = ("speed.csv", "memory.csv", "accuracy.csv")
+PARTS = ("encoding", "text", "sure", "methods", "start-up", "memory", "labels")
+_FILES = ("speed.csv", "labels.csv", "memory.csv", "accuracy.csv")
 
 
 def _images(arguments: Namespace, scratch: Path) -> list[Path]:
@@ -94,8 +95,12 @@ def _measure(arguments: Namespace) -> dict[str, list[Row]]:
     ViewRecipe(arguments.views)  # refuses a bad count
     with tempfile.TemporaryDirectory() as folder:
         found = {"speed": list(_speed_rows(arguments, parts or list(PARTS[:4]), Path(folder)))}
+        counts = sorted(set(map(int, sizes)))
+        if "labels" in parts:
+            found["labels"] = labels.label_rows(
+                counts, arguments.repeats, Path(folder), arguments.device
+            )
         if "memory" in parts:
-            counts = sorted(set(map(int, sizes)))
             found["memory"] = memory.memory_rows(counts, Path(folder), arguments.device)
     return found
 

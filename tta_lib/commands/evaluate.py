@@ -10,13 +10,15 @@ from tta_lib import load_bank
 from tta_lib.bank import Bank
 from tta_lib.bank.feature_files import is_feature_cache
 from tta_lib.commands.arguments import assignments
+from tta_lib.data import with_known
+from tta_lib.data.class_names import class_list
 from tta_lib.encode.tip_adapter import load_feature_cache
 from tta_lib.evaluate import Study
 from tta_lib.evaluate.building import check_options
 from tta_lib.evaluate.comparison import compare, named_apart
 from tta_lib.evaluate.store import FOLDER
 from tta_lib.evaluate.streams import is_own_order
-from tta_lib.models.text_side import WITH_AWT, WITH_CUPL, with_prompts
+from tta_lib.models.text_side import WITH_AWT, WITH_CUPL, with_classes, with_prompts
 from tta_lib.registry import METHODS, entry_of, load_plugin
 from tta_lib.report import across_datasets, saving
 from tta_lib.report.claims import about_methods, read_claims
@@ -61,11 +63,14 @@ def open_bank(path: str, arguments: Namespace) -> Bank:
     text_side = {
         name: getattr(arguments, name) for name in ("classes", "backbone", "text_features")
     }
+    known = getattr(arguments, "known", None)
     if is_feature_cache(Path(path).expanduser()):
         prompts = arguments.prompts or "basic"
         bank = load_feature_cache(path, prompts=prompts, device=arguments.device, **text_side)
     else:
         bank = load_bank(path)
+        if known and bank._prompt_set and (names := text_side.pop("classes")):
+            bank = with_classes(bank, class_list(names), bank._prompt_set, arguments.device)
         if any(text_side.values()):
             raise TTAError(
                 "--classes, --backbone and --text-features are for Tip-Adapter caches. "
@@ -74,7 +79,9 @@ def open_bank(path: str, arguments: Namespace) -> Bank:
         if arguments.prompts:
             cupl = getattr(arguments, "descriptions", None)
             bank = with_prompts(bank, arguments.prompts, arguments.device, True, descriptions=cupl)
-    return bank.take(views=arguments.views)
+    if known and not bank.class_names:
+        raise TTAError('This bank has no classes. Name them, as in --classes "cat,dog".')
+    return (with_known(bank, known) if known else bank).take(views=arguments.views)
 
 
 def running(arguments: Namespace) -> dict[str, Any]:
@@ -119,6 +126,8 @@ def _places(paths: list[str]) -> list[str]:
 def _check_protocol(arguments: Namespace, names: list[str]) -> None:
     if arguments.baseline not in ("zero-shot", *names):
         raise TTAError(f"--baseline {arguments.baseline} is not being run. Add it to --methods.")
+    if arguments.known and len(arguments.bank) > 1:
+        raise TTAError("--known labels the images of one bank. Name only that one.")
     if arguments.continual and len(arguments.bank) < 2:
         raise TTAError("--continual runs banks in turn. Name two or more.")
     if arguments.protocol == "authors":
@@ -172,4 +181,10 @@ def run(arguments: Namespace) -> None:
         print(f"Over all {len(banks)} datasets:\n{shown}")
         if means["stream"].nunique() == 1:
             print_meanings(means)
+    if arguments.known:
+        print(
+            "Methods saw the unlabelled images too, and were given no label. These figures are "
+            "the folder's only if the labelled images were drawn at random, as by `tta predict "
+            "--sample`."
+        )
     print(f"Brackets are 95% intervals. Wrote {written} to {arguments.out}.")

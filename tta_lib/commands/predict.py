@@ -9,6 +9,7 @@ import pandas as pd
 
 from tta_lib import load_bank
 from tta_lib.bank import Bank
+from tta_lib.classify.asking import Asking
 from tta_lib.classify.classifier import Classifier
 from tta_lib.classify.folder import default_method, label_dataset, predict_bank
 from tta_lib.commands.evaluate import method_choices
@@ -27,8 +28,13 @@ from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
 
 
+def _asking(arguments: Namespace) -> Asking:
+    return Asking(arguments.known, arguments.ask or 0, arguments.sample or 0)
+
+
 def _method(arguments: Namespace, classes: int, images: int) -> tuple[str, dict[str, Any]]:
-    arguments.method = arguments.method or default_method(classes, images)
+    arguments.method = arguments.method or default_method(classes, images, _asking(arguments))
+    _asking(arguments).check(arguments.method)
     return method_choices([arguments.method], arguments.set)[arguments.method]
 
 
@@ -48,13 +54,24 @@ def _on_images(arguments: Namespace, write: Callable[[pd.DataFrame], None]) -> p
         flip=not arguments.no_flip,
         **{key: getattr(arguments, key) for key in shared},
     )
-    return label_dataset(classifier, dataset, arguments.skip_unreadable, True, write, arguments.top)
+    return label_dataset(
+        classifier,
+        dataset,
+        arguments.skip_unreadable,
+        True,
+        write,
+        arguments.top,
+        _asking(arguments),
+    )
 
 
 def _as_asked(bank: Bank, arguments: Namespace) -> Bank:
     """A bank keeps its own views, classes and prompts, unless others were typed."""
     typed = {each.partition("=")[0] for each in arguments.argv}
-    assert bank._manifest and bank._prompt_set
+    if not (bank._manifest and bank._prompt_set):
+        if flags := sorted(typed & {"--classes", "--prompts", "--backbone"}):
+            raise TTAError(f"A feature file has its own classes and model. Leave out {flags[0]}.")
+        return bank.take(views=arguments.views if "--views" in typed else None)
     recipe, source = bank._manifest.recipe, bank._manifest.backbone.source
     made_with = {"--backbone": source, "--min-area": recipe.min_area, "--no-flip": not recipe.flip}
     for flag in typed & made_with.keys():
@@ -78,6 +95,8 @@ def run(arguments: Namespace) -> None:
     out, model = Path(arguments.out).expanduser(), arguments.backbone
     if out.is_dir() or out.suffix.lower() != ".csv":
         raise TTAError(f"--out must name a .csv file, not {out}.")
+    if arguments.known and Path(arguments.known).expanduser().resolve() == out.resolve():
+        raise TTAError(f"{out} holds your labels, and is never written to. Give another --out.")
     for path in arguments.plugin:
         load_plugin(path)
     require_ours(out.parent, "tta predict", [out.name])
@@ -87,16 +106,33 @@ def run(arguments: Namespace) -> None:
         with staged_folder(out.parent, "tta predict", outdated=()) as stage:
             write_csv(table, stage / out.name)
 
-    if is_bank(Path(arguments.folder).expanduser()):
+    if is_bank(source := Path(arguments.folder).expanduser()) or source.suffix == ".npz":
         bank = _as_asked(load_bank(arguments.folder), arguments)
         name, options = _method(arguments, len(bank.class_names), len(bank))
         given = {key: getattr(arguments, key) for key in ("top", "seed", "device", "regressor")}
-        table, model = predict_bank(bank, name, **given, **options), bank.backbone
+        table, model = (
+            predict_bank(bank, name, **given, **_asking(arguments)._asdict(), **options),
+            bank.backbone,
+        )
         write(table)
     else:
         table = _on_images(arguments, write)
     skipped = int(table["label"].isna().sum())
+    known = int(table["known"].sum()) if "known" in table else 0
+    name = f"few-labels (given {known} of your labels)" if known else arguments.method
     print(
-        f"{out}: labelled {len(table) - skipped} images with {arguments.method} on {model}, "
+        f"{out}: labelled {len(table) - skipped} images with {name} on {model}, "
         f"using {table.attrs['views_used']:.1f} views of each. Skipped {skipped} unreadable."
     )
+    if "accuracy" in table.attrs:
+        print(
+            "Without the labels of your random sample of {}, it gets {:.1f}% of those images right "
+            "(95% interval {:.1f} to {:.1f}).".format(
+                table.attrs["sample"], *table.attrs["accuracy"]
+            )
+        )
+    if arguments.ask or arguments.sample:
+        print(
+            "On each row that is numbered under `ask` or `sample`, correct the label or put yes "
+            "under `known`. Then give that file as --known, with a new --out."
+        )

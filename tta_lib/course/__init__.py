@@ -2,6 +2,7 @@
 
 from tta_lib.course.checking import check, check_prediction
 from tta_lib.course.explorers import GraphExplorer, ViewExplorer
+from tta_lib.course.labeller import Labeller
 from tta_lib.course.saver import Saver
 from tta_lib.course.showing import (
     naming_parameters,
@@ -14,6 +15,7 @@ from tta_lib.course.showing import (
 
 __all__ = [
     "GraphExplorer",
+    "Labeller",
     "Saver",
     "ViewExplorer",
     "check",

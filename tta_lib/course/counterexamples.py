@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from tta_lib.evaluate.metrics import calibration_error
 from tta_lib.methods import Method, Selector, sure_graph
 from tta_lib.methods.ceiling import label_loss
+from tta_lib.methods.ours import few_labels
 from tta_lib.methods.rta import Predictor
 from tta_lib.methods.selection import entropy, keep_lowest, pseudo_label_loss
 
@@ -128,6 +129,17 @@ def hasty_answer(answer: Any, hasty: Method, patient: Method) -> str | None:
     return None
 
 
+def harmful_label(answer: Any, probabilities: Tensor) -> str | None:
+    points = normalize(_numbers(answer, 3, 2))
+    if not points.any(dim=1).all():
+        return "A point needs a direction, so none may be (0, 0)."
+    share = few_labels.influence(few_labels.kernel(points, 0.5), torch.tensor([0]))[1, 0]
+    error = torch.tensor([0, 1]) - probabilities[0]
+    if _winner(probabilities[1].log() + few_labels.ERROR_WEIGHT * share * error) != 1:
+        return f"Image 1 stays right: it gets only {share:.2f} of the error. What raises its share?"
+    return None
+
+
 COUNTEREXAMPLES: dict[str, Callable[..., str | None]] = {
     "long prototype": long_prototype,
     "oracle from nothing": oracle_from_nothing,
@@ -138,4 +150,5 @@ COUNTEREXAMPLES: dict[str, Callable[..., str | None]] = {
     "calibrated but useless": calibrated_but_useless,
     "borrowed gain": borrowed_gain,
     "hasty answer": hasty_answer,
+    "harmful label": harmful_label,
 }

@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 from tta_lib.evaluate.average_precision import map_statistic
 from tta_lib.evaluate.metrics import calibration_statistic
 from tta_lib.methods import cosine_logits, sure_graph
-from tta_lib.methods.ours import relabelling
+from tta_lib.methods.ours import few_labels, relabelling
 from tta_lib.methods.selection import entropy, keep_lowest
 
 
@@ -340,6 +340,33 @@ _GAIN_PARTS = Equation(
     },
 )
 
+
+def _among(k: Tensor, rows: list[int], noise: float = few_labels.NOISE) -> Tensor:
+    return k[rows][:, rows] + noise * torch.eye(len(rows))
+
+
+_ESTIMATED_ERRORS = Equation(
+    lambda k, rows, e: few_labels.influence(k, tensor(rows)) @ e,
+    lambda: [
+        (tensor([[1, 0.5, 0.2], [0.5, 1, 0], [0.2, 0, 1]]), [0, 1], tensor([[1, -1], [-0.5, 0.5]])),
+        (few_labels.kernel(normalize(_draw(9, 4)), 0.5), [7, 2, 4], _draw(3, 5, seed=1) - 0.5),
+    ],
+    {
+        "The inverse is missing, so labels on look-alikes count twice.": (
+            lambda k, rows, e: k[:, rows] @ e
+        ),
+        "The noise is missing from the diagonal.": (
+            lambda k, rows, e: k[:, rows] @ _among(k, rows, 0).inverse() @ e
+        ),
+        "The noise goes on the diagonal alone.": (
+            lambda k, rows, e: k[:, rows] @ (_among(k, rows, 0) + 0.2).inverse() @ e
+        ),
+        "That is the change in the scores. Return the errors, before the factor 12.": (
+            lambda k, rows, e: 12 * k[:, rows] @ _among(k, rows).inverse() @ e
+        ),
+    },
+)
+
 EQUATIONS = {
     "zero-shot": _ZERO_SHOT,
     "entropy": _ENTROPY,
@@ -352,4 +379,5 @@ EQUATIONS = {
     "calibration error": _CALIBRATION,
     "gain parts": _GAIN_PARTS,
     "soft labels": _SOFT_LABELS,
+    "estimated errors": _ESTIMATED_ERRORS,
 }

@@ -3,6 +3,7 @@
 from tta_lib.data.dataset import Dataset
 from tta_lib.data.fetch import fetch_dataset
 from tta_lib.data.imagenet import imagenet_names
+from tta_lib.data.known import with_known
 from tta_lib.data.layouts import load_dataset, open_dataset, unlabelled_dataset
 from tta_lib.data.photos import example_photo
 from tta_lib.data.prompts import fill_template, load_templates
@@ -21,4 +22,5 @@ __all__ = [
     "open_dataset",
     "small_object",
     "unlabelled_dataset",
+    "with_known",
 ]

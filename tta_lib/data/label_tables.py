@@ -59,7 +59,7 @@ def _records(path: Path) -> pd.DataFrame:
     return pd.json_normalize([dict(row) for row in content])
 
 
-def _cells(path: Path) -> pd.DataFrame:
+def read_table(path: Path) -> pd.DataFrame:
     """Every cell as text, with any header and title."""
     if path.suffix.lower() in (".json", ".jsonl", ".parquet"):
         try:
@@ -83,7 +83,7 @@ def _parts(name: str) -> tuple[list[str], str]:
     return [*(folder for folder in folders if folder.strip(".")), as_key(stem)], suffix
 
 
-class _Finder:
+class Finder:
     """The image that a cell names. It may say more of the path than we see, but nothing else."""
 
     def __init__(self, images: dict[str, str]) -> None:
@@ -120,15 +120,15 @@ def _header(above: pd.DataFrame, images: Any) -> Any:
     return next(known, rows[-1] if rows else None)
 
 
-def _named_images(
-    path: Path, images: dict[str, str], image_column: str | None
+def named_images(
+    path: Path, images: dict[str, str], image_column: str | None, least_share: float = 0.5
 ) -> tuple[pd.DataFrame, Any, pd.Series] | None:
     """The table under its header, its column of images, and the image of each row that has one."""
-    table, find = _cells(path), cache(_Finder(images))
+    table, find = read_table(path), cache(Finder(images))
     matches = {key: table[key].map(find).dropna() for key in table}
     counts = {key: found.nunique() for key, found in matches.items()}
     most = max(counts.values(), default=0)
-    if not most or 2 * most <= min(len(images), len(table) - 1):
+    if not most or most <= least_share * min(len(images), len(table) - 1):
         return None
     best = max(counts, key=counts.__getitem__)
     headings = {key: str(number) for number, key in enumerate(table, 1)}
@@ -221,7 +221,7 @@ def with_tables(rows: Rows, root: Path, files: list[str], image_column: str | No
         is_readable = path.suffix.lower() in (*TABLES, ".txt", ".json") and path.stem not in stems
         if is_readable and (is_likely or path.suffix.lower() in TABLES):
             try:
-                named = _named_images(path, _scope(file, rows, root), image_column)
+                named = named_images(path, _scope(file, rows, root), image_column)
             except Ambiguous:
                 raise
             except TTAError as error:  # which matters only if nothing else has the labels

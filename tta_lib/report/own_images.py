@@ -13,19 +13,23 @@ from tta_lib.report.style import panels, short, styled
 from tta_lib.support.text_files import readable
 
 
+def _wrapped(caption: str) -> str:
+    """Names often differ only at their ends, so none is cut."""
+    return "\n".join(textwrap.fill(readable(line), 22) for line in caption.split("\n"))
+
+
 @styled()
 def image_grid(dataset: Dataset, captions: Mapping[str, str], title: str) -> Figure:
     """Up to 24 images, as the backbone gets them. `captions` maps a path to its text."""
-    shown = list(captions.items())[:24]
+    shown = [(path, _wrapped(caption)) for path, caption in list(captions.items())[:24]]
+    title += f" (the first {len(shown)} of {len(captions):,})" * (len(shown) < len(captions))
     lines = max(caption.count("\n") + 1 for _, caption in shown)
     figure, axes = panels(len(shown), title, (2.3, 2.3 + 0.22 * lines), columns=6)
     for ax, (path, caption) in zip(axes, shown, strict=True):
         image = open_image(dataset.file(path), dataset.exif_rotation)
         image.thumbnail((224, 224))
         ax.imshow(image)
-        ax.set_title(
-            "\n".join(short(readable(line), 22) for line in caption.split("\n")), fontsize=11
-        )
+        ax.set_title(caption, fontsize=11)
         ax.axis("off")
     return figure
 

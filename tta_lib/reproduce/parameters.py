@@ -82,9 +82,9 @@ def parameters_for(
         usual = asdict(resolve_settings({"profile": settings.profile, "data": settings.data}))
         others = (name for name in usual if name not in values and shared[name] != usual[name])
         values["changes"] = {name: shared[name] for name in others}
-    if "use_model" in values:
+    if "use_model" in values or "known" in values:
         values["backbone"] = settings.backbones[0]
-        if values["use_model"] and not settings.folder:  # the model behind the example photos
+        if values.get("use_model") and not settings.folder:  # the model behind the example photos
             photos = load_bank(values["photo_bank"])
             values["use_model"] = photos._manifest and not run.load_failure(photos)
             values["backbone"] = photos._manifest and photos._manifest.backbone.source

@@ -46,6 +46,7 @@ _NEEDS = {
     "04": ["stream"],
     "05": ["stream"],
     "06": ["stream"],
+    "08": ["stream"],
 }
 
 
