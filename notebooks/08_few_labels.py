@@ -53,6 +53,8 @@ from tta_lib.course import Saver
 lesson = Saver(out)  # captions each figure, and saves the results if `out` is set
 
 # %%
+import warnings
+
 import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
@@ -69,6 +71,7 @@ from tta_lib.evaluate.metrics import accuracy_interval
 from tta_lib.methods.ours.few_labels import FewLabels
 from tta_lib.methods.ours.relabelling import held_out_affinities
 
+warnings.filterwarnings("ignore", "The number of unique classes")  # few labels, as we intend
 sns.set_theme(style="whitegrid", palette="colorblind")
 bank = tta_lib.load_bank(stream_bank).subset(min(stream_images, 4000), seed)
 features, truth = bank.centres(), bank.labels
@@ -93,9 +96,9 @@ print(
 # A mistake should also reach the neighbours of neighbours. $G = I + aS + a^2S^2 + \dots$ adds up the walks of every length, and that sum is a matrix inverse.
 # We scale it to 1 on the diagonal, and mix in the plain cosine. The result is a **kernel**, a table of how alike each two images are:
 #
-# $$G = (I - aS)^{-1}, \qquad K_{ij} = 0.8 \, \frac{G_{ij}}{\sqrt{G_{ii} G_{jj}}} + 0.2 \, x_i \cdot x_j \tag{2}$$
+# $$G = (I - aS)^{-1}, \qquad K_{ij} = 0.7 \, \frac{G_{ij}}{\sqrt{G_{ii} G_{jj}}} + 0.3 \, x_i \cdot x_j \tag{2}$$
 #
-# The **reach** $a$ is $n / (n + 3)$, where $n$ is the number of images that a class seems to have. Larger classes need longer walks.
+# The **reach** $a$ is $n / (n + 4)$, where $n$ is the number of images that a class seems to have. Larger classes need longer walks.
 
 
 # %%
@@ -107,16 +110,16 @@ def kernel(x: Tensor, reach: float) -> Tensor:
     links = links + links.T
     degrees = links.sum(dim=1).clamp_min(1e-9)
     walks = torch.linalg.inv(identity - reach * links / torch.outer(degrees, degrees).sqrt())
-    return 0.8 * walks / torch.outer(walks.diag(), walks.diag()).sqrt() + 0.2 * cosines
+    return 0.7 * walks / torch.outer(walks.diag(), walks.diag()).sqrt() + 0.3 * cosines
 
 
 # %% [markdown]
 # **By hand.** Two invented images have a cosine of 0.6, and a third is unlike both. The pair has only each other, so $S_{01} = 1$. With $a = 0.5$ the walks
-# between them sum to half of those from each back to itself. So $K_{01} = 0.8 \times 0.5 + 0.2 \times 0.6 = 0.52$.
+# between them sum to half of those from each back to itself. So $K_{01} = 0.7 \times 0.5 + 0.3 \times 0.6 = 0.53$.
 
 # %%
 tiny = kernel(torch.tensor([[1, 0, 0], [0.6, 0.8, 0], [0, 0, 1]]), reach=0.5)
-assert torch.allclose(tiny, torch.tensor([[1, 0.52, 0], [0.52, 1, 0], [0, 0, 1]]))
+assert torch.allclose(tiny, torch.tensor([[1, 0.53, 0], [0.53, 1, 0], [0, 0, 1]]))
 
 alike = kernel(points, method.reach)
 
@@ -149,7 +152,7 @@ check("estimated errors", estimated_errors)
 
 # %% [markdown]
 # **By hand.** We gave image 0 the probabilities (0.6, 0.4), and a person says that it is of class 1. Its error is (-0.6, 0.6). Its look-alike gets
-# 0.52 / 1.2 of that, which is (-0.26, 0.26). The third image gets nothing.
+# 0.53 / 1.2 of that, which is (-0.265, 0.265). The third image gets nothing.
 
 
 # %%
@@ -159,7 +162,7 @@ def shares(K: Tensor, rows: list[int]) -> Tensor:
 
 
 spread = shares(tiny, [0]) @ torch.tensor([[-0.6, 0.6]])
-assert torch.allclose(spread[1:], torch.tensor([[-0.26, 0.26], [0, 0]]))
+assert torch.allclose(spread[1:], torch.tensor([[-0.265, 0.265], [0, 0]]))
 
 # %% [markdown]
 # ### Exercise 08.2 · Predict, then run
@@ -179,27 +182,40 @@ check_prediction(guess, shares(torch.ones(3, 3), [0, 1])[2].sum(), name="predict
 # Once some images change class, the classes' prototypes move, and that can mend images far from any label. Let $A(q)$ hold each image's cosine to each prototype that
 # the soft labels $q$ give, with the image itself left out, as in lesson 06. `collection` has already counted that evidence for its own answers $q_0$, so we add only the change:
 #
-# $$s = \log q_0 + 10 \, \big(A(q) - A(q_0)\big) \tag{4}$$
+# $$s = \log q_0 + 12 \, \big(A(q) - A(q_0)\big) \tag{4}$$
 #
 # We take Eq. 3 and Eq. 4 in turn, four times. In $q$, a labelled image always has its label.
+#
+# Two kinds of user need more care. One has a folder of a single class, which the text misnames. If labels from all over the folder agree, the rest is probably of
+# that class too. So every entry of $K$ gains $b$. Here $g$ is the share of pairs of labels that agree, and $v$ the share of the kernel's diagonal that the labelled images explain.
+#
+# The other user only corrects our mistakes. The look-alikes of a mistake are mostly right, so such labels should count for less. If a share $e$ of the labels are corrections,
+# then in place of the 12 in Eqs. 3 and 4 we use $w$. It stays near 12 until nearly all of them are:
+#
+# $$b = 10 \, g \, v^2, \qquad w = 12 \max\big(1 - 0.55 \, e^8, \, \min(1, b)\big) \tag{5}$$
 
 
 # %%
 def corrected(rows: list[int], labels: Tensor) -> Tensor:
     """The labels of `rows` -> every image's probabilities (images, classes)."""
-    y, share = one_hot(labels, start.shape[1]).float(), shares(alike, rows)
+    y = one_hot(labels, start.shape[1]).float()
+    first = (start.exp() + 5e-5).log()  # a little more, so that no class is out of reach
+    g = torch.combinations(labels).diff().eq(0).float().mean()
+    v = (shares(alike, rows) * alike[:, rows]).sum(dim=1).mean()
+    b, e = 10 * g * v**2, (start[rows].argmax(dim=1) != labels).float().mean()
+    share, w = shares(alike + b, rows), 12 * max(1 - 0.55 * e**8, min(1, b))  # Eq. 5
 
     def soft_labels(s: Tensor) -> Tensor:
-        q = torch.softmax(s + 12 * share @ (y - s[rows].softmax(dim=1)), dim=1)  # Eq. 3
+        q = torch.softmax(s + w * share @ (y - s[rows].softmax(dim=1)), dim=1)  # Eq. 3
         q[rows] = y
         return q
 
     def evidence(q: Tensor) -> Tensor:
-        return held_out_affinities(points, q, q.T @ points, 0.2)
+        return held_out_affinities(points, q, q.T @ points, 0.35)
 
-    q, before = soft_labels(start), evidence(start.exp())
+    q, before = soft_labels(first), evidence(first.softmax(dim=1))
     for _ in range(4):
-        q = soft_labels(start + 10 * (evidence(q) - before))  # Eq. 4
+        q = soft_labels(first + w * (evidence(q) - before))  # Eq. 4
     return q
 
 
@@ -213,12 +229,12 @@ assert torch.allclose(corrected(rows, truth[rows]), method.probabilities(given),
 # The one that would tell us most about the images that we doubt. Let $R = K - K_{:,L} (K_{L,L} + 0.2 I)^{-1} K_{L,:}$ be the part of the kernel that the labels so far
 # do not explain. A label on image $j$ would lower the variance of image $i$'s error by $R_{ij}^2 / (R_{jj} + 0.2)$. We weigh that by the doubt $u_i$:
 #
-# $$j^* = \arg\max_j \frac{\sum_i u_i R_{ij}^2}{R_{jj} + 0.2}, \qquad u_i = 1 - \max_c p_{ic} + 0.2 \tag{5}$$
+# $$j^* = \arg\max_j \frac{\sum_i u_i R_{ij}^2}{R_{jj} + 0.2}, \qquad u_i = 1 - \max_c p_{ic} + 0.2 \tag{6}$$
 #
 # The 0.2 in $u_i$ keeps some doubt about sure answers, since those can be wrong too. $R$ depends on which images are labelled, and not on their labels. So we can choose ten
 # in turn, before the person answers any.
 #
-# **By hand.** With equal doubts, an image of the pair is worth (1 + 0.52²) / 1.2 = 1.06, and the lone one 1 / 1.2 = 0.83. Once one of the pair has a label, the lone one is next.
+# **By hand.** With equal doubts, an image of the pair is worth (1 + 0.53²) / 1.2 = 1.07, and the lone one 1 / 1.2 = 0.83. Once one of the pair has a label, the lone one is next.
 
 
 # %%
@@ -228,7 +244,7 @@ def worth(K: Tensor, rows: list[int], doubt: Tensor) -> Tensor:
     return doubt @ left**2 / (left.diag() + 0.2)
 
 
-assert torch.allclose(worth(tiny, [], torch.ones(3)), torch.tensor([1.06, 1.06, 0.83]), atol=0.01)
+assert torch.allclose(worth(tiny, [], torch.ones(3)), torch.tensor([1.07, 1.07, 0.83]), atol=0.01)
 assert worth(tiny, [0], torch.ones(3)).argmax() == 2
 
 worths = worth(alike, [], 1.2 - start.exp().amax(dim=1))

@@ -11,6 +11,7 @@ from pathlib import Path
 import jupytext
 import pytest
 from browsing import browser_page, needs_chromium, photograph
+from conftest import class_folders
 from miniatures import write
 from playwright.sync_api import expect
 
@@ -122,3 +123,31 @@ def test_run_a_lesson_move_a_slider_and_save_an_edit(lab, tmp_path):
         assert opening.locator("img").evaluate("image => image.naturalWidth") > 0
         opening.get_by_role("link", name="Glossary", exact=True).click()
         page.get_by_role("heading", name="Acronyms").wait_for()
+
+
+@needs_chromium
+@pytest.mark.slow
+def test_click_a_name_for_an_image_that_is_asked_about(lab, clip_folder, tmp_path):
+    lesson, saved = "08_few_labels", tmp_path / "notebooks/my_labels.csv"
+    pets = class_folders(tmp_path / "pets", ("cat", "<b>$dog$", "sea_lion"), each=8)
+    mine = f"stream_images, folder, backbone = 100, {str(pets)!r}, {str(clip_folder)!r}"
+    with browser_page() as page:
+        page.goto(lab.replace(LESSON, lesson))
+        page.get_by_text("| Idle").wait_for()
+        parameters = jupytext.read(ROOT / f"notebooks/{lesson}.py").cells[1].source
+        replace_text(page, page.locator(".jp-CodeCell").first, f"{parameters}\n{mine}")
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+        page.get_by_text("Labels so far: 0").wait_for()
+        assert page.get_by_text("✓ Right.").count() == 3 and not page.locator("mjx-merror").count()
+        page.get_by_role("button", name="<b>$dog$").first.click()
+        page.get_by_text("Labels so far: 1").wait_for()
+        assert saved.read_text().splitlines()[1].endswith(",<b>$dog$,yes")
+        page.get_by_role("button", name="none of these").nth(1).click()
+        status = page.get_by_text("Labels so far: 2")
+        changed = int(status.inner_text().partition("changed: ")[2].partition(".")[0])
+        expect(page.locator("img.widget-image")).to_have_count(10 + min(changed, 10))
+        page.get_by_role("button", name="Ask for more").click()
+        page.get_by_text("Labels so far: 2. Click").wait_for()
+        expect(page.locator("button.mod-success")).to_have_count(0)
+        photograph(page, "labeller")

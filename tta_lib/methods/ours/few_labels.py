@@ -14,12 +14,15 @@ from tta_lib.methods.ours import relabelling
 from tta_lib.methods.ours.collection import Collection
 
 NEIGHBOURS = 5
-STOPS = 3.0  # a label spreads for about a class's number of images, divided by this, in steps
-GRAPH_SHARE = 0.8  # of the kernel; the rest is the cosine
+STOPS = 4.0  # a label spreads for about a class's number of images, divided by this, in steps
+GRAPH_SHARE = 0.7  # of the kernel; the rest is the cosine
 NOISE = 0.2  # the variance of a label's error, which keeps a wrong one from being copied whole
-ERROR_WEIGHT, PROTOTYPE_WEIGHT = 12.0, 10.0  # in logits
-ROUNDS = 4
+WEIGHT = 12.0  # in logits, of an error and of a change in the prototypes
+CAUTION = 0.55  # the share of that weight that is lost if every label is a correction
+UNANIMITY = 10.0  # how alike all images become if the labels agree and cover them
+ROUNDS, DAMPING = 4, 0.35
 LEAST_DOUBT = 0.2  # since an answer can be sure and wrong
+LEAST_PROBABILITY = 5e-5  # or labels could not reach a class that the text rules out
 NONE_OF_THESE = -5.0  # the log probability of that answer, before any label speaks for it
 MOST_JOINED = 4096  # known images in the graph, and others: its time is cubic in their number
 
@@ -43,32 +46,50 @@ def kernel(points: Tensor, reach: float) -> Tensor:
     return cosines.fill_diagonal_(1).lerp_(walks.mul_(scale).mul_(scale[:, None]), GRAPH_SHARE)
 
 
-def influence(alike: Tensor, known: Tensor) -> Tensor:
-    """Eq. 3. The kernel (N, N) and L of its rows -> the share (N, L) of each one's error."""
-    among = alike[known][:, known] + NOISE * torch.eye(len(known)).to(alike)
-    return torch.linalg.solve(among, alike[known]).T
+def influence(alike: Tensor, known: Tensor, common: float = 0) -> Tensor:
+    """Eq. 3. The kernel (N, N) and L of its rows -> the share (N, L) of each one's error.
+
+    `common` is added to the kernel, so that all images are that much alike.
+    """
+    rows = alike[known] + common
+    return torch.linalg.solve(rows[:, known] + NOISE * torch.eye(len(known)).to(rows), rows).T
+
+
+def unanimity(alike: Tensor, known: Tensor, truth: Tensor) -> float:
+    """Eq. 5. How far one-hot labels (L, C) speak for every image: they agree, and cover the set."""
+    count = len(truth)
+    agreement = (float(truth.sum(dim=0).square().sum()) - count) / max(1, count * (count - 1))
+    coverage = float(torch.linalg.vecdot(influence(alike, known), alike[known].T).mean())
+    return UNANIMITY * agreement * coverage**2
 
 
 def corrected(
-    start: Tensor, points: Tensor, shares: Tensor, known: Tensor, truth: Tensor
+    start: Tensor, points: Tensor, alike: Tensor, known: Tensor, truth: Tensor, wrong: float
 ) -> Tensor:
-    """Eqs. 3 and 4. Logits (N, C), and the one-hot `truth` (L, C) of `known` rows -> (N, C)."""
+    """Eqs. 3 to 5. Logits (N, C), and the one-hot `truth` (L, C) of `known` rows -> (N, C).
+
+    `wrong` is the share of those labels that put one class in the place of another.
+    """
+    common = unanimity(alike, known, truth)
+    shares = influence(alike, known, common)
+    # Someone who only corrects picks out our mistakes, whose look-alikes are mostly right.
+    weight = WEIGHT * max(1 - CAUTION * wrong**8, min(1, common))
 
     def evidence(labels: Tensor) -> Tensor:
-        return relabelling.held_out_affinities(points, labels, labels.T @ points, 0.2)
+        return relabelling.held_out_affinities(points, labels, labels.T @ points, DAMPING)
 
     def with_errors(scores: Tensor) -> Tensor:
-        return scores + ERROR_WEIGHT * shares @ (truth - scores[known].softmax(dim=1))
+        return scores + weight * shares @ (truth - scores[known].softmax(dim=1))
 
     before, scores = evidence(start.softmax(dim=1)), with_errors(start)
     for _ in range(ROUNDS):
         labels = scores.softmax(dim=1).index_copy(0, known, truth)
-        scores = with_errors(start + PROTOTYPE_WEIGHT * (evidence(labels) - before))
+        scores = with_errors(start + weight * (evidence(labels) - before))
     return scores
 
 
 def most_telling(unexplained: Tensor, doubt: Tensor, count: int) -> list[int]:
-    """Eq. 5. The kernel that is left (N, N), which this uses up, and the doubts (N,) -> rows.
+    """Eq. 6. The kernel that is left (N, N), which this uses up, and the doubts (N,) -> rows.
 
     A row of no doubt is never chosen.
     """
@@ -115,16 +136,18 @@ class FewLabels:
 
     def probabilities(self, known: Mapping[int, int]) -> Tensor:
         """(N, C), or (N, C + 1) once an image is known to be of no class."""
-        start = self.start
+        start, classes = self.start, self.start.shape[1]
         if not known:
             return start.exp()
-        if start.shape[1] in known.values():
+        start = (start.exp() + LEAST_PROBABILITY).log()
+        if classes in known.values():
             start = pad(start, (0, 1), value=NONE_OF_THESE)
         rows, alike, places = self._joined(known)
         labels = torch.tensor([known[row] for row in rows[places.cpu()].tolist()])
         truth, points = one_hot(labels, start.shape[1]).to(start), self.points[rows]
-        change = corrected(start[rows], points, influence(alike, places), places, truth)
-        change -= start[rows]
+        is_wrong = (start[rows][places].argmax(dim=1).cpu() != labels) & (labels < classes)
+        wrong = float(is_wrong.float().mean())
+        change = corrected(start[rows], points, alike, places, truth, wrong) - start[rows]
 
         scores = start.index_add(0, rows.to(start.device), change)
         # An image outside the graph changes as its nearest inside do.
