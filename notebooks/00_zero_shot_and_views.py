@@ -40,8 +40,11 @@
 # such as "SURE 1" is the equation's number in that paper. In an exercise of the student copy, replace the `...` and run
 # the cell: a checker answers at once, and nothing later depends on it.
 #
-# You can paste any cell into a notebook of your own, after the cells that define its variables. Leave out a line that
-# starts with `lesson.`, which only captions a result and saves it: the result still shows. The text describes what the bundled data shows.
+# You can paste any cell into a notebook of your own, after the cells that import and define its names. Many end with a call such as
+# `lesson.figure(...)`, which only captions a result and saves it. For those, first run `from tta_lib.course import Saver; lesson = Saver()`.
+# Or delete the whole call, down to its closing bracket: the result still shows.
+#
+# The text describes what the bundled data shows.
 #
 # **To start.** In a checkout, `make lab` opens this notebook. On Colab or any other Jupyter, upload it, check that
 # `repository` in the second code cell holds the project's git address, and run the cells in order. That cell
@@ -259,7 +262,9 @@ lesson.table(zero_shot, "00_zero_shot")
 #
 # $$\mathbf X = \{\mathcal A_i(x)\}_{i=1}^{N} \tag{RTA, section 3}$$
 #
-# A bank records each view's **box**: its left, top, right and bottom, as shares of the image. **By hand**, the centre square
+# A bank records each view's **box**: its left, top, right and bottom, as shares of the image.
+#
+# **By hand**, the centre square
 # of a 300 by 200 picture runs from 50 to 250 across, which is 1/6 to 5/6 of its width.
 
 # %%

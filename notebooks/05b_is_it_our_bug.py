@@ -199,10 +199,10 @@ print(f"{len(every_control) - len(missed)} of {len(every_control)} controls are 
 #
 # | Step | From | To |
 # |---|---|---|
-# | **prompts** | our plain model, with the prompts of section 1 | the same, with the method's prompts |
-# | **views** | that | the mean of its most confident views (lesson 01), if the method takes several |
-# | **method** | that | the method, in our hands |
-# | **unexplained** | | whatever the printed gain has beyond those three |
+# | prompts | our plain model, with the prompts of section 1 | the same, with the method's prompts |
+# | views | that | the mean of its most confident views (lesson 01), if the method takes several |
+# | method | that | the method, in our hands |
+# | unexplained | | whatever the printed gain has beyond those three |
 #
 # **By hand.** A paper prints 60 for its plain model and 68 for its method, a gain of 8. We measure 60, then 63, then 64, then 66. The parts
 # are 3 for prompts, 1 for views and 2 for the method, which leaves 2 unexplained.
@@ -244,12 +244,17 @@ runs["SURE, best prompts"] = tta_lib.compare(tasks["dataset+cupl"], kinder, orde
 
 rows = {}
 for label, run in runs.items():
-    walk = [plain_accuracy(tasks["ensemble-7-raw"]), plain_accuracy(run.bank)]
-    walk += [pooled_accuracy(run.bank), run.results().accuracy[0]]
+    start, prompted = plain_accuracy(tasks["ensemble-7-raw"]), plain_accuracy(run.bank)
+    pooled, adapted = pooled_accuracy(run.bank), run.results().accuracy[0]
     printed_gain = printed[run.names[0]] - printed["zero-shot"]
-    steps = pd.Series(walk).diff().tolist()[1:]
-    rows[label] = [*steps, printed_gain - sum(steps), printed_gain]
-parts = pd.DataFrame(rows, ["prompts", "views", "method", "unexplained", "printed gain"]).T
+    rows[label] = {
+        "prompts": prompted - start,
+        "views": pooled - prompted,
+        "method": adapted - pooled,
+        "unexplained": printed_gain - (adapted - start),
+        "printed gain": printed_gain,
+    }
+parts = pd.DataFrame(rows).T
 
 for label, run in runs.items():
     print(f"{label}: the method's own part is {run.gain(run.names[0])} points.")
