@@ -187,12 +187,13 @@ check_prediction(guess, shares(torch.ones(3, 3), [0, 1])[2].sum(), name="predict
 # We take Eq. 3 and Eq. 4 in turn, four times. In $q$, a labelled image always has its label.
 #
 # Two kinds of user need more care. One has a folder of a single class, which the text misnames. If labels from all over the folder agree, the rest is probably of
-# that class too. So every entry of $K$ gains $b$. Here $g$ is the share of pairs of labels that agree, and $v$ the share of the kernel's diagonal that the labelled images explain.
+# that class too. So every entry of $K$ gains $b$, and the change in Eq. 4 is multiplied by $1 - b$, since one class leaves nothing to tell apart.
+# Here $g$ is the share of pairs of labels that agree, and $v$ the share of the kernel's diagonal that the labelled images explain.
 #
 # The other user only corrects our mistakes. The look-alikes of a mistake are mostly right, so such labels should count for less. If a share $e$ of the labels are corrections,
 # then in place of the 12 in Eqs. 3 and 4 we use $w$. It stays near 12 until nearly all of them are:
 #
-# $$b = 10 \, g \, v^2, \qquad w = 12 \max\big(1 - 0.55 \, e^8, \, \min(1, b)\big) \tag{5}$$
+# $$b = \min(1, \, 10 \, g \, v^2), \qquad w = 12 \max\big(1 - 0.55 \, e^8, \, b\big) \tag{5}$$
 
 
 # %%
@@ -202,8 +203,8 @@ def corrected(rows: list[int], labels: Tensor) -> Tensor:
     first = (start.exp() + 5e-5).log()  # a little more, so that no class is out of reach
     g = torch.combinations(labels).diff().eq(0).float().mean()
     v = (shares(alike, rows) * alike[:, rows]).sum(dim=1).mean()
-    b, e = 10 * g * v**2, (start[rows].argmax(dim=1) != labels).float().mean()
-    share, w = shares(alike + b, rows), 12 * max(1 - 0.55 * e**8, min(1, b))  # Eq. 5
+    b, e = min(1, 10 * g * v**2), (start[rows].argmax(dim=1) != labels).float().mean()
+    share, w = shares(alike + b, rows), 12 * max(1 - 0.55 * e**8, b)  # Eq. 5
 
     def soft_labels(s: Tensor) -> Tensor:
         q = torch.softmax(s + w * share @ (y - s[rows].softmax(dim=1)), dim=1)  # Eq. 3
@@ -215,7 +216,7 @@ def corrected(rows: list[int], labels: Tensor) -> Tensor:
 
     q, before = soft_labels(first), evidence(first.softmax(dim=1))
     for _ in range(4):
-        q = soft_labels(first + w * (evidence(q) - before))  # Eq. 4
+        q = soft_labels(first + w * (1 - b) * (evidence(q) - before))  # Eq. 4
     return q
 
 

@@ -54,7 +54,9 @@ def test_each_order_holds_each_image_once_and_is_seeded(kind, tmp_path):
     part, orders = make_streams(mixed, kind, 2, 5)
     assert all(len(set(rows)) == len(rows) for rows in orders)
     assert {*orders[0], *orders[-1]} == set(range(len(part)))
-    assert (len(orders[0]) < len(part)) == (kind not in (*STREAMS[:4], "as-stored", "dirichlet:0.1"))
+    assert (len(orders[0]) < len(part)) == (
+        kind not in (*STREAMS[:4], "as-stored", "dirichlet:0.1")
+    )
     assert orders == make_streams(mixed, kind, 2, 5)[1] and part.strays.sum() == 20
     assert (orders[0] != orders[-1]) == (kind != "as-stored")
     assert np.ptp(np.flatnonzero(part.strays[orders[0]])) > 30  # the strays do not come together

@@ -60,7 +60,7 @@ def unanimity(alike: Tensor, known: Tensor, truth: Tensor) -> float:
     count = len(truth)
     agreement = (float(truth.sum(dim=0).square().sum()) - count) / max(1, count * (count - 1))
     coverage = float(torch.linalg.vecdot(influence(alike, known), alike[known].T).mean())
-    return UNANIMITY * agreement * coverage**2
+    return min(1, UNANIMITY * agreement * coverage**2)
 
 
 def corrected(
@@ -73,7 +73,7 @@ def corrected(
     common = unanimity(alike, known, truth)
     shares = influence(alike, known, common)
     # Someone who only corrects picks out our mistakes, whose look-alikes are mostly right.
-    weight = WEIGHT * max(1 - CAUTION * wrong**8, min(1, common))
+    weight = WEIGHT * max(1 - CAUTION * wrong**8, common)
 
     def evidence(labels: Tensor) -> Tensor:
         return relabelling.held_out_affinities(points, labels, labels.T @ points, DAMPING)
@@ -84,7 +84,8 @@ def corrected(
     before, scores = evidence(start.softmax(dim=1)), with_errors(start)
     for _ in range(ROUNDS):
         labels = scores.softmax(dim=1).index_copy(0, known, truth)
-        scores = with_errors(start + weight * (evidence(labels) - before))
+        # In a set of one class, centring leaves the prototypes nothing but noise.
+        scores = with_errors(start + weight * (1 - common) * (evidence(labels) - before))
     return scores
 
 
