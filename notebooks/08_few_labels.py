@@ -80,7 +80,8 @@ method = FewLabels(
     tta_lib.make_method("collection", bank.text_features, bank.logit_scale), features
 )
 start = method.start  # collection's log probabilities: (images, classes)
-points = method.points  # the features, centred, whitened and of unit length, as in lesson 06
+centred = torch.nn.functional.normalize(features - features.mean(dim=0))
+points = method.points  # the same, but whitened too, as in lesson 06
 print(
     f"With no labels, {accuracy_interval(start.argmax(dim=1) == truth)}% of {len(bank):,} are right."
 )
@@ -88,13 +89,13 @@ print(
 # %% [markdown]
 # ## 1. Which images share a mistake?
 #
-# Images that look alike tend to be wrong in the same way. So join each point $x_i$ to its five nearest. A link's weight is the cube of
+# Images that look alike tend to be wrong in the same way. So join each centred feature to its five nearest. A link's weight is the cube of
 # the cosine, which favours the closest. $W$ holds each link in both directions, and $d_i$ is the sum of its row $i$:
 #
 # $$S_{ij} = \frac{W_{ij}}{\sqrt{d_i d_j}} \tag{1}$$
 #
 # A mistake should also reach the neighbours of neighbours. $G = I + aS + a^2S^2 + \dots$ adds up the walks of every length, and that sum is a matrix inverse.
-# We scale it to 1 on the diagonal, and mix in the plain cosine. The result is a **kernel**, a table of how alike each two images are:
+# We scale it to 1 on the diagonal, and mix in the cosine of the whitened points $x_i$. The result is a **kernel**, a table of how alike each two images are:
 #
 # $$G = (I - aS)^{-1}, \qquad K_{ij} = 0.7 \, \frac{G_{ij}}{\sqrt{G_{ii} G_{jj}}} + 0.3 \, x_i \cdot x_j \tag{2}$$
 #
@@ -102,15 +103,15 @@ print(
 
 
 # %%
-def kernel(x: Tensor, reach: float) -> Tensor:
-    """Unit points (images, dim) -> K (images, images)."""
-    cosines, identity = x @ x.T, torch.eye(len(x))
+def kernel(centred: Tensor, x: Tensor, reach: float) -> Tensor:
+    """Unit features and unit points, both (images, dim) -> K (images, images)."""
+    cosines, identity = centred @ centred.T, torch.eye(len(x))
     best, places = (cosines - identity).topk(min(5, len(x)))
     links = torch.zeros_like(cosines).scatter(1, places, best.clamp_min(0) ** 3)
     links = links + links.T
     degrees = links.sum(dim=1).clamp_min(1e-9)
     walks = torch.linalg.inv(identity - reach * links / torch.outer(degrees, degrees).sqrt())
-    return 0.7 * walks / torch.outer(walks.diag(), walks.diag()).sqrt() + 0.3 * cosines
+    return 0.7 * walks / torch.outer(walks.diag(), walks.diag()).sqrt() + 0.3 * x @ x.T
 
 
 # %% [markdown]
@@ -118,10 +119,11 @@ def kernel(x: Tensor, reach: float) -> Tensor:
 # between them sum to half of those from each back to itself. So $K_{01} = 0.7 \times 0.5 + 0.3 \times 0.6 = 0.53$.
 
 # %%
-tiny = kernel(torch.tensor([[1, 0, 0], [0.6, 0.8, 0], [0, 0, 1]]), reach=0.5)
+three = torch.tensor([[1, 0, 0], [0.6, 0.8, 0], [0, 0, 1]])
+tiny = kernel(three, three, reach=0.5)
 assert torch.allclose(tiny, torch.tensor([[1, 0.53, 0], [0.53, 1, 0], [0, 0, 1]]))
 
-alike = kernel(points, method.reach)
+alike = kernel(centred, points, method.reach)
 
 # %% [markdown]
 # ## 2. How does a label reach the other images?
@@ -193,7 +195,7 @@ check_prediction(guess, shares(torch.ones(3, 3), [0, 1])[2].sum(), name="predict
 # The other user only corrects our mistakes. The look-alikes of a mistake are mostly right, so such labels should count for less. If a share $e$ of the labels are corrections,
 # then in place of the 12 in Eqs. 3 and 4 we use $w$. It stays near 12 until nearly all of them are:
 #
-# $$b = \min(1, \, 10 \, g \, v^2), \qquad w = 12 \max\big(1 - 0.55 \, e^8, \, b\big) \tag{5}$$
+# $$b = \min(1, \, 7 \, g \, v^2), \qquad w = 12 \max\big(1 - 0.55 \, e^8, \, b\big) \tag{5}$$
 
 
 # %%
@@ -203,7 +205,7 @@ def corrected(rows: list[int], labels: Tensor) -> Tensor:
     first = (start.exp() + 5e-5).log()  # a little more, so that no class is out of reach
     g = torch.combinations(labels).diff().eq(0).float().mean()
     v = (shares(alike, rows) * alike[:, rows]).sum(dim=1).mean()
-    b, e = min(1, 10 * g * v**2), (start[rows].argmax(dim=1) != labels).float().mean()
+    b, e = min(1, 7 * g * v**2), (start[rows].argmax(dim=1) != labels).float().mean()
     share, w = shares(alike + b, rows), 12 * max(1 - 0.55 * e**8, b)  # Eq. 5
 
     def soft_labels(s: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def answers(**given):
 
 
 def test_asking_is_the_plain_greedy_choice():
-    alike, doubt = few_labels.kernel(unit(40, 6), 0.8), unit(40, seed=1).abs()
+    alike, doubt = few_labels.kernel(unit(40, 6), unit(40, 6), 0.8), unit(40, seed=1).abs()
     chosen = []
     for _ in range(8):
         rows = torch.tensor(chosen, dtype=torch.long)

@@ -23,7 +23,7 @@ from tta_lib.data import ViewRecipe, load_dataset, make_views
 from tta_lib.data.images import open_image
 from tta_lib.encode.writer import encode_dataset
 from tta_lib.evaluate.building import check_memory
-from tta_lib.report import charts, style, tables
+from tta_lib.report import charts, own_images, style, tables
 from tta_lib.support.errors import TTAWarning
 
 PHOTO, GREY = picture(0), picture(0).convert("L")
@@ -288,3 +288,17 @@ def test_a_name_stays_text_everywhere(tmp_path):
     figure = charts.intervals(pd.DataFrame({"method": names} | gains), "gain", names[3], "x")
     style.add_caption(figure, names[3])
     assert style.render(figure, "png").startswith(b"\x89PNG")  # as maths, it would not parse
+
+
+def test_a_sheet_cuts_no_name_and_says_what_it_leaves_out(tmp_path):
+    dataset, name = load_dataset(class_folders(tmp_path, each=9)), "a_long_name_" * 4 + "17.png"
+    figure = own_images.image_grid(dataset, dict.fromkeys(dataset.paths, name), "Wrong")
+    assert figure.get_suptitle() == "Wrong (the first 24 of 27)"
+    assert figure.axes[0].get_title().replace("\n", "") == name
+
+
+@pytest.mark.parametrize(("gain", "lead"), [(1.5, "ahead by 1.5"), (-2, "behind by 2.0")])
+def test_a_verdict_that_is_open_still_says_who_leads(gain, lead):
+    row = {"method": "a", "baseline": "b", "oracle": False, "changed": 5, "images": 50}
+    said = tables.meaning(pd.Series(row | {"gain": gain, "gain_low": -6, "gain_high": 6}))
+    assert "not distinguishable" in said and lead in said

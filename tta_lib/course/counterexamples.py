@@ -133,7 +133,7 @@ def harmful_label(answer: Any, probabilities: Tensor) -> str | None:
     points = normalize(_numbers(answer, 3, 2))
     if not points.any(dim=1).all():
         return "A point needs a direction, so none may be (0, 0)."
-    share = few_labels.influence(few_labels.kernel(points, 0.5), torch.tensor([0]))[1, 0]
+    share = few_labels.influence(few_labels.kernel(points, points, 0.5), torch.tensor([0]))[1, 0]
     error = torch.tensor([0, 1]) - probabilities[0]
     if _winner(probabilities[1].log() + few_labels.WEIGHT * share * error) != 1:
         return f"Image 1 stays right: it gets only {share:.2f} of the error. What raises its share?"

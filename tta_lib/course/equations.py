@@ -349,7 +349,11 @@ _ESTIMATED_ERRORS = Equation(
     lambda k, rows, e: few_labels.influence(k, tensor(rows)) @ e,
     lambda: [
         (tensor([[1, 0.5, 0.2], [0.5, 1, 0], [0.2, 0, 1]]), [0, 1], tensor([[1, -1], [-0.5, 0.5]])),
-        (few_labels.kernel(normalize(_draw(9, 4)), 0.5), [7, 2, 4], _draw(3, 5, seed=1) - 0.5),
+        (
+            few_labels.kernel(x := normalize(_draw(9, 4)), x, 0.5),
+            [7, 2, 4],
+            _draw(3, 5, seed=1) - 0.5,
+        ),
     ],
     {
         "The inverse is missing, so labels on look-alikes count twice.": (

@@ -86,8 +86,9 @@ def _pairs_in(
         cells = read_table(file)
         if len(cells) == 1 and "label" in map(plain, cells.iloc[0]):  # no label as yet
             return [], False
+        start = some(cells.to_numpy().ravel()[:6], 6) or "no row"
         raise TTAError(
-            f"{file} names none of these images: it has {some(cells.values.ravel()[:6], 6)}. "
+            f"{file} names none of these images: it has {start}. "
             f"Give the columns `path` and `label`, with paths such as {paths[0]}."
         )
     table, images, found = named
@@ -134,6 +135,8 @@ def read_known(given: Given, paths: Sequence[str], class_names: Sequence[str]) -
         if (first := labels.setdefault(image, label)) != label:
             other = [*class_names, NONE_OF_THESE][first]
             raise TTAError(f"{source} labels {image} both {other!r} and {name!r}. Keep one.")
+    if isinstance(given, str | Path) and not labels:
+        warn(f"{source} gives no label of yours as yet: each is blank, or as the model gave it.")
     return Known(labels, is_chosen)
 
 

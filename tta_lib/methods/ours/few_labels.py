@@ -19,7 +19,7 @@ GRAPH_SHARE = 0.7  # of the kernel; the rest is the cosine
 NOISE = 0.2  # the variance of a label's error, which keeps a wrong one from being copied whole
 WEIGHT = 12.0  # in logits, of an error and of a change in the prototypes
 CAUTION = 0.55  # the share of that weight that is lost if every label is a correction
-UNANIMITY = 10.0  # how alike all images become if the labels agree and cover them
+UNANIMITY = 7.0  # how alike all images become if the labels agree and cover them
 ROUNDS, DAMPING = 4, 0.35
 LEAST_DOUBT = 0.2  # since an answer can be sure and wrong
 LEAST_PROBABILITY = 5e-5  # or labels could not reach a class that the text rules out
@@ -33,17 +33,20 @@ def nearest(cosines: Tensor) -> tuple[Tensor, Tensor]:
     return best.clamp_min(0) ** 3, places
 
 
-def kernel(points: Tensor, reach: float) -> Tensor:
-    """Eqs. 1 and 2. Unit points (N, dim) -> how far one image's error is another's (N, N)."""
-    cosines = (points @ points.T).fill_diagonal_(0)
-    weights, places = nearest(cosines)
-    graph = torch.zeros_like(cosines).scatter_(1, places, weights)
+def kernel(centred: Tensor, points: Tensor, reach: float) -> Tensor:
+    """Eqs. 1 and 2. How far one image's error is another's (N, N).
+
+    Both are unit (N, dim). The `points` are whitened too, which finds worse neighbours.
+    """
+    graph = (centred @ centred.T).fill_diagonal_(0)
+    weights, places = nearest(graph)
+    graph = graph.zero_().scatter_(1, places, weights)
     graph = graph + graph.T
     scale = graph.sum(dim=1).clamp_min(1e-9).rsqrt()
     graph = graph.mul_(-reach * scale).mul_(scale[:, None]).fill_diagonal_(1)
     walks = torch.cholesky_inverse(torch.linalg.cholesky(graph))
     scale = walks.diagonal().rsqrt()
-    return cosines.fill_diagonal_(1).lerp_(walks.mul_(scale).mul_(scale[:, None]), GRAPH_SHARE)
+    return (points @ points.T).lerp_(walks.mul_(scale).mul_(scale[:, None]), GRAPH_SHARE)
 
 
 def influence(alike: Tensor, known: Tensor, common: float = 0) -> Tensor:
@@ -119,6 +122,7 @@ class FewLabels:
         some = features[self._drawn[:MOST_JOINED]]
         text, logits = collection.text_features, collection.logits(some)
         placed = relabelling.placed(some, text, logits, collection.reach, collection.shrinkage)
+        self.centred = normalize(features - features.mean(dim=0))
         self.points = placed.space.points(features)
         classes = float(torch.special.entr(self.start.exp().mean(dim=0)).sum().exp())
         self.reach = len(some) / (len(some) + STOPS * classes)
@@ -132,7 +136,7 @@ class FewLabels:
         given, others = self._drawn[is_known][:MOST_JOINED], self._drawn[~is_known][:room]
         rows = torch.cat([given, others]).sort().values
         if not rows.equal(self._last[0]):
-            self._last = rows, kernel(self.points[rows], self.reach)
+            self._last = rows, kernel(self.centred[rows], self.points[rows], self.reach)
         return *self._last, torch.searchsorted(rows, given).to(self.points.device)
 
     def probabilities(self, known: Mapping[int, int]) -> Tensor:
@@ -145,15 +149,17 @@ class FewLabels:
             start = pad(start, (0, 1), value=NONE_OF_THESE)
         rows, alike, places = self._joined(known)
         labels = torch.tensor([known[row] for row in rows[places.cpu()].tolist()])
-        truth, points = one_hot(labels, start.shape[1]).to(start), self.points[rows]
+        truth, centred = one_hot(labels, start.shape[1]).to(start), self.centred[rows]
         is_wrong = (start[rows][places].argmax(dim=1).cpu() != labels) & (labels < classes)
         wrong = float(is_wrong.float().mean())
-        change = corrected(start[rows], points, alike, places, truth, wrong) - start[rows]
+        change = (
+            corrected(start[rows], self.points[rows], alike, places, truth, wrong) - start[rows]
+        )
 
         scores = start.index_add(0, rows.to(start.device), change)
         # An image outside the graph changes as its nearest inside do.
         for rest in self._drawn[~torch.isin(self._drawn, rows)].split(1024):
-            weights, near = nearest(self.points[rest] @ points.T)
+            weights, near = nearest(self.centred[rest] @ centred.T)
             scores[rest] += torch.einsum("nk,nkc->nc", normalize(weights, p=1), change[near])
         found = scores.softmax(dim=1)
         found[list(known)] = one_hot(torch.tensor([*known.values()]), start.shape[1]).to(found)
