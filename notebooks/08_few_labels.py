@@ -76,10 +76,11 @@ sns.set_theme(style="whitegrid", palette="colorblind")
 bank = tta_lib.load_bank(stream_bank).subset(min(stream_images, 4000), seed)
 features, truth = bank.centres(), bank.labels
 
-method = FewLabels(
-    tta_lib.make_method("collection", bank.text_features, bank.logit_scale), features
-)
-start = method.start  # collection's log probabilities: (images, classes)
+collection = tta_lib.make_method("collection", bank.text_features, bank.logit_scale)
+method = FewLabels(collection, features)  # the library's, against which we check each step
+start = collection.score_set(features).log_softmax(dim=1)  # (images, classes)
+assert torch.allclose(start.exp(), method.probabilities({}))  # with no labels, they are one
+
 centred = torch.nn.functional.normalize(features - features.mean(dim=0))
 points = method.points  # the same, but whitened too, as in lesson 06
 print(

@@ -337,9 +337,11 @@ def test_an_interrupted_call_leaves_no_trace_and_a_copy_goes_on(method, make):
         )
 
 
-@pytest.mark.parametrize("command", ["encode", "predict"])
+@pytest.mark.parametrize(
+    ("command", "method"), [("encode", ""), ("predict", "collection"), ("predict", "combined")]
+)
 def test_a_file_that_vanishes_after_the_check_is_skipped(
-    command, tta, clip_folder, monkeypatch, tmp_path
+    command, method, tta, clip_folder, monkeypatch, tmp_path
 ):
     pets, survey = class_folders(tmp_path / "pets", each=30), writer.survey_images
 
@@ -348,11 +350,11 @@ def test_a_file_that_vanishes_after_the_check_is_skipped(
         (pets / "sea_lion/020.png").unlink(missing_ok=True)
         return found
 
-    for module in ("encode.writer", "classify.folder"):
+    for module in ("encode.writer", "classify.folder", "classify.centres"):
         monkeypatch.setattr(f"tta_lib.{module}.survey_images", and_then_delete)
     more = ["--out", tmp_path / "bank"]
     if command == "predict":
-        more = ["--classes", "cat,dog", "--out", tmp_path / "a.csv"]
+        more = ["--classes", "cat,dog", "--method", method, "--out", tmp_path / "a.csv"]
     status, _, errors = tta(
         command, pets, "--backbone", clip_folder, "--views", 2, "--skip-unreadable", *more
     )

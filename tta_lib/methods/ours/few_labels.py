@@ -23,7 +23,7 @@ UNANIMITY = 7.0  # how alike all images become if the labels agree and cover the
 ROUNDS, DAMPING = 4, 0.35
 LEAST_DOUBT = 0.2  # since an answer can be sure and wrong
 LEAST_PROBABILITY = 5e-5  # or labels could not reach a class that the text rules out
-NONE_OF_THESE = -5.0  # the log probability of that answer, before any label speaks for it
+NONE_OF_THESE = -6.0  # the log probability of that answer, before any label speaks for it
 MOST_JOINED = 4096  # known images in the graph, and others: its time is cubic in their number
 
 
