@@ -14,10 +14,11 @@ import pandas as pd
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from tta_lib import Bank, load_bank, make_method
+from tta_lib import Bank, load_bank
 from tta_lib.evaluate.metrics import accuracy_interval, mean_over_datasets, paired_difference
 from tta_lib.evaluate.results import GAIN, VALUE
 from tta_lib.evaluate.streams import stream_order
+from tta_lib.methods.ours.collection import Collection
 from tta_lib.methods.ours.few_labels import FewLabels
 from tta_lib.report.tables import for_reading, write_csv
 
@@ -67,7 +68,7 @@ def _runs(bank: Bank, method: FewLabels) -> Iterator[Run]:
 
 def measure(bank: Bank) -> Iterator[dict[str, Any]]:
     """Accuracy on the images with no label, and the gain on collection on those same images."""
-    collection = make_method("collection", bank.text_features, bank.logit_scale)
+    collection = Collection(bank.text_features, bank.logit_scale)
     method, scored = FewLabels(collection, bank.centres()), dict[tuple[str, int], list[Any]]()
     plain = method.start.argmax(dim=1)
     for way, count, rows, answers in [("collection", 0, [], plain), *_runs(bank, method)]:
@@ -103,6 +104,6 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     warnings.filterwarnings("ignore", "The number of unique classes")
-    table = table_of([load_bank(path) for path in sys.argv[2:] or [BANKS / n for n in TEST]])
+    table = table_of([load_bank(path) for path in sys.argv[2:] or [str(BANKS / n) for n in TEST]])
     write_csv(table, Path(sys.argv[1]))
     print(for_reading(table).to_string(index=False))

@@ -23,7 +23,7 @@ UNANIMITY = 7.0  # how alike all images become if the labels agree and cover the
 ROUNDS, DAMPING = 4, 0.35
 LEAST_DOUBT = 0.2  # since an answer can be sure and wrong
 LEAST_PROBABILITY = 5e-5  # or labels could not reach a class that the text rules out
-NONE_OF_THESE = -6.0  # the log probability of that answer, before any label speaks for it
+NONE_OF_THESE = -5.0  # the log probability of that answer, before any label speaks for it
 MOST_JOINED = 4096  # known images in the graph, and others: its time is cubic in their number
 
 
@@ -67,19 +67,23 @@ def unanimity(alike: Tensor, known: Tensor, truth: Tensor) -> float:
 
 
 def corrected(
-    start: Tensor, points: Tensor, alike: Tensor, known: Tensor, truth: Tensor, wrong: float
+    start: Tensor, points: Tensor, alike: Tensor, known: Tensor, truth: Tensor, classes: int
 ) -> Tensor:
     """Eqs. 3 to 5. Logits (N, C), and the one-hot `truth` (L, C) of `known` rows -> (N, C).
 
-    `wrong` is the share of those labels that put one class in the place of another.
+    A column beyond the `classes` is "none of these". It has no prototype, as anything can be that.
     """
     common = unanimity(alike, known, truth)
     shares = influence(alike, known, common)
+    answers = start[known, :classes].argmax(dim=1, keepdim=True)
     # Someone who only corrects picks out our mistakes, whose look-alikes are mostly right.
+    wrong = float(truth[:, :classes].sum() - truth.gather(1, answers).sum()) / len(known)
     weight = WEIGHT * max(1 - CAUTION * wrong**8, common)
 
     def evidence(labels: Tensor) -> Tensor:
-        return relabelling.held_out_affinities(points, labels, labels.T @ points, DAMPING)
+        own = labels[:, :classes]
+        cosines = relabelling.held_out_affinities(points, own, own.T @ points, DAMPING)
+        return pad(cosines, (0, labels.shape[1] - classes))
 
     def with_errors(scores: Tensor) -> Tensor:
         return scores + weight * shares @ (truth - scores[known].softmax(dim=1))
@@ -150,10 +154,8 @@ class FewLabels:
         rows, alike, places = self._joined(known)
         labels = torch.tensor([known[row] for row in rows[places.cpu()].tolist()])
         truth, centred = one_hot(labels, start.shape[1]).to(start), self.centred[rows]
-        is_wrong = (start[rows][places].argmax(dim=1).cpu() != labels) & (labels < classes)
-        wrong = float(is_wrong.float().mean())
         change = (
-            corrected(start[rows], self.points[rows], alike, places, truth, wrong) - start[rows]
+            corrected(start[rows], self.points[rows], alike, places, truth, classes) - start[rows]
         )
 
         scores = start.index_add(0, rows.to(start.device), change)
