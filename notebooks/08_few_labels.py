@@ -196,7 +196,7 @@ check_prediction(guess, shares(torch.ones(3, 3), [0, 1])[2].sum(), name="predict
 # The other user only corrects our mistakes. The look-alikes of a mistake are mostly right, so such labels should count for less. If a share $e$ of the labels are corrections,
 # then in place of the 12 in Eqs. 3 and 4 we use $w$. It stays near 12 until nearly all of them are:
 #
-# $$b = \min(1, \, 7 \, g \, v^2), \qquad w = 12 \max\big(1 - 0.55 \, e^8, \, b\big) \tag{5}$$
+# $$b = \min(1, \, 7 \, g \, v^2), \qquad w = 12 \max\big(1 - 0.65 \, e^8, \, b\big) \tag{5}$$
 
 
 # %%
@@ -207,7 +207,7 @@ def corrected(rows: list[int], labels: Tensor) -> Tensor:
     g = torch.combinations(labels).diff().eq(0).float().mean()
     v = (shares(alike, rows) * alike[:, rows]).sum(dim=1).mean()
     b, e = min(1, 7 * g * v**2), (start[rows].argmax(dim=1) != labels).float().mean()
-    share, w = shares(alike + b, rows), 12 * max(1 - 0.55 * e**8, b)  # Eq. 5
+    share, w = shares(alike + b, rows), 12 * max(1 - 0.65 * e**8, b)  # Eq. 5
 
     def soft_labels(s: Tensor) -> Tensor:
         q = torch.softmax(s + w * share @ (y - s[rows].softmax(dim=1)), dim=1)  # Eq. 3
