@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from conftest import class_folders, close, picture, unit
+from test_docs import ROOT, cell, commands, text
 
 from tta_lib import TTAError, compare, encode_dataset, load_bank, load_dataset, make_method
 from tta_lib.classify import classifier
@@ -106,7 +107,7 @@ def test_a_tiny_folder_can_be_asked_about_to_its_end(images, any_machine):
 
 
 @pytest.mark.parametrize(
-    "text",
+    "content",
     [
         "path,label\na/2.jpg,sea lion\n-c d.png,=dog\nb/1.jpg,none of these\n",
         "\ufeffMy labels\r\n\r\nClass;File\r\nSea_Lion;a\\2.JPG\r\n;\r\n'=dog;'-c d.png\r\n"
@@ -114,14 +115,14 @@ def test_a_tiny_folder_can_be_asked_about_to_its_end(images, any_machine):
         "a/2.jpg\tsea lion\na/2.jpg\tsea lion\n-c d.png\t=dog\nb/1.jpg\tnone of these",
     ],
 )
-def test_a_table_is_read_however_it_was_saved(text, tmp_path):
-    (tmp_path / "known.csv").write_bytes(text.encode())
+def test_a_table_is_read_however_it_was_saved(content, tmp_path):
+    (tmp_path / "known.csv").write_bytes(content.encode())
     found = read_known(tmp_path / "known.csv", PATHS, NAMES)
     assert found == ({"a/2.jpg": 1, "-c d.png": 2, "b/1.jpg": 3}, False)
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("content", "message"),
     [
         ("path,label\nx.jpg,cat\ny.jpg,cat\na/1.jpg,cat", "x.jpg, y.jpg, which is not one image"),
         ("path,label\nx.jpg,cat", "names none of these images.*x.jpg"),
@@ -134,8 +135,8 @@ def test_a_table_is_read_however_it_was_saved(text, tmp_path):
         ("path,label,confidence\na/1.jpg,cat,0.5", "not in this machine's cache"),
     ],
 )
-def test_what_does_not_fit_is_refused_by_name(text, message, tmp_path):
-    (tmp_path / "known.csv").write_text(text)
+def test_what_does_not_fit_is_refused_by_name(content, message, tmp_path):
+    (tmp_path / "known.csv").write_text(content)
     with pytest.raises(TTAError, match=message):
         read_known(tmp_path / "known.csv", PATHS, NAMES)
 
@@ -268,3 +269,34 @@ def test_the_benchmark_times_a_round_and_its_memory(tta, tmp_path):
     assert tta(*command)[0] == 0
     (row,) = pd.read_csv(tmp_path / "labels.csv").itertuples()
     assert row.images == 2500 and 0 < row.seconds < row.command_seconds and row.peak_MB > 100
+
+
+def test_the_guide_runs(tta, clip_folder, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    class_folders(tmp_path / "photos", each=60)
+    said = []
+    for command in commands(text("few-labels.md")):
+        status, output, errors = tta(*command, *["--backbone", clip_folder] * ("photos" in command))
+        assert status == 0, errors
+        said.append(output)
+        if command[0] == "predict":  # the person checks what was marked
+            table = pd.read_csv(command[-1])
+            marked = table.filter(["ask", "sample"]).notna().any(axis=1)
+            table.loc[marked, "label"] = table.path.str.partition("/")[0]
+            table.assign(known=table.known | marked).to_csv(command[-1], index=False)
+    assert "given 10 of" in said[1] and "given 20 of" in said[2]
+    assert "random sample of 10" in said[3] and "photos (random sample): 10" in said[-1]
+
+
+def test_the_guides_figures_are_the_recorded_ones_and_of_todays_code():
+    recorded = pd.read_csv(ROOT / "outputs/ours/few_labels.csv")
+    rows = [" | ".join(map(cell, each.iloc)) for _, each in recorded.groupby(["method", "labels"])]
+    assert sum(row in text("few-labels.md") for row in rows) == 6
+    bank, known = load_bank("sample:clip-stream"), {}
+    truth = pd.Series([bank.class_names[label] for label in bank.labels])
+    for _ in range(3):
+        table = predict_bank(bank, known=known, ask=10)
+        known |= dict(zip(table.path[asked := table.ask.notna()], truth[asked], strict=True))
+    now = 100 * (table.label == truth)[~table.known].mean()
+    then = recorded.query("method == 'few-labels, asked' and labels == 20").accuracy.iloc[0]
+    assert now == pytest.approx(then, abs=0.3)
