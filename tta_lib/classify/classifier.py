@@ -50,8 +50,6 @@ from tta_lib.support.errors import PLUGIN_FILES, TTAError, some
 from tta_lib.support.files import digest
 from tta_lib.support.runtime import progress_bar, threads
 
-DEFAULT_METHOD = "adaptive"
-
 
 class Classifier:
     """Labels images with a backbone and a method. A streaming method remembers between calls."""
@@ -61,7 +59,7 @@ class Classifier:
         self,
         class_names: Classes,
         backbone: str | Path | Backbone = DEFAULT_BACKBONE,
-        method: str = DEFAULT_METHOD,
+        method: str = "zero-shot",
         views: int = 64,
         *,
         options: Mapping[str, Any] | None = None,
@@ -206,6 +204,12 @@ class Classifier:
         run = [self._engine_name, self.backbone.device.type, trees, dict(self.method.built_with)]
         text = weights_digest([self.method.text_features])
         return digest(self._record.settings(), run, text, plugin_hashes())
+
+    def centre_key(self) -> str:
+        """Identifies all that decides the features of an image's centre view."""
+        model = self.backbone
+        seen = [model.source, model.fingerprint, model.image_settings, model.resizing]
+        return digest(seen, self._engine_name, model.device.type)
 
     def check_room_for(self, images: int) -> None:
         check_memory(self._method_name, self._options, len(self.class_names), images)
