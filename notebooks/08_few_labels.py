@@ -68,7 +68,7 @@ import tta_lib
 from tta_lib.course import Labeller, check, check_prediction, naming_parameters, show_table
 from tta_lib.data import ViewRecipe, open_dataset
 from tta_lib.evaluate.metrics import accuracy_interval
-from tta_lib.methods.ours.few_labels import FewLabels
+from tta_lib.methods.ours.few_labels import FewLabels, influence
 from tta_lib.methods.ours.relabelling import held_out_affinities
 
 warnings.filterwarnings("ignore", "The number of unique classes")  # few labels, as we intend
@@ -156,15 +156,11 @@ check("estimated errors", estimated_errors)
 # %% [markdown]
 # **By hand.** We gave image 0 the probabilities (0.6, 0.4), and a person says that it is of class 1. Its error is (-0.6, 0.6). Its look-alike gets
 # 0.53 / 1.2 of that, which is (-0.265, 0.265). The third image gets nothing.
-
+#
+# From here on we use the library's form of Eq. 3. `influence(K, rows)` gives the share of each labelled row's error that every image gets, as (images, labelled).
 
 # %%
-def shares(K: Tensor, rows: list[int]) -> Tensor:
-    """How much of each labelled row's error every image gets: (images, labelled)."""
-    return torch.linalg.solve(K[rows][:, rows] + 0.2 * torch.eye(len(rows)), K[rows]).T
-
-
-spread = shares(tiny, [0]) @ torch.tensor([[-0.6, 0.6]])
+spread = influence(tiny, [0]) @ torch.tensor([[-0.6, 0.6]])
 assert torch.allclose(spread[1:], torch.tensor([[-0.265, 0.265], [0, 0]]))
 
 # %% [markdown]
@@ -176,7 +172,7 @@ assert torch.allclose(spread[1:], torch.tensor([[-0.265, 0.265], [0, 0]]))
 # %%
 guess = 0.91  # SOLUTION
 
-check_prediction(guess, shares(torch.ones(3, 3), [0, 1])[2].sum(), name="prediction 08.2")
+check_prediction(guess, influence(torch.ones(3, 3), [0, 1])[2].sum(), name="prediction 08.2")
 
 # %% [markdown] tags=["solution"]
 # **Answer.** 2 / 2.2 = 0.91. The second label only halves the noise. It would have been worth more on an image that looks different.
@@ -205,9 +201,9 @@ def corrected(rows: list[int], labels: Tensor) -> Tensor:
     y = one_hot(labels, start.shape[1]).float()
     first = (start.exp() + 5e-5).log()  # a little more, so that no class is out of reach
     g = torch.combinations(labels).diff().eq(0).float().mean()
-    v = (shares(alike, rows) * alike[:, rows]).sum(dim=1).mean()
+    v = (influence(alike, rows) * alike[:, rows]).sum(dim=1).mean()
     b, e = min(1, 7 * g * v**2), (start[rows].argmax(dim=1) != labels).float().mean()
-    share, w = shares(alike + b, rows), 12 * max(1 - 0.65 * e**8, b)  # Eq. 5
+    share, w = influence(alike + b, rows), 12 * max(1 - 0.65 * e**8, b)  # Eq. 5
 
     def soft_labels(s: Tensor) -> Tensor:
         q = torch.softmax(s + w * share @ (y - s[rows].softmax(dim=1)), dim=1)  # Eq. 3
@@ -244,7 +240,7 @@ assert torch.allclose(corrected(rows, truth[rows]), method.probabilities(given),
 # %%
 def worth(K: Tensor, rows: list[int], doubt: Tensor) -> Tensor:
     """Of a label on each image, once `rows` have theirs: (images,)."""
-    left = K - shares(K, rows) @ K[rows]
+    left = K - influence(K, rows) @ K[rows]
     return doubt @ left**2 / (left.diag() + 0.2)
 
 

@@ -91,7 +91,7 @@ if __name__ == "__main__":
             commit_answers()
         shutil.copytree(COMMITTED, STORE, dirs_exist_ok=True)
         laptop(BANKS, "--only", "03b,05")
-        laptop(BANKS, "--only", "00,01,02,03,04,05b,06,07")  # 05b reads what those two recorded
+        laptop(BANKS, "--only", "00,01,02,03,04,05b,06,07,08")  # 05b reads what those recorded
         peers({})
     except TTAError as error:
         sys.exit(f"error: {error}")

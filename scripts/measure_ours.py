@@ -17,6 +17,7 @@ import torch
 
 from tta_lib import Bank, compare, load_bank
 from tta_lib.evaluate.metrics import mean_interval, mean_over_datasets
+from tta_lib.evaluate.results import GAIN
 from tta_lib.evaluate.streams import FOLDERS
 from tta_lib.methods.ours import (
     collection,
@@ -31,6 +32,14 @@ from tta_lib.report.tables import to_markdown, write_csv
 OUT = Path("outputs/ours")
 KINDS = [*FOLDERS, "three-each"]
 UNEVEN, IN_RUNS = ["imbalanced", "few-classes", "strays"], ["bursts", "dirichlet", "sorted"]
+LEGEND = """# What each rule of `{}` is worth
+
+The first row is the gain on zero-shot, in points. Each other row is what is lost without that rule.
+The data is six validation sets on CLIP ViT-B/16, with {:,} images. The mean's 95% interval is over
+the sets and kinds. Miscalibration is the mean gap between confidence and accuracy.
+[Lesson 06](../lessons/06_beyond_the_papers.ipynb) explains the rules.
+
+"""
 _affinities = relabelling.held_out_affinities
 
 
@@ -104,31 +113,23 @@ def draws(
                 yield about | found | {"backbone": bank.backbone, "interval": whole}
 
 
-def _cell(interval: Sequence[float]) -> str:
-    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*interval)
-
-
-def _mean(rows: pd.DataFrame) -> str:
+def _mean(rows: pd.DataFrame) -> pd.Series:
     """Over the datasets, each with the interval of its draws or else of its images."""
     each = [
         mean_interval(own.gain) if len(own) > 1 else own.interval.item()
         for _, own in rows.groupby("dataset")
     ]
-    return _cell(mean_over_datasets(each, range(len(each))))
+    return pd.Series(mean_over_datasets(each, range(len(each))), GAIN)
 
 
 def folders(banks: Sequence[Bank]) -> None:
-    found, table = [], {}
-    for method in RULES:
-        rows = pd.DataFrame(draws(banks, method, [*KINDS, "shuffled"], 8)).assign(method=method)
-        gains = rows[rows.kind.isin(KINDS)].gain.round(6)
-        table[method] = {kind: _mean(own) for kind, own in rows.groupby("kind", sort=False)} | {
-            "Folders that lose over 5 points": f"{(gains < -5).sum()} of {len(gains)}",
-            "The worst folder": f"{gains.min():+.1f}",
-        }
-        found.append(rows.drop(columns="interval"))
-    write_csv(pd.concat(found), OUT / "folders.csv")
-    write_csv(pd.DataFrame(table).reset_index(names="Folder"), OUT / "folder_means.csv")
+    rows = pd.concat(
+        pd.DataFrame(draws(banks, method, [*KINDS, "shuffled"], 8)).assign(method=method)
+        for method in RULES
+    )
+    write_csv(rows.drop(columns="interval"), OUT / "folders.csv")
+    means = rows.groupby(["method", "kind"], sort=False).apply(_mean).reset_index()
+    write_csv(means, OUT / "folder_means.csv")
 
 
 def _without(rule: Any, method: str, banks: Sequence[Bank]) -> pd.DataFrame:
@@ -145,13 +146,14 @@ def rules(method: str, banks: Sequence[Bank]) -> None:
         rows = _without(rule, method, banks) if rule else whole
         worth = whole.gain - rows.gain * bool(rule)
         by_case = worth.groupby([rows.dataset, rows.kind]).mean()
-        row = {"rule": name, "mean": _cell(mean_interval(by_case))}
+        row = {"rule": name, "mean": "{:+.1f} [{:+.1f}, {:+.1f}]".format(*mean_interval(by_case))}
         row |= worth.groupby(rows.kind, sort=False).mean().map("{:+.1f}".format).to_dict()
         row["worst without it"] = f"{rows.gain.min():+.1f}"
         row["miscalibration without it"] = f"{rows.too_sure.abs().mean():.1f}"
         table.append(row)
         print(method, *row.values(), flush=True)
-    (OUT / f"rules_{method}.md").write_text(to_markdown(pd.DataFrame(table)))
+    opening = LEGEND.format(method, sum(map(len, banks)))
+    (OUT / f"rules_{method}.md").write_text(opening + to_markdown(pd.DataFrame(table)))
 
 
 if __name__ == "__main__":

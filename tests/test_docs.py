@@ -133,6 +133,21 @@ def test_the_figures_for_our_methods_are_the_recorded_ones():
         assert f"| {row.confidence:.1f}, {row.accuracy:.1f} |" in page
 
 
+def test_the_figures_for_folders_are_the_recorded_ones_and_of_todays_code():
+    page, means = text("our-methods.md"), pd.read_csv(ROOT / "outputs/ours/folder_means.csv")
+    for _, rows in means.groupby("kind"):
+        assert f"| {' | '.join(cell(row) for _, row in rows.iterrows())} |" in page
+    folders = pd.read_csv(ROOT / "outputs/ours/folders.csv").query("kind != 'shuffled'")
+    gains = [rows.gain for _, rows in folders.groupby("method")]
+    assert " | ".join(f"{(each < -5).sum()} of {len(each)}" for each in gains) in page
+    assert " | ".join(f"{each.min():+.1f}" for each in gains) in page
+    names, bank = ["collection", "sure-plus"], load_bank(ROOT / "validation/rsscn7.npz")
+    now = compare(bank, names, stream="nine-to-one", orders=8)
+    recorded = folders.query("dataset == 'rsscn7' and kind == 'nine-to-one'").groupby("method")
+    for name, rows in recorded:
+        assert now.gain(name).value == pytest.approx(rows.gain.mean(), abs=0.3)
+
+
 def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
     page, results = text("our-methods.md"), pd.read_csv(ROOT / "outputs/peers/combined.csv")
     results = results.query("stream == 'shuffled' and baseline == 'zero-shot'")

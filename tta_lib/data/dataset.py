@@ -35,6 +35,9 @@ class Dataset:
     ignored: dict[str, list[int]] | None = None  # a path -> classes that it neither has nor lacks
     pack: Pack | None = None
 
+    def __repr__(self) -> str:
+        return f"Dataset({self.name}: {len(self)} images, {len(self.class_names)} classes)"
+
     def __len__(self) -> int:
         return len(self.paths)
 

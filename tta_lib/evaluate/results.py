@@ -56,6 +56,9 @@ class Comparison:
     saver: Saver | None = None
     protocol: str = "same"  # or "authors", or "unknown" where theirs is not known
 
+    def __repr__(self) -> str:
+        return f"Comparison({', '.join(self.names)}; {self.stream}; {self.bank!r})"
+
     def save(
         self, out: str | Path, baseline: str = ZERO_SHOT, names: Mapping[str, str] = {}
     ) -> None:
