@@ -150,6 +150,9 @@ def test_the_figures_for_folders_are_the_recorded_ones_and_of_todays_code():
 
 def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
     page, results = text("our-methods.md"), pd.read_csv(ROOT / "outputs/peers/combined.csv")
+    leads = results.query("stream == 'shuffled' and baseline == 'sure-plus'")
+    worst = leads.query("method == 'combined'").nsmallest(1, "gain").iloc[0]
+    assert f"it is behind `sure-plus`, at {cell(worst)}" in page
     results = results.query("stream == 'shuffled' and baseline == 'zero-shot'")
     for name, rows in results.query("method != 'zero-shot'").groupby("method"):
         cells = [cell(row) for _, row in rows.iterrows()]
@@ -159,12 +162,6 @@ def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
         ours = [rows[rows.method == name].iloc[0] for name in ("rta-plus", "adaptive")]
         cells = [dataset, backbone, str(rows.images.max()), *map(cell, ours)]
         assert f"| {' | '.join(cells)} | {ours[1].views_used:.1f} of" in page
-
-
-@pytest.mark.xfail(strict=True, reason="on the cartoons it is behind sure-plus by more")
-def test_combined_is_never_half_a_point_behind_one_of_its_parts():
-    results = pd.read_csv(ROOT / "outputs/peers/combined.csv")
-    assert results.query("stream == 'shuffled' and method == 'combined'").gain.min() > -0.5
 
 
 def test_the_recorded_run_has_todays_sure_plus_and_a_row_for_each_baseline_that_could_run():

@@ -8,7 +8,7 @@ from IPython.lib.pretty import pretty
 from matplotlib.colors import same_color
 from PIL import Image
 
-from tta_lib import load_bank, make_method
+from tta_lib import compare, load_bank, make_method
 from tta_lib.course import GraphExplorer, ViewExplorer
 from tta_lib.evaluate import method_for
 from tta_lib.methods.selection import entropy
@@ -115,8 +115,10 @@ def test_the_kept_views_are_marked_on_the_photo_on_every_page(page, framed):
     assert sum(len(ax.patches) for ax in crops) == framed
 
 
-def test_a_backbone_shows_as_one_line(tiny_clip):
+def test_a_backbone_and_a_comparison_show_as_one_line(tiny_clip):
     assert pretty(tiny_clip) == "Backbone('tiny-clip', 32 px, on cpu)"
+    run = compare(load_bank("sample:clip-photos"), "entropy")
+    assert pretty(run) == f"Comparison(entropy; shuffled; {run.bank!r})"
 
 
 def test_a_figures_alt_text_says_what_it_plots():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import miniatures
@@ -11,7 +12,7 @@ import pytest
 from conftest import class_folders, close, contents
 from packing import rows_of, write_parquet, write_shards
 
-from tta_lib import load_bank
+from tta_lib import compare, load_bank
 from tta_lib.evaluate import store
 from tta_lib.evaluate.store import read_cell
 from tta_lib.reproduce import outlines
@@ -215,3 +216,30 @@ def test_a_killed_run_goes_on_and_a_later_one_adds_a_dataset(
         pd.read_csv(out / "claims.csv").set_index("key").data["sure-cross"]
         == "folder; hub; shards; zoo"
     )
+
+
+def test_a_method_that_needs_views_never_takes_the_answers_of_its_one_view_form(tabled):
+    assert tabled({"a": "a"}, "out", "tda").status["a"] == "measured"
+    pooled = tabled({"a": "a"}, "out", Variant("tda", views="pooled"))
+    assert "needs augmented views" in pooled.status["a"]
+
+
+def test_answers_under_an_authors_protocol_are_found_without_their_bank(tmp_path):
+    found = []
+    for name in ("oxford_flowers-augmix", "eurosat-augmix"):
+        (data := tmp_path / name).mkdir()
+        (data / name).symlink_to(Path(__file__).parent.parent / "banks" / name)
+        lesson = Reproduction(profile="laptop", data=data, answers=tmp_path / "answers")
+        banks = lesson.banks("views", "cross-domain")
+        rows = lesson.results(banks, {"plain": Variant("zero-shot", prompts="authors")})
+        found.append(rows.query("dataset == 'oxford_flowers'").accuracy.item())
+    assert found[0] == found[1]
+
+
+def test_a_continual_stream_is_found_without_its_banks(tmp_path):
+    whole = load_bank("sample:clip-stream")
+    banks = [replace(whole.take(range(n, n + 30)), name=str(n)) for n in (0, 30)]
+    how = {"store": tmp_path / "answers", "continual": True}
+    first = compare(banks, "tda", **how).results()
+    absent = [outlines.outline_of(bank, "stream").bank() for bank in banks]
+    assert compare(absent, "tda", compute=False, **how).results().gain.equals(first.gain)

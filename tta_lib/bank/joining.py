@@ -14,7 +14,11 @@ from tta_lib.support.names import plain
 
 def _end_to_end(parts: Sequence[Rows]) -> Rows:
     places = [(part, row) for part in parts for row in range(part.shape[0])]
-    return Rows(lambda row: places[row][0].one(places[row][1]), (len(places), *parts[0].shape[1:]))
+    return Rows(
+        lambda row: places[row][0].one(places[row][1]),
+        (len(places), *parts[0].shape[1:]),
+        lambda: [each for part in parts for each in part.ids()],
+    )
 
 
 def joined(banks: Sequence[Bank]) -> Bank:

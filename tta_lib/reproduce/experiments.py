@@ -178,7 +178,9 @@ class Experiments:
             return bank
         outline = replace(bank, prompts=wanted.name, _prompt_set=wanted)
         if not self.is_here(bank):
-            return outline if self._compare(outline, [ZERO_SHOT], compute=False).names else NOT_HERE
+            forms = (outline, outline.take(views=1))  # an authors' protocol may take one view
+            is_known = any(self._compare(each, [ZERO_SHOT], compute=False).names for each in forms)
+            return outline if is_known else NOT_HERE
         sentences = sum(map(len, (wanted.descriptions or {}).values()))
         count = sentences or len(wanted.templates) * len(bank.class_names)
         if bundled_prompts(bank, wanted) is None and (reason := self.model_obstacle(bank, count)):
@@ -220,10 +222,8 @@ class Experiments:
         return {option: str(paths[0])} if paths else {}
 
     def _obstacle(self, bank: Bank, setup: Setup) -> str | None:
-        """The one place that says why a cell has no answers."""
+        """Why a cell that the store lacks cannot be computed."""
         needs, how, views = setup.needs, setup.regressor, len(bank) * bank.views
-        if bank.views == 1 and needs.views:
-            return "it needs augmented views, and this bank has one"
         if uses_regressor(setup.name, setup.options):
             if how is None:
                 return "there is no regression set for this backbone"
@@ -277,6 +277,8 @@ class Experiments:
                 return "this bank is not one that its authors' protocol fits", 0
         if views > bank.views:
             return f"this bank has {bank.views} views", 0
+        if views == 1 and needs_of(variant.method, variant.options).views:
+            return "it needs augmented views, and this bank has one", 0
         return bank if prompts is None else self.reprompted(bank, prompts), views
 
     def _compare(self, bank: Bank, choices: Any, **changes: Any) -> Comparison:
