@@ -1,6 +1,8 @@
 """Fit rta-plus's weights on labelled multi-view banks: fit_rta_plus.py BANK [BANK ...]
 
 It prints the JSON that tta_lib/samples/rta-plus.json holds. Never give it a test set.
+The bundled weights come from two banks of `tta encode imagenet-regression --backbone pocket-rn18`:
+one with `--limit 250`, and one with `--limit 150 --shift small-object`.
 """
 
 import json

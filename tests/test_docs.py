@@ -10,7 +10,7 @@ import pytest
 from conftest import class_folders
 from pyarrow import parquet
 
-from tta_lib import compare, load_bank, with_prompts
+from tta_lib import compare, load_bank
 from tta_lib.commands.arguments import make_parser
 from tta_lib.evaluate.cells import Setup
 from tta_lib.registry import METHODS
@@ -158,18 +158,17 @@ def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
         cells = [cell(row) for _, row in rows.iterrows()]
         assert f"| `{name}` | {' | '.join(cells)} | {rows.views_used.mean():.1f} |" in page
     recorded = pd.read_csv(ROOT / "outputs/laptop/tables/03b_rta_plus.csv")
-    for (dataset, backbone), rows in recorded.groupby(["dataset", "backbone"]):
-        ours = [rows[rows.method == name].iloc[0] for name in ("rta-plus", "adaptive")]
-        cells = [dataset, backbone, str(rows.images.max()), *map(cell, ours)]
-        assert f"| {' | '.join(cells)} | {ours[1].views_used:.1f} of" in page
+    ours = recorded.query("method in ('rta-plus', 'adaptive')")
+    clear = ours.query("gain_low > 0 or gain_high < 0")
+    assert set(zip(clear.dataset, clear.backbone, strict=True)) == {("eurosat", "ViT-B/16")}
+    assert "only on EuroSAT with ViT-B/16" in page
 
 
 def test_the_recorded_run_has_todays_sure_plus_and_a_row_for_each_baseline_that_could_run():
     tables = ROOT / "outputs/laptop/tables"
     recorded = pd.read_csv(tables / "05_sure_plus.csv").query("backbone == 'ViT-B/16'")
     recorded = recorded.set_index(["dataset", "method"]).accuracy
-    bank = with_prompts(load_bank("sample:clip-stream"), "ensemble-80")
-    now = compare(bank, "sure-plus", orders=3).results().accuracy.item()
+    now = compare(load_bank("sample:clip-stream"), "sure-plus", orders=3).results().accuracy.item()
     assert now == pytest.approx(recorded["oxford_flowers", "sure-plus"], abs=0.1)
     cells = pd.concat(
         pd.read_csv(tables / f"{name}.csv")
