@@ -303,7 +303,7 @@ lesson.figure(grid, "08_worth", bank, note)
 # %%
 right = start.argmax(dim=1) == truth
 parts = {"all": right, "the asked": right[list(asked)], "a random sample": right[shuffled[:100]]}
-records = [(name, len(part), *accuracy_interval(part)) for name, part in parts.items()]
+records = [(name, len(part), *accuracy_interval(part)) for name, part in parts.items() if len(part)]
 estimates = pd.DataFrame(records, columns=["scored on", "images", "accuracy", "ci_low", "ci_high"])
 show_table(estimates)
 lesson.table(estimates.assign(dataset=bank.name, backbone=bank.backbone), "08_estimates", bank)

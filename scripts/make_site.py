@@ -99,7 +99,8 @@ def _title_and_list(folder: Path) -> None:
         if not (text := table.read_text("utf-8")).startswith("#"):
             shutil.copy(ROOT / "outputs/laptop/tables" / f"{table.stem}.csv", folder)
             opening = f"[The CSV]({table.stem}.csv) has every column."
-            title = TITLES.get(table.stem, table.stem)
+            number, *words = table.stem.split("_")
+            title = TITLES.get(table.stem, f"Lesson {number}: {' '.join(words)}")
             table.write_text(f"# {title}\n\n{opening}\n\n{text}", "utf-8")
     listing = ["```{toctree}", ":maxdepth: 1", "", *(path.stem for path in tables), "```"]
     (folder / "index.md").write_text("\n".join(["# The recorded tables", "", *listing]))
@@ -177,12 +178,14 @@ def build(run: Path, out: Path) -> None:
     """`out` changes only if Sphinx has no warning."""
     require_ours(out, "make site", ["index.html"])
     with tempfile.TemporaryDirectory() as folder, staged_folder(out, "make site") as built:
-        source, trees = Path(folder, "source"), Path(folder, "trees")
+        source, trees, pages = (Path(folder, name) for name in ("source", "trees", "pages"))
         source.mkdir()
         gather(run, source)
         flags = ["--quiet", "--fail-on-warning", "--doctree-dir", str(trees)]
-        if subprocess.run([sys.executable, "-m", "sphinx", *flags, source, built]).returncode:
+        if subprocess.run([sys.executable, "-m", "sphinx", *flags, source, pages]).returncode:
             sys.exit(f"Sphinx could not build the site, and {out} is unchanged.")
+        # myst-nb leaves its working files beside the pages, so those are not built in place.
+        shutil.copytree(pages, built, dirs_exist_ok=True)
     print(f"Open {out / 'index.html'} in a browser.")
 
 

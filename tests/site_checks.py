@@ -42,6 +42,7 @@ def check_site(run, out):
     assert [page.stem for page in lessons] == sorted(p.stem for p in ROOT.glob("notebooks/*.py"))
     assert [page.name for page in lessons if str(run) in page.read_text("utf-8")] == []
     assert len(list(out.rglob("claims.html"))) == 1
+    assert not out.with_name("jupyter_execute").exists()
     pages = [page.read_text("utf-8") for page in out.rglob("*.html")]
     assert any(" --profile" in page for page in pages)
     assert not any("\N{EN DASH}profile" in page for page in pages)

@@ -148,8 +148,7 @@ def test_the_defaults_that_really_apply(tta, pets, clip_folder, tiny_clip, tmp_p
     for name, defaults in released.items():
         now = json.loads(json.dumps(applied_options(name, {})))
         changed = {option for option in defaults if now.get(option, "gone") != defaults[option]}
-        in_the_changelog = {
-            "collection": {"rounds", "anchor", "neighbour_weight"},
-            "sure-plus": {"toll"},
-        }.get(name, ())
+        in_the_changelog = (
+            {"rounds", "anchor", "neighbour_weight"} if name == "collection" else set()
+        )
         assert changed == {*stored._RETIRED.get(name, ()), *in_the_changelog}, name

@@ -322,8 +322,8 @@ class Experiments:
             runs.insert(0 if ZERO_SHOT in own else len(runs), run)  # the first one's counts
         outcomes: Any = [run.outcomes for run in runs]
         names = [label for label in variants if label in banks]
-        options: Any = {label: each for run in runs for label, each in run.options.items()}
-        merged = replace(runs[0], names=names, outcomes=ChainMap(*outcomes), options=options)
+        given = {label: each for run in runs for label, each in run.options.items()}
+        merged = replace(runs[0], names=names, outcomes=ChainMap(*outcomes), options=given)
         return Trial(merged, banks, reasons, varying)
 
     def _complete(
