@@ -243,3 +243,12 @@ def test_a_continual_stream_is_found_without_its_banks(tmp_path):
     first = compare(banks, "tda", **how).results()
     absent = [outlines.outline_of(bank, "stream").bank() for bank in banks]
     assert compare(absent, "tda", compute=False, **how).results().gain.equals(first.gain)
+
+
+def test_no_count_of_rows_is_named_for_a_regression_set_that_is_gone(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "flickr").symlink_to(Path(__file__).parent.parent / "banks/flickr")
+    outlines.keep(tmp_path / "answers", "regression", [load_bank("sample:clip-regression")])
+    lesson = Reproduction(profile="laptop", data=data, answers=tmp_path / "answers")
+    bank = lesson.banks("views")[0]
+    assert lesson.training(bank) and lesson.row_counts(bank) == []

@@ -132,6 +132,8 @@ class Experiments:
     def row_counts(self, like: Bank) -> list[int]:
         """The `row_counts` parameter, as far as this backbone's confident images go."""
         how, most = self.training(like), max(self.settings.row_counts)
+        if how and not self.is_here(how.bank):  # nothing says how many of them were confident
+            return []
         if how and how.bank.has_features:
             most = len(regression_rows(how.without(like).bank, how.confidence, most)[0]) or most
         return sorted({min(count, most) for count in self.settings.row_counts})
