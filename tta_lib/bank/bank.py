@@ -122,6 +122,10 @@ class Bank:
         return len(self._manifest.skipped) if self._manifest else 0
 
     @property
+    def paths_with_skipped(self) -> list[str]:
+        return [*self.paths, *(self._manifest.skipped if self._manifest else [])]
+
+    @property
     def caveat(self) -> str:
         """What a reader of any result on this bank should know."""
         is_unmarked = self._manifest and self._manifest.ignored is None

@@ -39,8 +39,14 @@ from tta_lib.support.text_files import any_names
 SamplesFrom = Callable[[int, Callable[[Any], object]], Iterator[Sample]]
 
 
-def default_method(classes: int, images: int, asking: Asking) -> str:
-    """For a whole folder. Both read one view of each image."""
+def chosen_method(method: str | None, classes: int, images: int, asking: Asking) -> str:
+    """The one that was named, or else the default for a whole folder, if `asking` allows it."""
+    asking.check(method := method or _default_method(classes, images, asking))
+    return method
+
+
+def _default_method(classes: int, images: int, asking: Asking) -> str:
+    """Both read one view of each image."""
     try:
         check_memory("collection", {}, classes, images)
     except TTAError:
@@ -70,7 +76,7 @@ def predict_folder(
     """
     dataset = folder if isinstance(folder, Dataset) else unlabelled_dataset(folder)
     names, asking = class_list(class_names), Asking(known, ask, sample)
-    asking.check(method := method or default_method(len(names), len(dataset), asking))
+    method = chosen_method(method, len(names), len(dataset), asking)
     classifier = Classifier(names, method=method, **settings)
     return label_dataset(classifier, dataset, skip_unreadable, progress, None, top, asking)
 
@@ -220,22 +226,20 @@ def predict_bank(
     `options` are the method's, and `device` and `regressor`.
     """
     names, asking = bank.class_names, Asking(known, ask, sample)
-    asking.check(method := method or default_method(len(names), len(bank), asking))
+    method = chosen_method(method, len(names), len(bank), asking)
     own = {name: value for name, value in options.items() if name not in ("device", "regressor")}
     if needs_of(method, own).label:
         raise TTAError(f"{method} is an oracle: it needs the labels. Choose another method.")
     warn_of_one_view(method, own, bank.views)
     check_memory(method, own, len(bank.class_names), len(bank))
     built = method_for(bank, method, **options)
-    columns, order = ranked_columns(top, names), stream_order(len(bank), seed)
-    paths = [*bank.paths, *(bank._manifest.skipped if bank._manifest else [])]
+    columns, paths = ranked_columns(top, names), bank.paths_with_skipped
     if asking:
         assert isinstance(built, Collection)
-        given, centres = (
-            _known(asking, paths, names),
-            dict(zip(bank.paths, bank.centres(), strict=True)),
-        )
+        given = _known(asking, paths, names)
+        centres = dict(zip(bank.paths, bank.centres(), strict=True))
         return _collected(built, centres, seed, paths, names, given, asking, top)
+    order = stream_order(len(bank), seed)
     rows = list(ranked_rows({method: built}, samples_of(bank, order, [built]), names, top))
     answered = [bank.paths[row] for row in order]
     return _table(rows, answered, columns, paths, built.views_used)

@@ -11,7 +11,7 @@ from tta_lib import load_bank
 from tta_lib.bank import Bank
 from tta_lib.classify.asking import Asking
 from tta_lib.classify.classifier import Classifier
-from tta_lib.classify.folder import default_method, label_dataset, predict_bank
+from tta_lib.classify.folder import chosen_method, label_dataset, predict_bank
 from tta_lib.commands.evaluate import method_choices
 from tta_lib.data import unlabelled_dataset
 from tta_lib.data.class_names import class_list
@@ -28,41 +28,35 @@ from tta_lib.support.folders import staged_folder
 from tta_lib.support.ownership import require_ours
 
 
-def _asking(arguments: Namespace) -> Asking:
-    return Asking(arguments.known, arguments.ask or 0, arguments.sample or 0)
+def _method(
+    arguments: Namespace, classes: int, images: int, asking: Asking
+) -> tuple[str, dict[str, Any]]:
+    name = chosen_method(arguments.method, classes, images, asking)
+    return method_choices([name], arguments.set)[name]
 
 
-def _method(arguments: Namespace, classes: int, images: int) -> tuple[str, dict[str, Any]]:
-    arguments.method = arguments.method or default_method(classes, images, _asking(arguments))
-    _asking(arguments).check(arguments.method)
-    return method_choices([arguments.method], arguments.set)[arguments.method]
-
-
-def _on_images(arguments: Namespace, write: Callable[[pd.DataFrame], None]) -> pd.DataFrame:
+def _on_images(
+    arguments: Namespace, asking: Asking, write: Callable[[pd.DataFrame], None]
+) -> tuple[str, pd.DataFrame]:
+    """The method's name, and its answers."""
     if not arguments.classes:
         raise TTAError('Name the classes, as in --classes "cat,dog".')
     dataset = unlabelled_dataset(arguments.folder, arguments.split, arguments.image_column)
     if not arguments.skip_unreadable:
         refuse_oversized(dataset)
-    name, options = _method(arguments, len(class_list(arguments.classes)), len(dataset))
+    names = class_list(arguments.classes)
+    name, options = _method(arguments, len(names), len(dataset), asking)
     shared = ("views", "prompts", "regressor", "min_area", "seed", "engine", "device")
     classifier = Classifier(
-        arguments.classes,
+        names,
         remembered_backbone(arguments.backbone, device_for(arguments.engine, arguments.device)),
         name,
         options=options,
         flip=not arguments.no_flip,
         **{key: getattr(arguments, key) for key in shared},
     )
-    return label_dataset(
-        classifier,
-        dataset,
-        arguments.skip_unreadable,
-        True,
-        write,
-        arguments.top,
-        _asking(arguments),
-    )
+    skip, top = arguments.skip_unreadable, arguments.top
+    return name, label_dataset(classifier, dataset, skip, True, write, top, asking)
 
 
 def _as_asked(bank: Bank, arguments: Namespace) -> Bank:
@@ -106,20 +100,19 @@ def run(arguments: Namespace) -> None:
         with staged_folder(out.parent, "tta predict", outdated=()) as stage:
             write_csv(table, stage / out.name)
 
+    asking = Asking(arguments.known, arguments.ask or 0, arguments.sample or 0)
     if is_bank(source := Path(arguments.folder).expanduser()) or source.suffix == ".npz":
         bank = _as_asked(load_bank(arguments.folder), arguments)
-        name, options = _method(arguments, len(bank.class_names), len(bank))
+        name, options = _method(arguments, len(bank.class_names), len(bank), asking)
         given = {key: getattr(arguments, key) for key in ("top", "seed", "device", "regressor")}
-        table, model = (
-            predict_bank(bank, name, **given, **_asking(arguments)._asdict(), **options),
-            bank.backbone,
-        )
+        table = predict_bank(bank, name, **given, **asking._asdict(), **options)
+        model = bank.backbone
         write(table)
     else:
-        table = _on_images(arguments, write)
+        name, table = _on_images(arguments, asking, write)
     skipped = int(table["label"].isna().sum())
     known = int(table["known"].sum()) if "known" in table else 0
-    name = f"few-labels (given {known} of your labels)" if known else arguments.method
+    name = f"few-labels (given {known} of your labels)" if known else name
     print(
         f"{out}: labelled {len(table) - skipped} images with {name} on {model}, "
         f"using {table.attrs['views_used']:.1f} views of each. Skipped {skipped} unreadable."

@@ -147,9 +147,9 @@ def with_known(bank: Bank, known: Given) -> Bank:
     """
     if bank.multi_label or not bank.class_names:
         raise TTAError(f"{bank.name} needs a list of classes, with one for each image.")
-    skipped = bank._manifest.skipped if bank._manifest else []
-    labels, is_chosen = read_known(known, [*bank.paths, *skipped], bank.class_names)
-    sample, asked = labelled_sample(labels, bank.paths), asked_images([*bank.paths, *skipped])
+    paths = bank.paths_with_skipped
+    labels, is_chosen = read_known(known, paths, bank.class_names)
+    sample, asked = labelled_sample(labels, bank.paths), asked_images(paths)
     if is_chosen or 2 * len(asked & labels.keys()) > len(labels):
         if not sample:
             raise TTAError(
