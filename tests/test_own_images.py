@@ -9,6 +9,7 @@ import sys
 import unicodedata
 import zlib
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -255,6 +256,14 @@ def test_accuracy_near_chance_points_at_the_label_mapping(tta, tmp_path):
             "evaluate", tmp_path / f"{name}.npz", "--methods", "zero-shot", "--out", tmp_path
         )[2]
         assert ("warning: " in errors and "label mapping" in errors) == (name == "wrong")
+
+
+@pytest.mark.parametrize("kind", ["imbalanced", "few-classes", "three-each"])
+def test_a_wrong_mapping_is_pointed_at_on_a_drawn_stream_too(kind):
+    bank = load_bank("sample:clip-stream")
+    wrong = replace(bank, text_features=bank.text_features.roll(7, 0))
+    with pytest.warns(TTAWarning, match="label mapping"):
+        compare(wrong, "zero-shot", stream=kind)
 
 
 def test_limits_are_refused_before_any_work(refused, pets, tmp_path):

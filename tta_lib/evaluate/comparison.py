@@ -19,7 +19,7 @@ from tta_lib.evaluate.cells import Cell, Cells, Choice, Setup
 from tta_lib.evaluate.results import ZERO_SHOT, Comparison, Saver
 from tta_lib.evaluate.runner import outcomes_on
 from tta_lib.evaluate.store import Store
-from tta_lib.evaluate.streams import DRAWN, Stream, in_turn, is_own_order, stream_kinds
+from tta_lib.evaluate.streams import FOLDERS, Stream, in_turn, is_own_order, stream_kinds
 from tta_lib.evaluate.study import Study
 from tta_lib.methods.base import Method
 from tta_lib.methods.guards import own_torch
@@ -216,7 +216,7 @@ def _require_same_classes(method: Method, bank: Bank) -> None:
 
 def _warn_near_chance(run: Comparison) -> None:
     bank, images = run.bank, run.bank.scored.sum()
-    if bank.multi_label or images < 20 or run.stream in DRAWN:  # a draw may be of hard classes
+    if bank.multi_label or images < 20 or run.stream in FOLDERS:  # their few classes may be hard
         return
     accuracy, chance = run.measure(ZERO_SHOT).value / 100, 1 / len(bank.class_names)
     if accuracy < chance + 0.01 + 2 * (chance * (1 - chance) / images) ** 0.5:
