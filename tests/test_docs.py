@@ -164,6 +164,12 @@ def test_the_figures_for_combined_and_for_our_selectors_are_the_recorded_ones():
     assert "only on EuroSAT with ViT-B/16" in page
 
 
+@pytest.mark.xfail(strict=True, reason="on the sketches it is a point behind sure-plus")
+def test_combined_is_never_half_a_point_behind_one_of_its_parts():
+    results = pd.read_csv(ROOT / "outputs/peers/combined.csv")
+    assert results.query("stream == 'shuffled' and method == 'combined'").gain.min() > -0.5
+
+
 def test_the_recorded_run_has_todays_sure_plus_and_a_row_for_each_baseline_that_could_run():
     tables = ROOT / "outputs/laptop/tables"
     recorded = pd.read_csv(tables / "05_sure_plus.csv").query("backbone == 'ViT-B/16'")
